@@ -1,0 +1,80 @@
+"""Reads the TOML file, and words its mistakes for the person who typed it."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import tomli
+from msgspec import inspect
+
+from otel_slurm.config.schema import FORMAT_VERSION, Config, not_one_of
+from otel_slurm.errors import ConfigError
+
+MAX_CONFIG_BYTES = 1024 * 1024
+_PATH_KEY = re.compile(r".*_file|bin_dir|slurm_conf|replay")
+_SECRET_KEYS = ("token", "password")
+
+
+def load_config(path: str | os.PathLike[str]) -> Config:
+    """The settings in a TOML file. Relative paths in it start from the file's folder."""
+    path = Path(path)
+    try:
+        table = tomli.loads(_read(path))
+        if table.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+            table = {"version": table["version"]}  # its other keys may be unknown to us
+        return msgspec.convert(_tidy(table, inspect.type_info(Config), "", path.absolute().parent), Config)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$.")
+        problem = problem.replace("`", "").replace(" | null", "").replace("object", "table")
+        raise ConfigError(f"{path}: {place[:-1] + ': ' if place else ''}{problem}") from None
+    except (tomli.TOMLDecodeError, RecursionError) as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(MAX_CONFIG_BYTES + 1)
+        if len(content) > MAX_CONFIG_BYTES:
+            raise ConfigError("the file is larger than the limit of 1 MiB")
+        return content.decode("utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"cannot read the file: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"the file is not UTF-8 (byte {error.start}); save it as UTF-8") from None
+
+
+def _tidy(value: Any, expected: inspect.Type, key: str, folder: Path) -> Any:
+    """Refuses unknown keys, folds the case of enum values and anchors paths. msgspec checks the types."""
+    if isinstance(expected, inspect.UnionType):
+        expected = expected.types[0]
+    if isinstance(expected, inspect.StructType) and isinstance(value, dict):
+        fields = {field.name: field.type for field in expected.fields}
+        prefix = f"{key}." if key else ""
+        for name in value.keys() - fields.keys():
+            if name in _SECRET_KEYS and f"{name}_file" in fields:
+                raise ConfigError(
+                    f"{prefix}{name}: secrets stay out of this file; use {name}_file or {name}_env"
+                )
+            raise not_one_of("key", prefix + name, [prefix + valid for valid in fields])
+        return {name: _tidy(item, fields[name], prefix + name, folder) for name, item in value.items()}
+    if isinstance(expected, inspect.CollectionType):
+        if isinstance(value, dict) and isinstance(expected.item_type, inspect.StructType):
+            raise ConfigError(f"{key} is a list of tables; write [[{key}]] with two brackets")
+        if isinstance(value, list):
+            return tuple(_tidy(item, expected.item_type, key, folder) for item in value)
+    if isinstance(value, str):
+        if "\0" in value:
+            raise ConfigError(f"{key} holds a NUL character")
+        if isinstance(expected, inspect.LiteralType):
+            choice = value.strip().lower()
+            if choice not in expected.values:
+                raise not_one_of(f"value of {key}:", value, [str(valid) for valid in expected.values])
+            return choice
+        if value and _PATH_KEY.fullmatch(key.rpartition(".")[2]):
+            return str(folder / os.path.expanduser(value))  # noqa: PTH111 - Path's raises for "~nobody"
+    return value

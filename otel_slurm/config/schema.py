@@ -1,0 +1,256 @@
+"""Every setting, with its default. docs/configuration.md explains them."""
+
+import difflib
+import math
+import re
+from collections.abc import Collection, Sequence
+from typing import Any, Literal, TypeVar, get_args
+from urllib.parse import urlsplit
+
+from msgspec import Struct, field
+from msgspec.structs import asdict
+
+from otel_slurm.errors import ConfigError
+
+Protocol = Literal["http/protobuf", "grpc"]
+Compression = Literal["gzip", "none"]
+QueueField = Literal["account", "partition", "user"]
+
+Settings = TypeVar("Settings", bound=Struct)
+
+FORMAT_VERSION = 1
+DEFAULT_DESTINATION = "otlp"
+FEWEST_SERIES = 500
+_LONGEST_WAIT = 7 * 86400
+_HEADER_NAME = re.compile(r"[A-Za-z0-9_.-]+")
+
+
+def changed(settings: Settings, **changes: Any) -> Settings:
+    """A copy, checked as a new one is."""
+    return type(settings)(**asdict(settings) | changes)
+
+
+def not_one_of(kind: str, given: str, valid: Collection[str]) -> ConfigError:
+    nearest = difflib.get_close_matches(given.lower(), valid, n=1, cutoff=0)
+    return ConfigError(f"unknown {kind} {given[:80]!r}; the nearest valid one is {nearest[0]!r}")
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, colon, port = address.rpartition(":")
+    if not (colon and port.isascii() and port.isdigit() and len(port) <= 5 and int(port) <= 65535):
+        raise ConfigError(f"listen must be HOST:PORT, such as 127.0.0.1:9464, not {address!r}")
+    return host.strip("[]"), int(port)
+
+
+def is_header_name(name: str) -> bool:
+    return _HEADER_NAME.fullmatch(name) is not None
+
+
+def _check_seconds(**settings: float) -> None:
+    for name, value in settings.items():
+        if not (math.isfinite(value) and 0 < value <= _LONGEST_WAIT):
+            raise ConfigError(f"{name} must be a number of seconds above 0 and up to a week, not {value:g}")
+
+
+def _check_least(least: int, **settings: float | None) -> None:
+    for name, value in settings.items():
+        if value is not None and not (math.isfinite(value) and value >= least):
+            raise ConfigError(f"{name} must be at least {least}, not {value}")
+
+
+def _check_choice(name: str, value: str | None, choices: Collection[str]) -> None:
+    if value is not None and value not in choices:
+        raise not_one_of(name, value, choices)
+
+
+def _check_one_at_most(**settings: object) -> None:
+    given = [name for name, value in settings.items() if value]
+    if len(given) > 1:
+        raise ConfigError(f"{' and '.join(given)} cannot be used together")
+
+
+def _check_url(name: str, url: str, schemes: Sequence[str], password_allowed: bool = False) -> None:
+    # The messages leave the value out, because a mistyped URL may hold a password.
+    if "@" in url and not password_allowed:
+        raise ConfigError(f"{name} must not hold credentials; give them in a file or the environment")
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in schemes and parts.hostname and parts.port != 0 and not parts.query
+    except ValueError:
+        valid = False
+    if not valid or not url.isprintable() or " " in url:
+        raise ConfigError(f"{name} must be a URL such as {schemes[0]}://HOST:PORT, without a query")
+
+
+def _check_distinct(table: str, names: Sequence[str | None]) -> None:
+    if len(names) > 1 and (None in names or len(set(names)) < len(names)):
+        raise ConfigError(f"each of several [[{table}]] needs a name of its own")
+
+
+class Rest(Struct, frozen=True, kw_only=True):
+    url: str
+    user: str | None = None
+    token_env: str = "SLURM_JWT"
+    token_file: str | None = None
+    token_command: Sequence[str] = ()
+    ca_file: str | None = None
+    max_jobs: int = 20_000
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"unix:.+", self.url):
+            _check_url("the slurmrestd url (or unix:PATH)", self.url, ("https", "http"))
+        if self.user and not (self.user.isascii() and self.user.isprintable()):
+            raise ConfigError("user must be one line of ASCII text")
+        _check_one_at_most(token_file=self.token_file, token_command=self.token_command)
+        _check_least(1, max_jobs=self.max_jobs)
+
+
+class Cluster(Struct, frozen=True, kw_only=True):
+    name: str | None = None
+    bin_dir: str | None = None
+    slurm_conf: str | None = None
+    rest: Rest | None = None
+    replay: str | None = None
+    # None takes the top-level setting of the same name.
+    queue: QueueField | None = None
+    node_types: Sequence[str] | None = None
+    exclude_pools: Sequence[str] | None = None
+    exclude_queues: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.name == "":
+            raise ConfigError("a cluster's name cannot be empty")
+        _check_one_at_most(rest=self.rest, replay=self.replay)
+        _check_choice("queue", self.queue, get_args(QueueField))
+
+
+class Server(Struct, frozen=True, kw_only=True):
+    enabled: bool = True
+    listen: str = "127.0.0.1:9464"
+    cert_file: str | None = None
+    key_file: str | None = None
+    username: str | None = None
+    password_file: str | None = None
+    password_env: str | None = None
+    token_file: str | None = None
+    token_env: str | None = None
+    max_clients: int = 64
+    client_timeout: float = 10
+
+    def __post_init__(self) -> None:
+        split_address(self.listen)
+        _check_credentials(self)
+        _check_least(1, max_clients=self.max_clients)
+        _check_seconds(client_timeout=self.client_timeout)
+
+
+class Destination(Struct, frozen=True, kw_only=True):
+    endpoint: str
+    name: str = DEFAULT_DESTINATION
+    protocol: Protocol = "http/protobuf"
+    metrics_path: str = "/v1/metrics"
+    compression: Compression = "gzip"
+    timeout: float = 10
+    batch_size: int = 5000
+    queue_mib: float | None = None
+    username: str | None = None
+    password_file: str | None = None
+    password_env: str | None = None
+    token_file: str | None = None
+    token_env: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    headers_env: str | None = None
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    proxy: str | None = None
+
+    def __post_init__(self) -> None:
+        _check_url("the OTLP endpoint", self.endpoint, ("https", "http"))
+        if self.proxy:
+            _check_url("proxy", self.proxy, ("http", "https"), password_allowed=True)
+        if (self.ca_file or self.cert_file) and urlsplit(self.endpoint).scheme != "https":
+            raise ConfigError("ca_file and cert_file need an https:// endpoint")
+        for name, value in self.headers.items():
+            if not (is_header_name(name) and value.isascii() and value.isprintable()):
+                raise ConfigError("headers must have plain names, and values of one line of ASCII text")
+        _check_choice("protocol", self.protocol, get_args(Protocol))
+        _check_choice("compression", self.compression, get_args(Compression))
+        _check_credentials(self)
+        _check_seconds(timeout=self.timeout)
+        _check_least(1, batch_size=self.batch_size)
+        _check_least(0, queue_mib=self.queue_mib)
+
+
+def _check_credentials(settings: Server | Destination) -> None:
+    password = settings.password_file or settings.password_env
+    if bool(settings.username) != bool(password):
+        raise ConfigError("username goes together with password_file or password_env")
+    _check_one_at_most(username=settings.username, token=settings.token_file or settings.token_env)
+    if bool(settings.cert_file) != bool(settings.key_file):
+        raise ConfigError("cert_file and key_file go together")
+
+
+class GrafanaCloud(Struct, frozen=True, kw_only=True):
+    endpoint: str
+    instance_id: int | str
+    token_file: str | None = None
+    token_env: str = "OTEL_SLURM_GRAFANA_CLOUD_TOKEN"
+    ca_file: str | None = None
+    proxy: str | None = None
+
+    def __post_init__(self) -> None:
+        _check_url("the Grafana Cloud endpoint", self.endpoint, ("https",))
+
+    def destination(self) -> Destination:
+        # The portal shows the URL with /otlp; people also paste the bare host, or the full path.
+        base = self.endpoint.rstrip("/").removesuffix("/v1/metrics")
+        return Destination(
+            name="grafana_cloud",
+            endpoint=base if urlsplit(base).path else f"{base}/otlp",
+            username=str(self.instance_id),
+            password_file=self.token_file,
+            password_env=self.token_env,
+            ca_file=self.ca_file,
+            proxy=self.proxy,
+        )
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    """All settings. The fields are the keys of the TOML file."""
+
+    version: int = FORMAT_VERSION
+    interval: float = 60
+    slow_interval: float = 300
+    timeout: float = 30
+    enable: Sequence[str] = ()
+    disable: Sequence[str] = ()
+    profiles: Sequence[str] = ()
+    max_series: int = 20_000
+    max_faults: int = 1000
+    max_usage_jobs: int = 200
+    max_reply_mib: int = 512
+    queue: QueueField = "account"
+    node_types: Sequence[str] = ()
+    exclude_pools: Sequence[str] = ()
+    exclude_queues: Sequence[str] = ()
+    clusters: Sequence[Cluster] = (Cluster(),)
+    server: Server = Server()
+    destinations: Sequence[Destination] = ()
+    grafana_cloud: GrafanaCloud | None = None
+
+    def __post_init__(self) -> None:
+        if self.version != FORMAT_VERSION:
+            raise ConfigError(f"version is {self.version}, but this release reads version {FORMAT_VERSION}")
+        if not self.clusters:
+            raise ConfigError("clusters is empty; leave it out to read the local cluster")
+        _check_seconds(interval=self.interval, slow_interval=self.slow_interval, timeout=self.timeout)
+        _check_least(FEWEST_SERIES, max_series=self.max_series)
+        _check_least(0, max_faults=self.max_faults)
+        _check_least(1, max_usage_jobs=self.max_usage_jobs, max_reply_mib=self.max_reply_mib)
+        _check_choice("queue", self.queue, get_args(QueueField))
+        _check_distinct("clusters", [cluster.name for cluster in self.clusters])
+        _check_distinct("destinations", [destination.name for destination in self.all_destinations()])
+
+    def all_destinations(self) -> list[Destination]:
+        return [*self.destinations, *([self.grafana_cloud.destination()] if self.grafana_cloud else [])]

@@ -1,0 +1,1 @@
+"""All that knows how Slurm answers. It turns replies into the records of `model`."""

@@ -1,0 +1,1 @@
+"""The source that runs Slurm's own commands and reads their text."""

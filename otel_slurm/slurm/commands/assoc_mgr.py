@@ -1,0 +1,61 @@
+"""Reads the controller's live limits, with their usage, from `scontrol show assoc_mgr`."""
+
+import re
+
+from otel_slurm.errors import SourceError
+from otel_slurm.model import Limit
+from otel_slurm.slurm.commands.records import record_lines
+from otel_slurm.slurm.limits import Scope, limit
+from otel_slurm.slurm.source import Parsed, Reply, parse_rows
+
+# Naming one user leaves out the associations of all others, which are most of the reply.
+LIMITS = ("scontrol", "--oneliner", "show", "assoc_mgr", "flags=assoc,qos", "users=root")
+
+HEADING = "Current Association Manager state"
+_NOT_A_RECORD = re.compile(rf"{HEADING}|\w+ Records|No .* cached in Slurm\.")
+ASSOCIATION = re.compile(r"ClusterName=\S+ Account=(.+?) UserName=(.*?) Partition=")
+QOS = re.compile(r"QOS=(.+?)\(\d+\) ")
+LIMIT = re.compile(r"[ {]((?:Grp|Max)\w+)=([^ }]+)")
+# N stands for no limit, and does not match.
+_VALUE = re.compile(r"(?:^|,)(?:([^=,]+)=)?(\d{1,20})(?:\((\d{1,20}(?:\.\d+)?)\))?(?=,|$)", re.ASCII)
+
+
+def user_command(user: str) -> tuple[str, ...]:
+    return ("scontrol", "--oneliner", "show", "assoc_mgr", "flags=users", f"users={user}")
+
+
+def is_operator(reply: Reply) -> bool:
+    return re.search(r" AdminLevel=(Operator|Administrator)", reply.text) is not None
+
+
+def limit_lines(reply: Reply) -> list[str]:
+    if not reply.text.startswith(HEADING):
+        raise SourceError("the output of `scontrol show assoc_mgr` has no heading")
+    lines = record_lines(reply.text, lambda line: ASSOCIATION.match(line) or QOS.match(line))
+    return [line for line in lines if not _NOT_A_RECORD.fullmatch(line.strip())]
+
+
+def parse_limits(reply: Reply) -> Parsed[list[Limit]]:
+    records = parse_rows(limit_lines(reply), _limits)
+    return Parsed([item for record in records.value for item in record], records.shortfalls)
+
+
+def _limits(line: str) -> list[Limit]:
+    scope: Scope
+    if association := ASSOCIATION.match(line):
+        if association[2]:
+            return []
+        scope, owner = "account", association[1]
+    elif qos := QOS.match(line):
+        scope, owner = "qos", qos[1]
+    else:
+        raise ValueError("the line is neither an association nor a QOS")
+    # A QOS repeats its limits per user and per account for each of them. The fullest one is kept.
+    fullest: dict[tuple[str, str], tuple[int, float | None]] = {}
+    for name, text in LIMIT.findall(line.partition(" Comment=")[0]):
+        # An account's Max limits bind each user, but the usage beside them is that of all together.
+        has_usage = name.startswith("Grp") or name.endswith(("PU", "PA"))
+        for tres, value, used in _VALUE.findall(text):
+            so_far = fullest.get((name, tres), (0, None))[1] or 0.0
+            fullest[name, tres] = int(value), max(so_far, float(used)) if used and has_usage else None
+    return [limit(scope, owner, name, tres, *amounts) for (name, tres), amounts in fullest.items()]

@@ -1,0 +1,84 @@
+"""Reads scontrol's short answers: partitions, reservations, licences, the configuration and the ping."""
+
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+from otel_slurm.errors import SourceError
+from otel_slurm.model import Controller, License, Partition, Reservation
+from otel_slurm.slurm import values
+from otel_slurm.slurm.commands.records import key_values, parse_records
+from otel_slurm.slurm.source import Parsed, Reply
+
+Value = TypeVar("Value")
+
+PARTITIONS = ("scontrol", "--all", "--oneliner", "show", "partition")
+RESERVATIONS = ("scontrol", "--oneliner", "show", "reservation")
+LICENSES = ("scontrol", "--oneliner", "show", "licenses")
+CONFIG = ("scontrol", "show", "config")
+PING = ("scontrol", "ping")
+
+CONFIG_KEYS = (
+    "AccountingStorageTRES",
+    "ClusterName",
+    "MaxJobCount",
+    "MinJobAge",
+    "PrivateData",
+    "SlurmUser",
+    "SLURM_VERSION",
+)
+SETTING = re.compile(rf"^({'|'.join(CONFIG_KEYS)}) *= *(.*?) *$", re.MULTILINE)
+CONTROLLER = re.compile(r"^Slurmctld\((\w+)\) at (\S+) is (UP|DOWN)", re.MULTILINE)
+
+
+def _parse(
+    reply: Reply, first: str, second: str, build: Callable[[str, dict[str, str]], Value]
+) -> Parsed[list[Value]]:
+    """A record starts with its name, which may hold spaces, and then the key `second`."""
+    start = re.compile(rf"{first}=(.+?) +(?={second}=)")
+
+    def parse(line: str) -> Value:
+        if not (match := start.match(line)):
+            raise ValueError(f"the line does not start with {first}")
+        return build(match[1], key_values(line[match.end() :]))
+
+    return parse_records(reply.text, start.match, parse)
+
+
+def parse_partitions(reply: Reply) -> Parsed[list[Partition]]:
+    def build(name: str, fields: dict[str, str]) -> Partition:
+        limits = (values.optional_duration(fields[key]) for key in ("MaxTime", "DefaultTime"))
+        return Partition(name, fields["State"].lower(), *limits)
+
+    return _parse(reply, "PartitionName", r"\w+", build)
+
+
+def parse_reservations(reply: Reply) -> Parsed[list[Reservation]]:
+    def build(name: str, fields: dict[str, str]) -> Reservation:
+        times = (values.timestamp(fields[key]) for key in ("StartTime", "EndTime"))
+        return Reservation(name, values.optional_count(fields["NodeCnt"]) or 0, *times)
+
+    return _parse(reply, "ReservationName", "StartTime", build)
+
+
+def parse_licenses(reply: Reply) -> Parsed[list[License]]:
+    def build(name: str, fields: dict[str, str]) -> License:
+        total, used, free = (values.count(fields[key]) for key in ("Total", "Used", "Free"))
+        reserved = values.optional_count(fields.get("Reserved"))
+        return License(name, total, used, free, reserved, fields.get("Remote") == "yes")
+
+    return _parse(reply, "LicenseName", "Total", build)
+
+
+def parse_settings(reply: Reply) -> dict[str, str]:
+    settings = dict(reversed(SETTING.findall(reply.text)))
+    if "SLURM_VERSION" not in settings:
+        raise SourceError("the output of `scontrol show config` has no SLURM_VERSION")
+    return settings
+
+
+def parse_ping(reply: Reply, latency: float) -> list[Controller]:
+    found = CONTROLLER.findall(reply.text)
+    # The time is that of the whole command, so it says nothing about one of several that waited on another.
+    timed = all(state == "UP" for _, _, state in found)
+    return [Controller(host, mode, state == "UP", latency if timed else None) for mode, host, state in found]

@@ -1,0 +1,76 @@
+"""Reads `scontrol show node`."""
+
+import re
+from functools import lru_cache
+
+from otel_slurm.model import Node
+from otel_slurm.slurm import values
+from otel_slurm.slurm.commands.records import key_values, parse_records
+from otel_slurm.slurm.gres import node_gres
+from otel_slurm.slurm.source import MIB, Parsed, Reply
+
+COMMAND = ("scontrol", "--all", "--details", "--oneliner", "show", "node")
+
+starts_node = re.compile(r"NodeName=\S+ +(Arch|CoresPerSocket)=").match
+# What an admin types comes last, and may imitate any key.
+FREE_TEXT = re.compile(r" (?:Reason|Comment|Extra)=")
+# The first line of a reason ends in who set it and when. Its further lines follow that.
+_REASON = re.compile(r" Reason=(?:(.*?) \[[^\]\[]*@(\d{1,20})\](?= |$))?(.*)")
+_AFTER_REASON = re.compile(r" (?:Comment|Extra|InstanceId|InstanceType|ReservationName|TLSCertTokenSet)=")
+
+_names = lru_cache(maxsize=1024)(values.names)
+
+
+def parse_nodes(reply: Reply) -> Parsed[list[Node]]:
+    return parse_records(reply.text, starts_node, _node)
+
+
+def split_free_text(line: str) -> tuple[str, str, int | None]:
+    """The part of a record that Slurm wrote, the reason, and when that was set."""
+    start = FREE_TEXT.search(line)
+    if not start:
+        return line, "", None
+    reason = _REASON.match(line, start.start())
+    if not reason:
+        return line[: start.start()], "", None
+    first, time, rest = reason.groups("")
+    words = f"{first} {_AFTER_REASON.split(rest, maxsplit=1)[0]}".split()
+    return line[: start.start()], " ".join(words), values.timestamp(time)
+
+
+def _node(line: str) -> Node:
+    own, reason, reason_time = split_free_text(line)
+    before, _, after = own.partition(" OS=")
+    system, key, after = after.rpartition(" RealMemory=")
+    fields = key_values(f"{before}{key}{after}")
+    base, flags = _state(fields["State"])
+    cpus = values.count(fields["CPUTot"])
+    return Node(
+        name=fields["NodeName"],
+        base=base,
+        flags=flags,
+        partitions=_names(fields.get("Partitions")),
+        cpus=cpus,
+        system_cpus=max(0, cpus - values.count(fields.get("CPUEfctv", fields["CPUTot"]))),
+        allocated_cpus=values.count(fields["CPUAlloc"]),
+        memory=values.count(fields["RealMemory"]) * MIB,
+        system_memory=values.count(fields.get("MemSpecLimit", "0")) * MIB,
+        allocated_memory=values.count(fields["AllocMem"]) * MIB,
+        gres=node_gres(fields.get("Gres", ""), fields.get("GresUsed", "")),
+        features=_names(fields.get("AvailableFeatures")),
+        load=values.ratio(fields.get("CPULoad")),
+        free_memory=values.mebibytes(values.optional_count(fields.get("FreeMem"))),
+        sockets=values.optional_count(fields.get("Sockets")),
+        os=" ".join(system.split()) or None,
+        architecture=fields.get("Arch"),
+        reason=reason,
+        reason_time=reason_time,
+    )
+
+
+@lru_cache(maxsize=256)
+def _state(text: str) -> tuple[str, frozenset[str]]:
+    base, *flags = text.lower().split("+")
+    if not base:
+        raise ValueError("a node has no state")
+    return base, frozenset(flags)

@@ -1,0 +1,68 @@
+"""Reads sdiag, by section, because both schedulers use the same words."""
+
+import re
+
+from otel_slurm.errors import SourceError
+from otel_slurm.model import Diag, RpcTotal
+from otel_slurm.slurm import diag
+from otel_slurm.slurm.source import Parsed, Reply
+
+COMMAND = ("sdiag",)
+
+USER_HEADING = "Remote Procedure Call statistics by user"
+_HEADINGS = {
+    "Main schedule statistics": "main",
+    "Main scheduler exit": "main exit",
+    "Backfilling stats": "backfill",
+    "Backfill exit": "backfill exit",
+    "Remote Procedure Call statistics by message type": "rpcs",
+    USER_HEADING: "user rpcs",
+    "Pending RPC": "pending",
+}
+_STATS = {"general": diag.GENERAL, "main": diag.MAIN, "backfill": diag.BACKFILL}
+_EXITS = {
+    "End of job queue": "end_job_queue",
+    "Hit default_queue_depth": "default_queue_depth",
+    "Hit sched_max_job_start": "max_job_start",
+    "Blocked on licenses": "licenses",
+    "Hit max_rpc_cnt": "max_rpc_cnt",
+    "Timeout (max_sched_time)": "max_sched_time",
+    "Hit bf_max_job_start": "bf_max_job_start",
+    "Hit bf_max_job_test": "bf_max_job_test",
+    "System state changed": "state_changed",
+    "Hit table size limit (bf_node_space_size)": "bf_node_space_size",
+    "Timeout (bf_max_time)": "bf_max_time",
+}
+_SINCE = re.compile(r"^Data since .*\((\d{1,20})\)", re.MULTILINE | re.ASCII)
+_NUMBER = re.compile(r"\s*([^:]+): *(\d{1,20})\s*", re.ASCII)
+RPC_ROW = re.compile(r"\s*(\S.*?) *\( *(\d+)\) count:(\d{1,20}) .*total_time:(\d{1,20})", re.ASCII)
+
+
+def parse_diag(reply: Reply) -> Parsed[Diag]:
+    stats: dict[str, int] = {}
+    exits: dict[tuple[str, str], int] = {}
+    tables: dict[str, dict[str, RpcTotal]] = {"rpcs": {}, "user rpcs": {}}
+    section = "general"
+    for line in reply.text.split("\n"):
+        if heading := next((name for start, name in _HEADINGS.items() if line.startswith(start)), None):
+            section = heading
+        elif section in tables and (row := RPC_ROW.match(line)):
+            diag.add_rpc_total(tables[section], row[1], RpcTotal(int(row[3]), int(row[4])))
+        elif number := _NUMBER.fullmatch(line):
+            if section.endswith(" exit"):
+                reason = _EXITS.get(number[1]) or re.sub(r"\W+", "_", number[1].lower())[:40]
+                exits[section.split()[0], reason] = int(number[2])
+            elif key := _STATS.get(section, {}).get(number[1]):
+                stats[key] = int(number[2])
+    if "server_thread_count" not in stats:
+        raise SourceError("the output of sdiag has no statistics")
+    since = _SINCE.search(reply.text)
+    return Parsed(
+        Diag(
+            since=int(since[1]) if since else None,
+            stats=diag.without_undefined(stats),
+            exits=exits,
+            rpcs=tables["rpcs"],
+            user_rpcs=tables["user rpcs"],
+        )
+    )

@@ -1,0 +1,21 @@
+"""The delimited tables, with a header, that sshare, sacct and sstat print."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from otel_slurm.errors import SourceError
+from otel_slurm.slurm.source import Parsed, Reply, parse_rows
+
+Value = TypeVar("Value")
+
+
+def parse_table(
+    reply: Reply, first_column: str, parse: Callable[[dict[str, str]], Value | None]
+) -> Parsed[list[Value]]:
+    header, *lines = reply.text.split("\n")
+    columns = header.split("|")
+    if first_column != columns[0]:
+        raise SourceError(f"the output of {reply.request[0]} has no header")
+    return parse_rows(
+        filter(None, lines), lambda line: parse(dict(zip(columns, line.split("|"), strict=True)))
+    )

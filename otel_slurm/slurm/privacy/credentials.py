@@ -1,0 +1,58 @@
+"""Removes the parts of raw replies in which a credential can stand. The agent reads none of them."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from otel_slurm.slurm.commands.cluster import CONFIG_KEYS
+from otel_slurm.slurm.recording import Recording
+from otel_slurm.slurm.rest.replies import valid_json
+from otel_slurm.slurm.source import Reply
+from otel_slurm.text import redact
+
+# People put passwords on command lines and in comments.
+_TYPED_TEXT = (
+    "submit_line",
+    "command",
+    "script",
+    "environment",
+    "comment",
+    "admin_comment",
+    "system_comment",
+    "extra",
+)
+
+
+def without_credentials(recording: Recording) -> Recording:
+    return replace(
+        recording,
+        replies={
+            name: _cleaned(name, reply, recording.source == "rest")
+            for name, reply in recording.replies.items()
+        },
+        failures={name: redact(error) for name, error in recording.failures.items()},
+    )
+
+
+def load_json(body: bytes) -> Any:
+    """None if it is not JSON."""
+    try:
+        return json.loads(valid_json(body), strict=False)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _cleaned(name: str, reply: Reply, rest: bool) -> Reply:
+    text = reply.body.decode(errors="surrogateescape")
+    if rest and (document := load_json(reply.body)) is not None:
+        text = json.dumps(_pruned(document), indent=1)
+    elif name == "config":  # plugins print their database passwords here
+        text = "".join(line for line in text.splitlines(True) if line.partition(" ")[0] in CONFIG_KEYS)
+    return replace(reply, body=redact(text).encode(errors="surrogateescape"), stderr=redact(reply.stderr))
+
+
+def _pruned(value: Any, key: str = "") -> Any:
+    if isinstance(value, dict):
+        wanted = (k for k in value if (k in CONFIG_KEYS if key == "slurm_conf" else k not in _TYPED_TEXT))
+        return {k: _pruned(value[k], k) for k in wanted}
+    return [_pruned(item) for item in value] if isinstance(value, list) else value

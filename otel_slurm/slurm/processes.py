@@ -1,0 +1,93 @@
+"""Runs child processes within a deadline and a size limit."""
+
+import contextlib
+import io
+import os
+import selectors
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping
+
+from otel_slurm.errors import SourceError
+from otel_slurm.slurm.source import Query, Reply, TimedOut, TooLarge
+
+_STDERR_KEPT = 16 * 1024
+
+
+class Processes:
+    """Child processes that end, with all they started, at their deadline or on `close`."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def run(
+        self, program: str, request: tuple[str, ...], query: Query, env: Mapping[str, str] | None
+    ) -> Reply:
+        if query.remaining() <= 0:
+            raise TimedOut(request[0], query)
+        with self._start(program, request, env) as process:
+            try:
+                stdout, stderr = self._drain(process, request[0], query)
+                status = process.wait(max(query.remaining(), 0.1))
+            except subprocess.TimeoutExpired:
+                raise TimedOut(request[0], query) from None
+            finally:
+                with self._lock:
+                    self._running.discard(process)
+                    _kill(process)
+        return Reply(request, status, stdout, stderr.decode(errors="replace"))
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for process in self._running:
+                _kill(process)
+
+    def _start(
+        self, program: str, request: tuple[str, ...], env: Mapping[str, str] | None
+    ) -> subprocess.Popen[bytes]:
+        with self._lock:
+            if self._closed:
+                raise SourceError("the agent is stopping")
+            try:
+                process = subprocess.Popen(
+                    [program, *request[1:]],
+                    env=env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise SourceError(f"cannot run {program}: {error.strerror}") from None
+            self._running.add(process)
+            return process
+
+    def _drain(self, process: subprocess.Popen[bytes], name: str, query: Query) -> tuple[bytes, bytes]:
+        assert process.stdout and process.stderr
+        stdout, stderr = io.BytesIO(), io.BytesIO()
+        with selectors.DefaultSelector() as selector:
+            selector.register(process.stdout, selectors.EVENT_READ, stdout)
+            selector.register(process.stderr, selectors.EVENT_READ, stderr)
+            while selector.get_map():
+                if query.remaining() <= 0:
+                    raise TimedOut(name, query)
+                for key, _ in selector.select(query.remaining()):
+                    chunk = os.read(key.fd, 65536)
+                    if not chunk:
+                        selector.unregister(key.fileobj)
+                    elif key.data is stdout or stderr.tell() < _STDERR_KEPT:
+                        key.data.write(chunk)
+                if stdout.tell() > self._max_bytes:
+                    raise TooLarge(name, self._max_bytes)
+        return stdout.getvalue(), stderr.getvalue()
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    if process.returncode is None:  # once it is reaped, its id may be another's
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)

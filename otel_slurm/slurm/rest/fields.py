@@ -1,0 +1,81 @@
+"""The shapes that one field takes across API versions."""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from otel_slurm.errors import SourceError
+from otel_slurm.slurm import values
+from otel_slurm.slurm.source import Parsed, describe, parse_rows
+
+Shape = TypeVar("Shape")
+Value = TypeVar("Value")
+
+# NO_VAL and INFINITE, in 32 and 64 bits. In 16 bits they are ordinary job ids and sizes.
+_SENTINELS = frozenset((2**32 - 2, 2**32 - 1, 2**64 - 2, 2**64 - 1, float(2**64)))
+
+
+class Wrapped(Struct, frozen=True):
+    set: bool = False
+    infinite: bool = False
+    number: int | float | None = None
+
+
+Number = int | float | Wrapped | None
+Words = str | tuple[str, ...] | None
+
+
+def number(field: Number) -> float | None:
+    if isinstance(field, Wrapped):
+        field = field.number if field.set and not field.infinite else None
+    return None if field is None or field in _SENTINELS or not 0 <= field < 2**64 else field
+
+
+def integer(field: Number) -> int | None:
+    value = number(field)
+    return None if value is None else math.floor(value)
+
+
+def required(field: Number, name: str) -> int:
+    value = integer(field)
+    if value is None:
+        raise ValueError(f"{name} is not set")
+    return value
+
+
+def timestamp(field: Number) -> int | None:
+    return integer(field) or None
+
+
+def minutes(field: Number) -> int | None:
+    value = integer(field)
+    return None if value is None else value * 60
+
+
+def words(field: Words) -> tuple[str, ...]:
+    return field if isinstance(field, tuple) else values.names(field)
+
+
+def decode_rows(
+    rows: list[msgspec.Raw], shape: type[Shape], build: Callable[[Shape], Value | None]
+) -> Parsed[list[Value]]:
+    """Decodes only the fields of `shape`, a row at a time."""
+    decoder = msgspec.json.Decoder(shape)
+
+    def parse(row: msgspec.Raw) -> Value | None:
+        try:
+            return build(decoder.decode(row))
+        except msgspec.DecodeError as error:
+            raise ValueError(str(error)) from None
+
+    return parse_rows(rows, parse)
+
+
+def decode_object(raw: msgspec.Raw, shape: type[Shape], what: str) -> Shape:
+    try:
+        return msgspec.json.decode(raw, type=shape)
+    except msgspec.DecodeError as error:
+        raise SourceError(f"slurmrestd's {what} cannot be read: {describe(error)}") from None

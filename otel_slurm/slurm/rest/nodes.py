@@ -1,0 +1,78 @@
+"""Reads slurmrestd's nodes."""
+
+import msgspec
+from msgspec import Struct
+
+from otel_slurm.model import Node
+from otel_slurm.slurm import values
+from otel_slurm.slurm.gres import node_gres
+from otel_slurm.slurm.rest import fields
+from otel_slurm.slurm.rest.fields import Number, Words, decode_rows
+from otel_slurm.slurm.source import MIB, Parsed
+from otel_slurm.slurm.tres import split_tres
+
+_BASE_STATES = ("down", "error", "mixed", "allocated", "idle", "future", "unknown")
+
+
+class RestNode(Struct):
+    name: str
+    state: Words
+    cpus: Number
+    real_memory: Number
+    alloc_cpus: Number
+    alloc_memory: Number
+    state_flags: Words = None
+    partitions: Words = None
+    effective_cpus: Number = None
+    specialized_memory: Number = None
+    tres: str | None = None
+    gres: str | None = None
+    gres_used: str | None = None
+    features: Words = None
+    cpu_load: Number = None
+    free_mem: Number = None
+    free_memory: Number = None
+    sockets: Number = None
+    operating_system: str | None = None
+    architecture: str | None = None
+    reason: str | None = None
+    reason_changed_at: Number = None
+
+
+def parse_nodes(rows: list[msgspec.Raw]) -> Parsed[list[Node]]:
+    return decode_rows(rows, RestNode, _node)
+
+
+def _node(node: RestNode) -> Node | None:
+    state = [word.lower() for word in (*fields.words(node.state), *fields.words(node.state_flags))]
+    base = next((word for word in _BASE_STATES if word in state), "unknown")
+    if not node.name or base == "future":  # hidden from us, or not there yet; scontrol shows neither
+        return None
+    cpus = fields.required(node.cpus, "cpus")
+    effective = fields.integer(node.effective_cpus)
+    if effective is None:  # v0.0.38 has it only as a TRES
+        effective = values.quantity(split_tres(node.tres or "").get("cpu", str(cpus)))
+    load = fields.number(node.cpu_load)
+    return Node(
+        name=node.name,
+        base=base,
+        flags=frozenset(state).difference(_BASE_STATES),
+        partitions=fields.words(node.partitions),
+        cpus=cpus,
+        system_cpus=max(0, cpus - effective),
+        allocated_cpus=fields.required(node.alloc_cpus, "alloc_cpus"),
+        memory=fields.required(node.real_memory, "real_memory") * MIB,
+        system_memory=(fields.integer(node.specialized_memory) or 0) * MIB,
+        allocated_memory=fields.required(node.alloc_memory, "alloc_memory") * MIB,
+        gres=node_gres(node.gres or "", node.gres_used or ""),
+        features=fields.words(node.features),
+        load=None if load is None else load / 100,
+        free_memory=values.mebibytes(
+            fields.integer(node.free_memory if node.free_mem is None else node.free_mem)
+        ),
+        sockets=fields.integer(node.sockets),
+        os=" ".join((node.operating_system or "").split()) or None,
+        architecture=node.architecture or None,
+        reason=" ".join((node.reason or "").split()),
+        reason_time=fields.timestamp(node.reason_changed_at),
+    )

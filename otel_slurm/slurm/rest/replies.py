@@ -1,0 +1,114 @@
+"""Tells a good reply of slurmrestd from the many forms of a bad one."""
+
+import re
+
+import msgspec
+from msgspec import Struct, field
+
+from otel_slurm.errors import SourceError
+from otel_slurm.slurm.source import Reply
+from otel_slurm.text import one_line
+
+_AUTH_WORDS = re.compile(r"authenticat|token|jwt|credential", re.IGNORECASE)
+_NOTHING_FOUND = 9003
+# Some releases print a bare inf. Strings are matched too, so that an account "infra" is left alone.
+_STRING_OR_NON_FINITE = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*")|-?\b(?:inf(?:inity)?|nan)\b', re.IGNORECASE)
+
+
+class AuthError(SourceError):
+    def __init__(self, detail: str) -> None:
+        super().__init__(f"the token is bad or expired: {detail}")
+
+
+class NoSuchPath(SourceError):
+    pass
+
+
+class Problem(Struct):
+    error: str | None = None
+    description: str | None = None
+    error_number: int | None = None
+
+
+class Release(Struct):
+    release: str | None = None
+    cluster: str | None = None
+
+
+class Meta(Struct):
+    slurm: Release | None = None
+    old_slurm: Release | None = field(name="Slurm", default=None)
+
+
+class Envelope(Struct):
+    """Every reply, with the lists of records left undecoded until their rows are wanted."""
+
+    meta: Meta | None = None
+    errors: list[Problem] | None = None
+    jobs: list[msgspec.Raw] | None = None
+    nodes: list[msgspec.Raw] | None = None
+    partitions: list[msgspec.Raw] | None = None
+    reservations: list[msgspec.Raw] | None = None
+    licenses: list[msgspec.Raw] | None = None
+    pings: list[msgspec.Raw] | None = None
+    associations: list[msgspec.Raw] | None = None
+    qos: list[msgspec.Raw] | None = None
+    old_qos: list[msgspec.Raw] | None = field(name="QOS", default=None)
+    shares: msgspec.Raw = msgspec.Raw(b"null")
+    statistics: msgspec.Raw = msgspec.Raw(b"null")
+    slurm_conf: msgspec.Raw = msgspec.Raw(b"null")
+
+    @property
+    def release(self) -> Release:
+        return (self.meta and (self.meta.slurm or self.meta.old_slurm)) or Release()
+
+
+def rows(found: list[msgspec.Raw] | None, what: str) -> list[msgspec.Raw]:
+    if found is None:
+        raise SourceError(f"the reply of slurmrestd has no list of {what}")
+    return found
+
+
+def valid_json(body: bytes) -> bytes:
+    """Mends what Slurm lets through: bytes that are not UTF-8, and numbers that are not finite."""
+    body = body.decode(errors="replace").encode()
+    return _STRING_OR_NON_FINITE.sub(lambda match: match[1] or b"null", body)
+
+
+def open_reply(reply: Reply) -> Envelope:
+    if reply.status == 204:
+        return Envelope(
+            jobs=[], nodes=[], partitions=[], reservations=[], licenses=[], associations=[], qos=[]
+        )
+    envelope = _decode(reply.body)
+    problems = [p for p in (envelope and envelope.errors) or [] if p.error_number != _NOTHING_FOUND]
+    if envelope and reply.status == 200 and not problems:
+        return envelope
+    said = "; ".join(": ".join(filter(None, (p.description, p.error))) for p in problems)
+    answer = f"slurmrestd answered {reply.status} to {reply.request[0].partition('?')[0]}: "
+    answer += one_line(said or reply.body, 200)
+    if reply.status == 404:
+        raise NoSuchPath(answer)
+    if reply.status in (401, 403, 511) or (
+        reply.status != 200 and _AUTH_WORDS.search(said or reply.text[:500])
+    ):
+        raise AuthError(answer)
+    if reply.status == 500:  # before 24.11 the two causes look the same
+        raise SourceError(f"the token is bad or expired, or a Slurm daemon is down: {answer}")
+    raise AuthError(answer) if _AUTH_WORDS.search(said) else SourceError(answer)
+
+
+def is_auth_failure(text: str) -> bool:
+    return _AUTH_WORDS.search(text) is not None
+
+
+def _decode(body: bytes) -> Envelope | None:
+    try:
+        try:
+            if not body.isascii():
+                body = body.decode(errors="replace").encode()
+            return msgspec.json.decode(body, type=Envelope)
+        except msgspec.DecodeError:
+            return msgspec.json.decode(valid_json(body), type=Envelope) if body.startswith(b"{") else None
+    except (msgspec.DecodeError, RecursionError):
+        return None

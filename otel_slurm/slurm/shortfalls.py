@@ -1,0 +1,60 @@
+"""Finds numbers that are short although every query succeeded."""
+
+from collections.abc import Iterator
+
+from otel_slurm.model import Shortfall, Snapshot, SourceName
+
+_PRIVATE_WORDS: dict[SourceName, str] = {
+    "jobs": "jobs",
+    "accounting": "jobs",
+    "reservations": "reservations",
+    "shares": "usage",
+    "limits": "usage",
+}
+_PRIVATE_REMEDY = (
+    "PrivateData hides part of this from the agent's user; "
+    "grant it with `sacctmgr modify user NAME set AdminLevel=Operator`, or run as SlurmUser"
+)
+_GPU_REMEDY = (
+    "GPU counts come from the jobs' requests, which is short for whole-node jobs; "
+    "add gres/gpu to AccountingStorageTRES"
+)
+_LASTING = 120  # sdiag recounts jobs every 30 s, so a shorter gap may be its lag
+
+
+class ShortfallFinder:
+    def __init__(self) -> None:
+        self._gap_since: float | None = None
+
+    def find(self, snapshot: Snapshot) -> Iterator[Shortfall]:
+        hidden = snapshot.config.hidden
+        if hidden is None:
+            hidden = frozenset(["jobs"] if self._jobs_seem_hidden(snapshot) else [])
+        for source, word in _PRIVATE_WORDS.items():
+            if word in hidden and snapshot.has(source):
+                yield Shortfall(source, "private_data", _PRIVATE_REMEDY)
+        if snapshot.has("jobs") and _gpus_estimated(snapshot):
+            yield Shortfall("jobs", "gpu_estimated", _GPU_REMEDY)
+
+    def _jobs_seem_hidden(self, snapshot: Snapshot) -> bool:
+        """Where the configuration does not tell: sdiag and the nodes are not filtered, but the jobs are."""
+        if not (snapshot.has("jobs") and snapshot.has("diag")):
+            return False
+        placed = [job for job in snapshot.jobs if job.nodes and not job.spec.finished]
+        stats = snapshot.diag.stats
+        too_few_running = 2 * len(placed) < stats.get("jobs_running", 0)
+        if not (too_few_running or (not snapshot.jobs and stats.get("jobs_pending"))):
+            self._gap_since = None
+            return False
+        if self._gap_since is None:
+            self._gap_since = snapshot.time
+        held = sum(job.spec.resources.get("cpu", 0) for job in placed)
+        nodes_agree = too_few_running and 2 * held < sum(node.allocated_cpus for node in snapshot.nodes)
+        return nodes_agree or snapshot.time - self._gap_since >= _LASTING
+
+
+def _gpus_estimated(snapshot: Snapshot) -> bool:
+    # A whole-node job holds GPUs without asking for any, so the jobs alone cannot tell.
+    if snapshot.config.tracks_gpus is False and any(node.gpus for node in snapshot.nodes):
+        return True
+    return any(job.spec.gpus_estimated and not job.spec.finished for job in snapshot.jobs)

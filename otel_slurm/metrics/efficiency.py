@@ -1,0 +1,47 @@
+"""What finished jobs used of what they held, from accounting."""
+
+from collections.abc import Iterator
+
+from otel_slurm.metrics.family import Family
+from otel_slurm.metrics.points import Item, Q
+from otel_slurm.metrics.view import View
+
+family = Family(
+    "efficiency",
+    "What finished runs used of what they held. Divide the rates of used and allocated.",
+    "optional",
+)
+
+RUNS = family.event_counter("slurm.efficiency.runs", "{run}", Q, "Finished runs read from accounting.")
+CPU_USED = family.event_counter("slurm.efficiency.cpu.used", "s", Q, "CPU time that finished runs used.")
+CPU_ALLOCATED = family.event_counter(
+    "slurm.efficiency.cpu.allocated", "s", Q, "CPUs held times run time, for the runs whose use is known."
+)
+MEMORY_USED = family.event_counter(
+    "slurm.efficiency.memory.used.byte_seconds", "", Q, "Peak memory of the largest step times run time."
+)
+MEMORY_ALLOCATED = family.event_counter(
+    "slurm.efficiency.memory.allocated.byte_seconds",
+    "",
+    Q,
+    "Memory held times run time, for the runs whose use is known.",
+)
+
+
+@family.reads("accounting", also=("diag",))
+def add_runs(view: View) -> Iterator[Item]:
+    totals, labels = view.totals, view.labels
+    for run in view.snapshot.accounting:
+        queue = labels.queue(run.account, run.partition, run.user)
+        if labels.excludes_pool(run.partition) or labels.excludes_queue(queue):
+            continue
+        key = totals.place((queue, run.partition, run.qos), *family.metrics)
+        totals.add(RUNS, key, 1)
+        if run.cpu_time is not None and run.elapsed:
+            totals.add(CPU_USED, key, run.cpu_time)
+            totals.add(CPU_ALLOCATED, key, run.cpus * run.elapsed)
+        if run.peak_memory is not None and run.memory is not None:
+            # As floats: a terabyte for a year is beyond OTLP's integers.
+            totals.add(MEMORY_USED, key, float(run.peak_memory * run.elapsed))
+            totals.add(MEMORY_ALLOCATED, key, float(run.memory * run.elapsed))
+    yield from totals.points(*family.metrics)

@@ -1,0 +1,1 @@
+"""Other tools' series under their own names, out of the same snapshot."""

@@ -1,0 +1,3 @@
+from otel_slurm.cli import main
+
+main()

@@ -1,0 +1,48 @@
+"""The otel-slurm command."""
+
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from otel_slurm.cli.check import check
+from otel_slurm.cli.inventory import inventory
+from otel_slurm.cli.once import once
+from otel_slurm.cli.record import record
+from otel_slurm.cli.run import run
+from otel_slurm.errors import AgentError, ConfigError
+from otel_slurm.text import printable, redact
+from otel_slurm.version import __version__
+
+
+@click.group(
+    commands=[run, once, check, inventory, record], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(__version__, prog_name="otel-slurm")
+def commands() -> None:
+    """The OpenTelemetry metrics agent for Slurm clusters."""
+
+
+def main() -> NoReturn:
+    try:
+        status = commands.main(prog_name="otel-slurm", standalone_mode=False)
+        sys.stdout.flush()
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        status = 2
+    except click.ClickException as error:
+        status = _complain(" ".join(error.format_message().split()), 2)
+    except AgentError as error:
+        status = _complain(str(error), 2 if isinstance(error, ConfigError) else 1)
+    except click.Abort:
+        status = 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 1
+    sys.exit(status)
+
+
+def _complain(message: str, status: int) -> int:
+    click.echo(f"otel-slurm: {printable(redact(message))}", err=True)
+    return status

@@ -1,0 +1,137 @@
+"""otel-slurm inventory"""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import click
+
+from otel_slurm.cli.options import only_cluster, with_config
+from otel_slurm.cli.single import essential_error, side_by_side
+from otel_slurm.config import Config
+from otel_slurm.errors import AgentError
+from otel_slurm.metrics.cohorts import Cohort, group_by
+from otel_slurm.metrics.states import has_jobs, is_available, node_state, resource_states
+from otel_slurm.metrics.view import View
+from otel_slurm.model import ESSENTIAL, Node
+from otel_slurm.slurm.hostlist import expand_hosts
+from otel_slurm.watch import Watch
+
+Record = dict[str, Any]
+
+
+@click.command()
+@with_config
+def inventory(config: Config) -> int:
+    """Print the cluster, its pools, nodes and jobs as JSON."""
+    sources = (*ESSENTIAL, "config", "partitions", "job_names")
+    watch = Watch(config, only_cluster(config), repeating=False, only=sources, user_names=True)
+    [snapshot] = side_by_side([watch.reader], lambda reader: reader.read())
+    if error := essential_error(snapshot):
+        raise AgentError(error)
+    watch.log_sources(snapshot.cluster, snapshot.status, snapshot.shortfalls)
+    view = watch.meter.view(snapshot)
+    found = {
+        "cluster": _cluster(view),
+        "pools": list(_pools(view)),
+        "nodes": list(map(_node, view.nodes)),
+        "jobs": sorted(_jobs(view), key=lambda job: job["id"]),
+    }
+    click.echo(json.dumps(found, indent=1))
+    return 0
+
+
+def _cpus(nodes: Iterable[tuple[Node, int]]) -> Counter[str]:
+    cpus: Counter[str] = Counter()
+    for node, count in nodes:
+        _, _, amounts = next(resource_states(node))
+        cpus.update({state: amount * count for state, amount in amounts.items()})
+    return cpus
+
+
+def _job_counts(cohorts: Sequence[Cohort]) -> Record:
+    return {f"jobs_{s}": sum(c.tasks for c in cohorts if c.spec.state == s) for s in ("pending", "running")}
+
+
+def _cluster(view: View) -> Record:
+    cpus = _cpus(view.alike_nodes)
+    return {
+        "name": view.snapshot.cluster,
+        "version": view.snapshot.config.version,
+        "cpus_total": cpus.total(),
+        "cpus_allocated": cpus["allocated"],
+        "cpus_idle": cpus["idle"],
+        **_job_counts(view.cohorts),
+        "max_jobs": view.snapshot.config.max_jobs,
+        "cpu_distribution": dict(sorted(Counter(node.cpus for node in view.nodes).items())),
+    }
+
+
+def _pools(view: View) -> Iterator[Record]:
+    partitions = {partition.name: partition for partition in view.snapshot.partitions}
+    for name in view.pools:
+        partition = partitions.get(name)
+        cpus = _cpus(alike for alike in view.alike_nodes if name in alike[0].partitions)
+        cohorts = [cohort for cohort in (*view.pending, *view.running) if name in cohort.pools]
+        users = sorted(group_by(cohorts, lambda cohort: cohort.spec.user).items())
+        yield {
+            "name": name,
+            "state": partition and partition.state,
+            "max_time": partition and partition.max_time,
+            "default_time": partition and partition.default_time,
+            "cpus_total": cpus.total(),
+            "cpus_idle": cpus["idle"],
+            **_job_counts(cohorts),
+            "users": [{"name": user, **_job_counts(own)} for user, own in users],
+        }
+
+
+def _node(node: Node) -> Record:
+    return {
+        "name": node.name,
+        "state": node_state(node),
+        "available": is_available(node),
+        "free": is_available(node) and not has_jobs(node),
+        "cpus": node.cpus,
+        "sockets": node.sockets,
+        "memory": node.memory,
+        "gpus": node.gpus,
+        "os": node.os,
+        "architecture": node.architecture,
+        "pools": node.partitions,
+    }
+
+
+def _jobs(view: View) -> Iterator[Record]:
+    names = dict(view.snapshot.job_names)
+    for cohort in view.cohorts:
+        spec, cpus = cohort.spec, cohort.spec.resources.get("cpu")
+        for job in cohort.jobs:
+            yield {
+                "id": job.id,
+                "tasks": job.tasks,
+                "state": spec.state,
+                "user": spec.user,
+                "queue": cohort.queue,
+                "pools": cohort.pools,
+                "cpus": cpus,
+                "memory": spec.resources.get("memory"),
+                "elapsed": job.elapsed,
+                "time_limit": spec.time_limit,
+                "cpu_time": _times(job.elapsed, cpus),
+                "cpu_time_limit": _times(spec.time_limit, cpus),
+                "nodes": _hosts(job.nodes),
+                "name": names.get(job.id),
+            }
+
+
+def _times(seconds: int | None, cpus: int | None) -> int | None:
+    return None if seconds is None or cpus is None else seconds * cpus
+
+
+def _hosts(hosts: str) -> list[str] | None:
+    try:
+        return expand_hosts(hosts)
+    except ValueError:
+        return None

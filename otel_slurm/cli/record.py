@@ -1,0 +1,41 @@
+"""otel-slurm record"""
+
+import logging
+from pathlib import Path
+
+import click
+
+from otel_slurm.catalogue import FAMILIES, choose_families, sources_of
+from otel_slurm.cli.options import only_cluster, with_config
+from otel_slurm.cli.single import essential_error, side_by_side
+from otel_slurm.config import Config
+from otel_slurm.errors import AgentError, ConfigError
+from otel_slurm.slurm.connect import connect_recording
+from otel_slurm.slurm.privacy.anonymize import anonymized
+from otel_slurm.slurm.privacy.credentials import without_credentials
+from otel_slurm.text import printable
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@click.argument("path", type=click.Path(path_type=Path))
+@click.option("--anonymize", is_flag=True, help="Replace every name, and drop free text, for a bug report.")
+@with_config
+def record(config: Config, path: Path, anonymize: bool) -> int:
+    """Save Slurm's raw replies to one reading in the zip file PATH, for --replay."""
+    if path.exists():
+        raise AgentError(f"{path} exists already; remove it, or choose another name")
+    cluster = only_cluster(config)
+    if cluster.replay:
+        raise ConfigError("record reads a live cluster, not a recording")
+    families = {*choose_families(config), *(family for family in FAMILIES if family.role == "default")}
+    reader, recording = connect_recording(config, cluster, sources_of(families))
+    [snapshot] = side_by_side([reader], lambda reader: reader.read())
+    recording = without_credentials(recording)
+    (anonymized(recording) if anonymize else recording).save(path)
+    for source, status in snapshot.status.items():
+        if status.error:
+            log.warning("recorded a failure of %s: %s", source, status.error)
+    click.echo(printable(f"Saved {len(recording.replies)} replies in {path}"))
+    return int(essential_error(snapshot) is not None)

@@ -1,0 +1,156 @@
+"""The overview that `once` prints: capacity, who waits, and why."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from otel_slurm.metrics import capacity
+from otel_slurm.metrics.budget import summed
+from otel_slurm.metrics.cohorts import Cohort, group_by
+from otel_slurm.metrics.states import FAULT_STATES, RESOURCE_STATES, node_state
+from otel_slurm.metrics.tally import merged
+from otel_slurm.metrics.view import View
+from otel_slurm.text import printable
+
+_MOST_ROWS = 15
+
+
+def print_overview(view: View) -> None:
+    console, snapshot = Console(highlight=False), view.snapshot
+    version = f", Slurm {snapshot.config.version}" if snapshot.config.version else ""
+    console.print(_text(f"Cluster {snapshot.cluster}{version}", "bold"))
+    jobs: Counter[str] = Counter()
+    for cohort in view.cohorts:
+        jobs[cohort.spec.state] += cohort.tasks
+    console.print(_text(f"Jobs:  {_counts(jobs) if snapshot.has('jobs') else 'could not be read'}"))
+    nodes = Counter(map(node_state, view.nodes))
+    console.print(_text(f"Nodes: {_counts(nodes) if snapshot.has('nodes') else 'could not be read'}"))
+    for table in (*_capacity(view), _queues(view), _waiting(view), _faults(view)):
+        if table.row_count:
+            console.print()
+            console.print(table)
+
+
+def _capacity(view: View) -> tuple[Table, Table]:
+    amounts = summed(capacity.measure_resources(view))
+    cluster = {
+        key: amount for (metric, key), amount in amounts.items() if metric is capacity.CLUSTER_RESOURCES
+    }
+    states = [
+        s
+        for s in RESOURCE_STATES
+        if s in ("allocated", "idle") or any(n for k, n in cluster.items() if k[1] == s)
+    ]
+    resources = [
+        [
+            name,
+            *(_amount(name, sum(cluster[name, s] for s in part)) for part in (*zip(states), RESOURCE_STATES)),
+        ]
+        for name in dict.fromkeys(name for name, _ in cluster)
+    ]
+    of_pools = [(key, n) for (metric, key), n in amounts.items() if metric is capacity.POOL_RESOURCES]
+
+    def idle(pool: str, resource: str) -> str:
+        found = [(key[3], amount) for key, amount in of_pools if key[0] == pool and key[2] == resource]
+        free = sum(amount for state, amount in found if state == "idle")
+        return f"{free:,} of {sum(amount for _, amount in found):,}" if found else "-"
+
+    def jobs(cohorts: Sequence[Cohort], pool: str) -> str:
+        return f"{sum(c.tasks for c in cohorts if pool in c.pools):,}" if view.snapshot.has("jobs") else "?"
+
+    pools = [
+        [p, idle(p, "cpu"), idle(p, "gpu"), jobs(view.running, p), jobs(view.pending, p)] for p in view.pools
+    ]
+    return (
+        _table("Capacity", ["resource"], [*states, "total"], resources),
+        _table(
+            "Pools (partitions)",
+            ["pool"],
+            ["idle CPUs", "idle GPUs", "running", "pending"],
+            pools,
+            len(pools),
+        ),
+    )
+
+
+def _queues(view: View) -> Table:
+    ranked = sorted(
+        group_by(view.running, lambda c: c.queue).items(), key=lambda item: -_total(item[1], "cpu")
+    )
+    rows = [[queue, *_sizes(cohorts)] for queue, cohorts in ranked]
+    return _table("Who runs", ["queue"], ["jobs", "CPUs", "GPUs"], rows)
+
+
+def _waiting(view: View) -> Table:
+    groups = group_by(view.pending, lambda c: (c.queue, ",".join(c.pools), c.spec.reason))
+    rows = [
+        [*key, *_sizes(cohorts), _age(max(merged(cohort.ages() for cohort in cohorts), default=None))]
+        for key, cohorts in sorted(groups.items(), key=lambda item: -sum(cohort.tasks for cohort in item[1]))
+    ]
+    return _table("Who waits, and why", ["queue", "pool", "reason"], ["jobs", "CPUs", "GPUs", "oldest"], rows)
+
+
+def _faults(view: View) -> Table:
+    faulty = sorted(
+        (n for n in view.nodes if node_state(n) in FAULT_STATES), key=lambda n: -(n.reason_time or 0)
+    )
+    rows = [
+        [n.name, node_state(n), n.reason[:100], _age(n.reason_time and view.now - n.reason_time)]
+        for n in faulty
+    ]
+    return _table("Nodes out of service", ["node", "state", "reason"], ["for"], rows)
+
+
+def _table(
+    title: str, words: list[str], numbers: list[str], rows: list[list[str]], most: int = _MOST_ROWS
+) -> Table:
+    caption = f"and {len(rows) - most:,} more" if len(rows) > most else None
+    table = Table(
+        title=title,
+        title_justify="left",
+        title_style="bold",
+        caption=caption,
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+    )
+    for heading in words:
+        table.add_column(heading, overflow="fold")
+    for heading in numbers:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for row in rows[:most]:
+        table.add_row(*map(_text, row))
+    return table
+
+
+def _text(text: str, style: str = "") -> Text:
+    """Never markup, and never a control character."""
+    return Text(printable(text), style)
+
+
+def _counts(counts: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in counts.most_common()) or "none"
+
+
+def _total(cohorts: Iterable[Cohort], resource: str) -> int:
+    return sum(cohort.spec.resources.get(resource, 0) * cohort.tasks for cohort in cohorts)
+
+
+def _sizes(cohorts: Sequence[Cohort]) -> list[str]:
+    return [f"{n:,}" for n in (sum(c.tasks for c in cohorts), _total(cohorts, "cpu"), _total(cohorts, "gpu"))]
+
+
+def _amount(resource: str, amount: float) -> str:
+    return f"{amount / 2**30:,.0f} GiB" if resource == "memory" else f"{amount:,}"
+
+
+def _age(seconds: int | None) -> str:
+    if seconds is None:
+        return "?"
+    unit, size = next(
+        ((u, s) for u, s in (("d", 86400), ("h", 3600), ("min", 60)) if seconds >= 2 * s), ("s", 1)
+    )
+    return f"{max(0, seconds) // size} {unit}"

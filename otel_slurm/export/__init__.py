@@ -1,0 +1,1 @@
+"""All that knows OpenTelemetry: the instruments, OTLP and the /metrics server."""

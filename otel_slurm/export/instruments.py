@@ -1,0 +1,40 @@
+"""Registers the declared metrics as observable instruments."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from opentelemetry.metrics import CallbackOptions, Meter, MeterProvider, Observation
+
+from otel_slurm.metrics.meter import Reading
+from otel_slurm.metrics.points import Key, Metric
+from otel_slurm.version import __version__
+
+SCOPE = "otel_slurm"
+UNLIMITED = 10**9  # the series budget is the limit; the SDK's own counts every series it has ever seen
+
+Readings = Callable[[Metric, CallbackOptions], Iterable[Reading]]
+
+
+def attributes(cluster: str, metric: Metric, key: Key) -> dict[str, str]:
+    return dict(zip(metric.attributes, key, strict=True), cluster=cluster)
+
+
+def register_observables(provider: MeterProvider, metrics: Iterable[Metric], readings: Readings) -> Meter:
+    """Histograms cannot be observed, and are left to the caller."""
+
+    def observe(metric: Metric, options: CallbackOptions) -> Iterator[Observation]:
+        for reading in readings(metric, options):
+            for key, value in reading.series.get(metric, {}).items():
+                # OTLP's integers have 64 bits; the memory that a huge array asks for can need more.
+                yield Observation(
+                    value if value < 2**63 else float(value), attributes(reading.cluster, metric, key)
+                )
+
+    meter = provider.get_meter(SCOPE, __version__)
+    for metric in metrics:
+        declaration = (metric.name, [partial(observe, metric)], metric.unit, metric.description)
+        if metric.kind == "gauge":
+            meter.create_observable_gauge(*declaration)
+        elif metric.kind == "counter":
+            meter.create_observable_counter(*declaration)
+    return meter

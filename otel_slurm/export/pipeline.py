@@ -1,0 +1,130 @@
+"""Takes one cluster's readings through a MeterProvider, once each, for OTLP and the page alike."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from opentelemetry.exporter.prometheus import PrometheusMetricReader
+from opentelemetry.sdk.metrics import (
+    AlwaysOffExemplarFilter,
+    MeterProvider,
+    ObservableCounter,
+    ObservableGauge,
+)
+from opentelemetry.sdk.metrics import export as sdk
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from prometheus_client import CollectorRegistry
+
+from otel_slurm.export.instruments import SCOPE, UNLIMITED, attributes, register_observables
+from otel_slurm.export.page import Sections, render
+from otel_slurm.metrics.cohorts import group_by
+from otel_slurm.metrics.meter import Reading
+from otel_slurm.metrics.points import Metric
+from otel_slurm.version import __version__
+
+# A reader keeps every series it has ever seen, and a new one costs twice as much for one reading.
+_DEAD_SERIES_SHARE = 0.25
+_COLLECTION_TIMEOUT_MS = 3_600_000  # the callbacks do no I/O
+
+
+class _Reader(PrometheusMetricReader):
+    """Hands a collection to the caller, who decides what goes on the page."""
+
+    def __init__(self) -> None:
+        self._page_registry = CollectorRegistry()
+        super().__init__(
+            scope_info_enabled=False,
+            registry=self._page_registry,
+            cardinality_limits={ObservableGauge: UNLIMITED, ObservableCounter: UNLIMITED},
+        )
+        self._collected: list[sdk.Metric] = []
+
+    def _receive_metrics(
+        self, metrics_data: sdk.MetricsData, timeout_millis: float = 0, **kwargs: Any
+    ) -> None:
+        scopes = [scope for resource in metrics_data.resource_metrics for scope in resource.scope_metrics]
+        self._collected = [metric for scope in scopes for metric in scope.metrics]
+
+    def take(self) -> list[sdk.Metric]:
+        self.collect(_COLLECTION_TIMEOUT_MS)
+        collected, self._collected = self._collected, []
+        return collected
+
+    def render(self, data: sdk.MetricsData) -> Sections:
+        super()._receive_metrics(data)
+        return render(self._page_registry.collect())
+
+
+class Pipeline:
+    def __init__(self, metrics: Iterable[Metric], resource: Resource) -> None:
+        self._resource = resource
+        self._started = time.time_ns()
+        self._readings: list[Reading] = []
+        self._provider = MeterProvider(
+            resource=resource, exemplar_filter=AlwaysOffExemplarFilter(), shutdown_on_exit=False
+        )
+        register_observables(self._provider, metrics, lambda metric, options: self._readings)
+        self._reader = _Reader()
+        self._provider.add_metric_reader(self._reader)
+        self._known: set[int] = set()  # hashes of the series that the reader holds
+
+    def collect(self, reading: Reading) -> sdk.MetricsData:
+        self._renew_reader_if_stale(reading)
+        self._readings = [reading]
+        try:
+            metrics = [self._from_start(metric) for metric in self._reader.take()]
+        finally:
+            self._readings = []
+        return metrics_data(self._resource, [*metrics, *self._histograms(reading)])
+
+    def render(self, data: sdk.MetricsData) -> Sections:
+        return self._reader.render(data)
+
+    def _renew_reader_if_stale(self, reading: Reading) -> None:
+        live = {
+            hash((reading.cluster, metric, key))
+            for metric, series in reading.series.items()
+            for key in series
+        }
+        self._known |= live
+        if len(self._known) > len(live) * (1 + _DEAD_SERIES_SHARE):
+            self._provider.remove_metric_reader(self._reader)
+            self._reader = _Reader()
+            self._provider.add_metric_reader(self._reader)
+            self._known = live
+
+    def _from_start(self, metric: sdk.Metric) -> sdk.Metric:
+        """A new reader would move a counter's start time, which a backend takes for a reset."""
+        if not isinstance(metric.data, sdk.Sum):
+            return metric
+        points = [replace(point, start_time_unix_nano=self._started) for point in metric.data.data_points]
+        return replace(metric, data=replace(metric.data, data_points=points))
+
+    def _histograms(self, reading: Reading) -> Iterable[sdk.Metric]:
+        """Built here, because a synchronous instrument's totals would be lost with its reader."""
+        now = time.time_ns()
+        unknown: Any = None
+        for metric, points in group_by(reading.histograms, lambda point: point.metric).items():
+            data_points = [
+                sdk.HistogramDataPoint(
+                    attributes=attributes(reading.cluster, metric, point.key),
+                    start_time_unix_nano=self._started,
+                    time_unix_nano=now,
+                    count=sum(point.counts),
+                    sum=point.sum,
+                    bucket_counts=point.counts,
+                    explicit_bounds=metric.bounds,
+                    min=unknown,
+                    max=unknown,
+                )
+                for point in points
+            ]
+            histogram = sdk.Histogram(data_points, sdk.AggregationTemporality.CUMULATIVE)
+            yield sdk.Metric(metric.name, metric.description, metric.unit, histogram)
+
+
+def metrics_data(resource: Resource, metrics: Sequence[sdk.Metric]) -> sdk.MetricsData:
+    scope = sdk.ScopeMetrics(InstrumentationScope(SCOPE, __version__), metrics, "")
+    return sdk.MetricsData([sdk.ResourceMetrics(resource, [scope], resource.schema_url)])

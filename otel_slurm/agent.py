@@ -7,6 +7,7 @@ import time
 from otel_slurm.config import Cluster, Config
 from otel_slurm.errors import ConfigError
 from otel_slurm.export.batches import encode_batches
+from otel_slurm.export.exposition import Exposition
 from otel_slurm.export.outbox import Outbox, open_sender, queue_bytes
 from otel_slurm.export.page import Page
 from otel_slurm.export.pipeline import Pipeline
@@ -36,6 +37,7 @@ class Agent:
         self._pipelines = [
             open_pipeline(config, *pair) for pair in zip(config.clusters, self._watches, strict=True)
         ]
+        self._expositions = [Exposition() for _ in self._watches]
         self._last_reading = [time.monotonic()] * len(self._watches)
         self._page = Page()
         self.server = (
@@ -83,11 +85,11 @@ class Agent:
         reading = self._watches[index].take(deliveries)
         if self._stopping.is_set():  # stopping kills the queries, which is no fault of Slurm's
             return
-        data = self._pipelines[index].collect(reading)
+        collection = self._pipelines[index].collect(reading)
         if self.server:
-            self._page.publish(index, self._pipelines[index].render(data))
+            self._page.publish(index, self._expositions[index].render(collection))
         sizes = {outbox.destination.batch_size for outbox in self._outboxes}
-        batches = {size: encode_batches(data, size) for size in sizes}
+        batches = {size: encode_batches(collection, size) for size in sizes}
         for outbox in self._outboxes:
             outbox.put(index, batches[outbox.destination.batch_size])
         self._last_reading[index] = time.monotonic()

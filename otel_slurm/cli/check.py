@@ -14,9 +14,9 @@ from otel_slurm.cli.single import side_by_side
 from otel_slurm.config import Cluster, Config, Destination, Server
 from otel_slurm.errors import AgentError
 from otel_slurm.export.batches import encode_batches
+from otel_slurm.export.collection import Collection
 from otel_slurm.export.outbox import attempt, open_sender
 from otel_slurm.export.page import Page
-from otel_slurm.export.pipeline import metrics_data
 from otel_slurm.export.resource import agent_resource
 from otel_slurm.export.sender import Accepted, Away
 from otel_slurm.export.server import MetricsServer
@@ -181,7 +181,7 @@ def _test_point(cluster: str) -> bytes:
     """One point of a series of its own, which disturbs neither a running agent's data nor any alert."""
     point = NumberDataPoint({"cluster": cluster, "family": "check"}, 0, time.time_ns(), 1)
     metric = Metric(agent.SERIES.name, agent.SERIES.description, agent.SERIES.unit, Gauge([point]))
-    return encode_batches(metrics_data(agent_resource("check"), [metric]), 1)[0]
+    return encode_batches(Collection(agent_resource("check"), [metric]), 1)[0]
 
 
 def _check_server(settings: Server, pushes: bool) -> Finding:

@@ -10,6 +10,7 @@ from otel_slurm.agent import open_pipeline
 from otel_slurm.cli.options import with_config
 from otel_slurm.cli.single import essential_error, side_by_side
 from otel_slurm.config import Config
+from otel_slurm.export.exposition import Exposition
 from otel_slurm.export.instruments import attributes
 from otel_slurm.export.page import join_sections
 from otel_slurm.metrics.meter import Reading
@@ -37,7 +38,8 @@ def once(config: Config, output: str) -> int:
         pipelines = [open_pipeline(config, *pair) for pair in zip(config.clusters, watches, strict=True)]
         pairs = zip(pipelines, readings, strict=True)
         click.echo(
-            join_sections(pipeline.render(pipeline.collect(reading)) for pipeline, reading in pairs), nl=False
+            join_sections(Exposition().render(pipeline.collect(reading)) for pipeline, reading in pairs),
+            nl=False,
         )
     return int(any(map(essential_error, snapshots)))
 

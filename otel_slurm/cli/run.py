@@ -6,6 +6,7 @@ import threading
 import click
 
 from otel_slurm.agent import Agent
+from otel_slurm.cli.allocator import tune_allocator
 from otel_slurm.cli.options import with_config
 from otel_slurm.config import Config
 
@@ -18,6 +19,7 @@ def run(config: Config) -> int:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     agent = Agent(config)
+    tune_allocator()
     agent.start()
     while not stop.wait(0.5):  # a signal that another thread receives does not wake this one
         pass

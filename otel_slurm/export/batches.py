@@ -1,42 +1,78 @@
-"""Encodes a reading into OTLP requests, compressed, as they wait in a queue."""
+"""Encodes a collection into OTLP requests, compressed, as they wait in a queue."""
 
 import gzip
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
-from opentelemetry.sdk.metrics.export import Metric, MetricsData
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.metrics.v1.metrics_pb2 import NumberDataPoint
+from opentelemetry.sdk.metrics.export import Histogram, Metric
 
-from otel_slurm.export.pipeline import metrics_data
+from otel_slurm.export.collection import Collection, with_points
 
 _LARGEST_REQUEST = 4 * 1024 * 1024 - 1024  # a gRPC receiver's default limit, which applies after unpacking
 
 
-def encode_batches(data: MetricsData, batch_size: int) -> list[bytes]:
+def encode_batches(collection: Collection, batch_size: int) -> list[bytes]:
     batches = []
-    for resource in data.resource_metrics:
-        for metrics in _split([m for scope in resource.scope_metrics for m in scope.metrics], batch_size):
-            batch = metrics_data(resource.resource, metrics)
-            request = encode_metrics(batch).SerializeToString()
-            if len(request) > _LARGEST_REQUEST and batch_size > 1:
-                batches += encode_batches(batch, batch_size // 2)
-            else:
-                batches.append(gzip.compress(request, 4))
+    for metrics in _split(collection.metrics, batch_size):
+        batch = Collection(collection.resource, metrics)
+        request = _encode(batch)
+        if len(request) > _LARGEST_REQUEST and batch_size > 1:
+            batches += encode_batches(batch, batch_size // 2)
+        else:
+            batches.append(gzip.compress(request, 4))
     return batches
 
 
-def _split(metrics: list[Metric], batch_size: int) -> Iterator[list[Metric]]:
+def _split(metrics: Sequence[Metric], batch_size: int) -> Iterator[list[Metric]]:
     batch: list[Metric] = []
     room = batch_size
     for metric in metrics:
-        points: Any = metric.data.data_points
+        points = metric.data.data_points
         while points:
             part, points = points[:room], points[room:]
-            batch.append(replace(metric, data=replace(metric.data, data_points=part)))
+            batch.append(with_points(metric, part))
             room -= len(part)
             if not room:
                 yield batch
                 batch, room = [], batch_size
     if batch:
         yield batch
+
+
+def _encode(batch: Collection) -> bytes:
+    """What the official encoder gives. It takes 25 µs a point, so it does only the first of each metric."""
+    firsts = [
+        m if isinstance(m.data, Histogram) else with_points(m, m.data.data_points[:1]) for m in batch.metrics
+    ]
+    request = encode_metrics(Collection(batch.resource, firsts).as_metrics_data())
+    for metric, encoded in zip(
+        batch.metrics, request.resource_metrics[0].scope_metrics[0].metrics, strict=True
+    ):
+        if not isinstance(metric.data, Histogram):
+            _add_points(
+                (encoded.gauge if encoded.HasField("gauge") else encoded.sum).data_points,
+                metric.data.data_points[1:],
+            )
+    return request.SerializeToString()
+
+
+def _add_points(encoded: Any, points: Sequence[Any]) -> None:
+    for point in points:
+        new = encoded.add(
+            start_time_unix_nano=point.start_time_unix_nano, time_unix_nano=point.time_unix_nano
+        )
+        new.MergeFromString(b"".join(map(_attribute, point.attributes.items())))
+        if isinstance(point.value, int):
+            new.as_int = point.value
+        else:
+            new.as_double = point.value
+
+
+@lru_cache(maxsize=4096)
+def _attribute(pair: tuple[str, str]) -> bytes:
+    attribute = KeyValue(key=pair[0], value=AnyValue(string_value=pair[1]))
+    return NumberDataPoint(attributes=[attribute]).SerializeToString()

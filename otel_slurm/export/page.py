@@ -5,24 +5,7 @@ import threading
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from prometheus_client import Metric, generate_latest
-
-Sections = dict[bytes, bytes]  # a metric's HELP and TYPE lines, and its samples
-
-
-class _Single(NamedTuple):
-    family: Metric
-
-    def collect(self) -> Iterable[Metric]:
-        return [self.family]
-
-
-def render(families: Iterable[Metric]) -> Sections:
-    sections = {}
-    for family in families:
-        help_line, type_line, samples = generate_latest(_Single(family)).split(b"\n", 2)
-        sections[b"%s\n%s\n" % (help_line, type_line)] = samples
-    return sections
+from otel_slurm.export.exposition import Sections
 
 
 def join_sections(clusters: Iterable[Sections]) -> bytes:

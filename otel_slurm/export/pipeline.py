@@ -1,11 +1,10 @@
 """Takes one cluster's readings through a MeterProvider, once each, for OTLP and the page alike."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from opentelemetry.exporter.prometheus import PrometheusMetricReader
 from opentelemetry.sdk.metrics import (
     AlwaysOffExemplarFilter,
     MeterProvider,
@@ -14,47 +13,38 @@ from opentelemetry.sdk.metrics import (
 )
 from opentelemetry.sdk.metrics import export as sdk
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from prometheus_client import CollectorRegistry
 
+from otel_slurm.export.collection import Collection, with_points
 from otel_slurm.export.instruments import SCOPE, UNLIMITED, attributes, register_observables
-from otel_slurm.export.page import Sections, render
 from otel_slurm.metrics.cohorts import group_by
 from otel_slurm.metrics.meter import Reading
 from otel_slurm.metrics.points import Metric
-from otel_slurm.version import __version__
 
 # A reader keeps every series it has ever seen, and a new one costs twice as much for one reading.
 _DEAD_SERIES_SHARE = 0.25
 _COLLECTION_TIMEOUT_MS = 3_600_000  # the callbacks do no I/O
 
 
-class _Reader(PrometheusMetricReader):
-    """Hands a collection to the caller, who decides what goes on the page."""
-
+class _Reader(sdk.MetricReader):
     def __init__(self) -> None:
-        self._page_registry = CollectorRegistry()
-        super().__init__(
-            scope_info_enabled=False,
-            registry=self._page_registry,
-            cardinality_limits={ObservableGauge: UNLIMITED, ObservableCounter: UNLIMITED},
-        )
+        super().__init__(cardinality_limits={ObservableGauge: UNLIMITED, ObservableCounter: UNLIMITED})
         self._collected: list[sdk.Metric] = []
-
-    def _receive_metrics(
-        self, metrics_data: sdk.MetricsData, timeout_millis: float = 0, **kwargs: Any
-    ) -> None:
-        scopes = [scope for resource in metrics_data.resource_metrics for scope in resource.scope_metrics]
-        self._collected = [metric for scope in scopes for metric in scope.metrics]
 
     def take(self) -> list[sdk.Metric]:
         self.collect(_COLLECTION_TIMEOUT_MS)
         collected, self._collected = self._collected, []
         return collected
 
-    def render(self, data: sdk.MetricsData) -> Sections:
-        super()._receive_metrics(data)
-        return render(self._page_registry.collect())
+    def shutdown(self, timeout_millis: float = 0, **kwargs: Any) -> None:
+        pass
+
+    def _receive_metrics(
+        self, metrics_data: sdk.MetricsData, timeout_millis: float = 0, **kwargs: Any
+    ) -> None:
+        scopes = [scope for resource in metrics_data.resource_metrics for scope in resource.scope_metrics]
+        self._collected = [
+            metric for scope in scopes if scope.scope.name == SCOPE for metric in scope.metrics
+        ]
 
 
 class Pipeline:
@@ -70,17 +60,14 @@ class Pipeline:
         self._provider.add_metric_reader(self._reader)
         self._known: set[int] = set()  # hashes of the series that the reader holds
 
-    def collect(self, reading: Reading) -> sdk.MetricsData:
+    def collect(self, reading: Reading) -> Collection:
         self._renew_reader_if_stale(reading)
         self._readings = [reading]
         try:
             metrics = [self._from_start(metric) for metric in self._reader.take()]
         finally:
             self._readings = []
-        return metrics_data(self._resource, [*metrics, *self._histograms(reading)])
-
-    def render(self, data: sdk.MetricsData) -> Sections:
-        return self._reader.render(data)
+        return Collection(self._resource, [*metrics, *self._histograms(reading)])
 
     def _renew_reader_if_stale(self, reading: Reading) -> None:
         live = {
@@ -100,7 +87,7 @@ class Pipeline:
         if not isinstance(metric.data, sdk.Sum):
             return metric
         points = [replace(point, start_time_unix_nano=self._started) for point in metric.data.data_points]
-        return replace(metric, data=replace(metric.data, data_points=points))
+        return with_points(metric, points)
 
     def _histograms(self, reading: Reading) -> Iterable[sdk.Metric]:
         """Built here, because a synchronous instrument's totals would be lost with its reader."""
@@ -123,8 +110,3 @@ class Pipeline:
             ]
             histogram = sdk.Histogram(data_points, sdk.AggregationTemporality.CUMULATIVE)
             yield sdk.Metric(metric.name, metric.description, metric.unit, histogram)
-
-
-def metrics_data(resource: Resource, metrics: Sequence[sdk.Metric]) -> sdk.MetricsData:
-    scope = sdk.ScopeMetrics(InstrumentationScope(SCOPE, __version__), metrics, "")
-    return sdk.MetricsData([sdk.ResourceMetrics(resource, [scope], resource.schema_url)])

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from otel_slurm.model import Node
 from otel_slurm.slurm import values
-from otel_slurm.slurm.commands.records import key_values, parse_records
+from otel_slurm.slurm.commands.records import parse_records
 from otel_slurm.slurm.gres import node_gres
 from otel_slurm.slurm.source import MIB, Parsed, Reply
 
@@ -17,6 +17,11 @@ FREE_TEXT = re.compile(r" (?:Reason|Comment|Extra)=")
 # The first line of a reason ends in who set it and when. Its further lines follow that.
 _REASON = re.compile(r" Reason=(?:(.*?) \[[^\]\[]*@(\d{1,20})\](?= |$))?(.*)")
 _AFTER_REASON = re.compile(r" (?:Comment|Extra|InstanceId|InstanceType|ReservationName|TLSCertTokenSet)=")
+
+_FIELD = re.compile(
+    r" (NodeName|Arch|CPU\w+|AvailableFeatures|Gres|GresUsed|RealMemory|AllocMem|FreeMem|MemSpecLimit|Sockets"
+    r"|State|Partitions)=(\S*)"
+)
 
 _names = lru_cache(maxsize=1024)(values.names)
 
@@ -42,7 +47,7 @@ def _node(line: str) -> Node:
     own, reason, reason_time = split_free_text(line)
     before, _, after = own.partition(" OS=")
     system, key, after = after.rpartition(" RealMemory=")
-    fields = key_values(f"{before}{key}{after}")
+    fields = dict(reversed(_FIELD.findall(f" {before}{key}{after}")))
     base, flags = _state(fields["State"])
     cpus = values.count(fields["CPUTot"])
     return Node(

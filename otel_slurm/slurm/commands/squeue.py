@@ -124,7 +124,7 @@ def parse_jobs(reply: Reply) -> Parsed[list[Job]]:
             array_id = values.count(array)
             truncated |= cut
         return Job(
-            values.count(job),
+            int(job),
             spec,
             tasks,
             array_id,

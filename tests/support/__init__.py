@@ -1,0 +1,1 @@
+"""Real servers on loopback, and helpers to read what the agent gives them."""

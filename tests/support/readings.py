@@ -1,0 +1,105 @@
+"""Readings taken inside the test's own process, which is quicker than running the program."""
+
+from msgspec.structs import replace
+
+from otel_slurm.agent import open_pipeline
+from otel_slurm.catalogue import choose_families
+from otel_slurm.config import Cluster, Config
+from otel_slurm.export.exposition import Exposition
+from otel_slurm.export.instruments import attributes
+from otel_slurm.export.page import join_sections
+from otel_slurm.metrics.meter import Meter
+from otel_slurm.model import Job, JobSpec, Node, Snapshot, SourceStatus
+from otel_slurm.watch import Watch
+from tests.support.page import Page
+
+NOW = 1_800_000_000
+GIB = 1024**3
+
+
+def replay(path, **settings):
+    """The page for a recording, through the parsers, the families and the SDK."""
+    config = Config(clusters=[Cluster(replay=str(path))], **settings)
+    watch = Watch(config, config.clusters[0], repeating=False)
+    collection = open_pipeline(config, config.clusters[0], watch).collect(watch.take())
+    return Page.parse(join_sections([Exposition().render(collection)]))
+
+
+def as_page(reading):
+    """A reading's series under their Prometheus names, without the SDK."""
+    samples = [
+        (metric.prometheus_name, attributes(reading.cluster, metric, key), value)
+        for metric, series in reading.series.items()
+        for key, value in series.items()
+    ]
+    for point in reading.histograms:
+        name, labels = point.metric.prometheus_name, attributes(reading.cluster, point.metric, point.key)
+        samples += [(f"{name}_count", labels, sum(point.counts)), (f"{name}_sum", labels, point.sum)]
+        for index, bound in enumerate([*point.metric.bounds, "+Inf"]):
+            samples.append((f"{name}_bucket", labels | {"le": str(bound)}, sum(point.counts[: index + 1])))
+    return Page(samples)
+
+
+class Families:
+    """Gives the page for each of a sequence of made-up snapshots."""
+
+    def __init__(self, **settings):
+        config = Config(**settings)
+        self.meter = Meter(choose_families(config), config, config.clusters[0])
+
+    def __call__(self, time=NOW, failed=(), **sources):
+        status = {
+            name: SourceStatus("it failed" if name in failed else None, 0, 0, True)
+            for name in (*sources, *failed)
+        }
+        self.reading = self.meter.measure(Snapshot(cluster="test", time=time, status=status, **sources))
+        return as_page(self.reading)
+
+
+def job(id=1, state="pending", *, tasks=1, array_id=None, submit=NOW - 100, eligible=NOW - 100, **more):
+    placed = state != "pending"
+    own = {"start": NOW - 50 if placed else None, "elapsed": 50 * placed, "nodes": "n1" * placed}
+    own |= {key: more.pop(key) for key in list(own) if key in more}
+    spec = JobSpec(
+        state=state,
+        partitions=("batch",),
+        account="physics",
+        qos=("normal",),
+        user="ann",
+        reason="Priority",
+        cause="capacity",
+        resources={"cpu": 1, "memory": GIB, "node": 1},
+        gpus={},
+        gpus_estimated=False,
+        time_limit=3600,
+        restarts=0,
+        constraints="",
+        reservation="",
+    )
+    return Job(id, replace(spec, **more), tasks, array_id, submit, eligible, **own)
+
+
+def node(name="n1", state="idle", **more):
+    base, *flags = state.split("+")
+    usual = Node(
+        name=name,
+        base=base,
+        flags=frozenset(flags),
+        partitions=("batch",),
+        cpus=32,
+        system_cpus=0,
+        allocated_cpus=0,
+        memory=128 * GIB,
+        system_memory=0,
+        allocated_memory=0,
+        gres=(),
+        features=(),
+        load=None,
+        free_memory=None,
+        sockets=2,
+        os=None,
+        architecture=None,
+        reason="",
+        reason_time=None,
+    )
+    return replace(usual, **more)

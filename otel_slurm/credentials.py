@@ -2,12 +2,14 @@
 
 import base64
 import os
+import re
 from pathlib import Path
 
 from otel_slurm.errors import ConfigError
 from otel_slurm.text import keep_secret
 
 _LONGEST_SECRET = 64 * 1024
+_VARIABLE_NAME = re.compile(r"[A-Z_][A-Z0-9_]*")
 
 
 def read_secret(setting: str, file: str | None, variable: str | None) -> str:
@@ -18,9 +20,15 @@ def read_secret(setting: str, file: str | None, variable: str | None) -> str:
                 return checked_secret(stream.read(_LONGEST_SECRET), f"{setting}_file {file}")
         except OSError as error:
             raise ConfigError(f"cannot read {setting}_file {file}: {error.strerror}") from None
-    if variable is None or variable not in os.environ:
-        raise ConfigError(f"no {setting}: set the variable {variable}, or name a {setting}_file")
-    return checked_secret(os.environ[variable], f"the variable {variable}")
+    return checked_secret(read_variable(f"{setting}_env", variable or ""), f"the variable {variable}")
+
+
+def read_variable(setting: str, variable: str) -> str:
+    if variable in os.environ:
+        return os.environ[variable]
+    if _VARIABLE_NAME.fullmatch(variable):
+        raise ConfigError(f"a secret is missing: set the variable {variable}, or change {setting}")
+    raise ConfigError(f"{setting} must name a variable that is set")  # it may hold the secret itself
 
 
 def checked_secret(text: str, origin: str) -> str:

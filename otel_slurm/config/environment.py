@@ -20,7 +20,7 @@ from otel_slurm.config.schema import (
     not_one_of,
     split_address,
 )
-from otel_slurm.credentials import checked_secret
+from otel_slurm.credentials import checked_secret, read_variable
 from otel_slurm.errors import ConfigError
 from otel_slurm.text import keep_secret
 
@@ -55,10 +55,8 @@ def with_environment(config: Config, endpoint: str | None = None, protocol: str 
 
 def headers_in(variable: str) -> dict[str, str]:
     """The headers in a variable of the form name=value,name=value. Errors never quote it."""
-    if variable not in os.environ:
-        raise ConfigError(f"the variable {variable} is not set")
     headers = {}
-    for position, item in enumerate(keep_secret(os.environ[variable]).split(","), 1):
+    for position, item in enumerate(keep_secret(read_variable("headers_env", variable)).split(","), 1):
         name, equals, value = item.strip().partition("=")
         if equals and is_header_name(name.strip()):
             headers[name.strip().lower()] = checked_secret(unquote(value), f"header {position} of {variable}")

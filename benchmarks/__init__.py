@@ -1,0 +1,1 @@
+"""What the agent costs. docs/performance.md has the commands and the figures."""

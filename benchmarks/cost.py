@@ -1,0 +1,170 @@
+"""Fills a real cluster, and measures the agent beside the floor and beside other exporters.
+
+python -m benchmarks.cost [--peer NAME URL COMMAND]...
+"""
+
+import argparse
+import resource
+import shlex
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import requests
+
+from benchmarks.cluster import big_cluster
+from benchmarks.growth import print_growth
+from benchmarks.process import cpu_seconds, memory_mib, print_heading, print_row
+from tests.support.agent import RunningAgent, cli, get
+from tests.support.collector import Collector
+from tests.support.daemons import Daemon, free_port
+from tests.support.page import Page
+from tests.support.slurm import Slurm
+
+_FLOOR_FIELDS = (
+    "JobID ArrayTaskID State Partition Account QOS UserID SubmitTime EligibleTime StartTime TimeLimit "
+    "NumNodes NodeList tres-alloc Reason"
+)
+_FLOOR = (
+    [
+        "squeue",
+        "-h",
+        "--all",
+        "--local",
+        "--states=all",
+        "--sort=i",
+        "-O",
+        _FLOOR_FIELDS.replace(" ", ":0|,") + ":0",
+    ],
+    ["scontrol", "-a", "-d", "-o", "show", "node"],
+)
+_READINGS = 5  # the slow sources are read in one of five, as at the default intervals
+
+
+class Bench:
+    def __init__(self, slurm: Slurm, folder: Path, interval: float) -> None:
+        self._slurm, self._folder, self._interval = slurm, folder, interval
+
+    def floor(self) -> float:
+        """The median CPU time of the least that any exporter must ask."""
+        env = self._slurm.env | {"TZ": "UTC0", "SLURM_TIME_FORMAT": "%s"}
+        times = []
+        for _ in range(_READINGS):
+            before = resource.getrusage(resource.RUSAGE_CHILDREN)
+            for command in _FLOOR:
+                subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True)
+            after = resource.getrusage(resource.RUSAGE_CHILDREN)
+            times.append(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
+        return statistics.median(times)
+
+    def agent(self, name: str, *flags: object) -> None:
+        config = f"interval = {self._interval}\nslow_interval = {self._interval * _READINGS}"
+        with RunningAgent(
+            self._folder, "--log-level", "debug", *flags, config=config, env=self._slurm.env
+        ) as agent:
+
+            def next_reading() -> None:
+                done = agent.log.count(" series\n")
+                agent.wait_until(
+                    lambda: agent.log.count(" series\n") > done, "a reading", 300 + self._interval
+                )
+                time.sleep(1)  # its push
+
+            self._measure(name, agent, f"{agent.url}/metrics", next_reading)
+
+    def peer(self, name: str, url: str, command: str) -> None:
+        """It is taken to read Slurm for each scrape, so switch its cache off."""
+        with Daemon(shlex.split(command), self._folder / "peer.log", self._slurm.env) as peer:
+            peer.wait_until(lambda: _answers(url), name, 300)
+            self._measure(name, peer, url, lambda: None)
+
+    def _measure(self, name: str, exporter: Daemon, url: str, next_reading: Callable[[], None]) -> None:
+        pid = exporter.process.pid
+        next_reading()
+        rpcs, cpu = self._slurm.rpc_counts(), cpu_seconds(pid)
+        scrapes = []
+        for _ in range(_READINGS):
+            next_reading()
+            began = time.perf_counter()
+            body = get(url, timeout=600).content
+            scrapes.append(time.perf_counter() - began)
+        cpu, peak = (cpu_seconds(pid) - cpu) / _READINGS, memory_mib(pid, "VmHWM")
+        calls = {rpc: count - rpcs.get(rpc, 0) for rpc, count in self._slurm.rpc_counts().items()}
+        exporter.kill()
+        page, floor = Page.parse(body), self.floor()  # beside each row, as this machine's speed may drift
+        pending = page.total("slurm_job_count", state="pending")
+        print_row(
+            [
+                *(name, cpu, floor, f"{cpu / floor:.1f}"),
+                f"{(sum(calls.values()) - 1) / _READINGS:.1f}",  # without our own sdiag
+                f"{calls['REQUEST_JOB_INFO'] / _READINGS:g}",
+                *(round(1000 * statistics.median(scrapes)), round(peak), len(page.samples)),
+                "" if pending is None else int(pending),
+            ]
+        )
+
+
+def _answers(url: str) -> bool:
+    try:
+        return get(url, timeout=600).ok
+    except requests.ConnectionError:
+        return False
+
+
+def measure(slurm: Slurm, folder: Path, interval: float, peers: list[list[str]]) -> None:
+    print(slurm.run("sinfo -V"))
+    bench, ports = Bench(slurm, folder, interval), {"http": free_port(), "grpc": free_port()}
+    collector = {
+        "receivers": {
+            "otlp": {"protocols": {p: {"endpoint": f"127.0.0.1:{port}"} for p, port in ports.items()}}
+        },
+        "exporters": {"debug": {}},
+        "service": {"pipelines": {"metrics": {"receivers": ["otlp"], "exporters": ["debug"]}}},
+    }
+    print_heading(
+        "",
+        "CPU s",
+        "Floor s",
+        "Times the floor",
+        "RPCs",
+        "Job lists",
+        "Scrape ms",
+        "Peak MiB",
+        "Series",
+        "Pending",
+    )
+    bench.agent("otel-slurm")
+    with Collector(folder, collector):
+        bench.agent("with OTLP/HTTP", "--otlp-endpoint", f"http://127.0.0.1:{ports['http']}")
+        bench.agent(
+            "with OTLP/gRPC",
+            "--otlp-endpoint",
+            f"http://127.0.0.1:{ports['grpc']}",
+            "--otlp-protocol",
+            "grpc",
+        )
+    bench.agent("with --max-series 3000", "--max-series", 3000)
+    for peer in peers:
+        bench.peer(*peer)
+    cli("record", folder / "recorded.zip", env=slurm.env).check_returncode()
+    print_growth(folder / "recorded.zip", folder)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--jobs", type=int, default=100_000)
+    parser.add_argument("--nodes", type=int, default=10_000)
+    parser.add_argument(
+        "--interval", type=float, default=10, help="seconds between readings; 60 is the agent's own"
+    )
+    parser.add_argument("--peer", nargs=3, action="append", default=[], metavar=("NAME", "URL", "COMMAND"))
+    options = parser.parse_args()
+    with big_cluster(options.jobs, options.nodes) as slurm, tempfile.TemporaryDirectory() as folder:
+        measure(slurm, Path(folder), options.interval, options.peer)
+
+
+if __name__ == "__main__":
+    main()

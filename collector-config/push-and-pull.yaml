@@ -1,0 +1,46 @@
+# Pushes to a central store, and serves the same series to a Prometheus that scrapes.
+#
+# Scrape this Collector in place of the agent, with honor_labels: true. Both copies of a sample then
+# have the same labels and timestamp, so a store that gets both still holds one series.
+
+receivers:
+  otlp:
+    protocols:
+      http:
+        endpoint: ${env:OTLP_HTTP_LISTEN:-127.0.0.1:4318}
+      grpc:
+        endpoint: ${env:OTLP_GRPC_LISTEN:-127.0.0.1:4317}
+
+processors:
+  # Above the limit the Collector answers "try later", and the agent keeps the readings.
+  memory_limiter:
+    check_interval: 1s
+    limit_mib: ${env:MEMORY_LIMIT_MIB:-512}
+
+exporters:
+  prometheus_remote_write:
+    http:
+      # Prometheus needs --web.enable-remote-write-receiver. For Mimir the path is /api/v1/push.
+      endpoint: ${env:REMOTE_WRITE_URL:-http://127.0.0.1:9090/api/v1/write}
+      headers:
+        X-Scope-OrgID: ${env:MIMIR_TENANT:-anonymous}
+    timeout: 30s
+    # These two give the names and labels of the agent's own page.
+    translation_strategy: UnderscoreEscapingWithSuffixes
+    disable_scope_info: true
+    # Prometheus refuses a sample that is older than the last one of its series.
+    max_batch_request_parallelism: 1
+    retry_on_failure:
+      max_elapsed_time: 0s # never give up; the queue is in memory, so a restart empties it
+  prometheus:
+    endpoint: ${env:PROMETHEUS_LISTEN:-127.0.0.1:8889}
+    translation_strategy: UnderscoreEscapingWithSuffixes
+    without_scope_info: true
+    send_timestamps: true
+
+service:
+  pipelines:
+    metrics:
+      receivers: [otlp]
+      processors: [memory_limiter]
+      exporters: [prometheus_remote_write, prometheus]

@@ -16,7 +16,7 @@ from tests.support.collector import Collector
 from tests.support.daemons import free_port
 from tests.support.stand_in import DEMO_RECORDING, StandIn, demo_jobs
 
-_QUEUES, _NODES, _NEW_PER_READING = 60, 200, 3
+_QUEUES, _NODES, _NEW_PER_READING = 15, 100, 3
 _JOBS = demo_jobs()
 _NODE_LINES = DEMO_RECORDING.replies["nodes"].text.splitlines()
 

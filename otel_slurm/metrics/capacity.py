@@ -3,9 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from otel_slurm.metrics.cohorts import (
-    group_by,
-)
+from otel_slurm.metrics.cohorts import group_by
 from otel_slurm.metrics.family import Family
 from otel_slurm.metrics.points import Point
 from otel_slurm.metrics.states import NODE_STATES, node_state, resource_states

@@ -13,6 +13,7 @@ from otel_slurm.slurm.reasons import classify_reason
 from otel_slurm.slurm.tres import Resources
 
 _STATE = re.compile(r"[A-Z_]{2,32}")
+_NO_CLUSTER = ("", "NA")
 
 
 class Federation(NamedTuple):
@@ -20,15 +21,22 @@ class Federation(NamedTuple):
 
     cluster: str
     origin: str
-    viable: str
+    viable: str  # the clusters that may run it
+    active: str = ""  # those that hold a copy; only the origin knows
 
-    @property
-    def counted_elsewhere(self) -> bool:
-        """Every sibling that may run a pending job holds a copy. The origin counts it, or else the first."""
+    def state_here(self, state: str) -> str | None:
+        """None if another cluster counts the job."""
         viable = self.viable.split(",")
-        return self.cluster in viable and self.cluster != (
-            self.origin if self.origin in viable else viable[0]
-        )
+        if state == "REVOKED":
+            # An origin that cannot run a job revokes it at once, but passes it on only when it is
+            # neither held nor waiting for another.
+            only_for_others = self.viable not in _NO_CLUSTER and self.cluster not in viable
+            kept_back = only_for_others and self.cluster == self.origin and self.active in _NO_CLUSTER
+            return "PENDING" if kept_back else None
+        if state == "PENDING" and self.viable and self.cluster in viable:
+            # Every cluster that may run it has a copy. The origin counts it, or else the first by name.
+            return state if self.cluster == (self.origin if self.origin in viable else min(viable)) else None
+        return state
 
 
 def job_spec(
@@ -50,11 +58,11 @@ def job_spec(
     """None for a federation's copy of a job that another cluster counts."""
     if not _STATE.fullmatch(state):
         raise ValueError(f"{state[:40]!r} is not a job state")
-    if state == "REVOKED" or (state == "PENDING" and federation.viable and federation.counted_elsewhere):
+    if not (counted_as := federation.state_here(state)):
         return None
     word, cause = classify_reason(reason)
     return JobSpec(
-        state=state.lower(),
+        state=counted_as.lower(),
         partitions=values.names(partition) or (NONE,),
         account=values.name(account) or NONE,
         qos=values.names(qos) or (NONE,),

@@ -19,6 +19,10 @@ _GPU_REMEDY = (
     "GPU counts come from the jobs' requests, which is short for whole-node jobs; "
     "add gres/gpu to AccountingStorageTRES"
 )
+_SHARD_REMEDY = (
+    "before 23.11 a node tells only how many of its GPUs have shards in use, so allocated shards are short; "
+    "add gres/shard to AccountingStorageTRES"
+)
 _LASTING = 120  # sdiag recounts jobs every 30 s, so a shorter gap may be its lag
 
 
@@ -35,6 +39,8 @@ class ShortfallFinder:
                 yield Shortfall(source, "private_data", _PRIVATE_REMEDY)
         if snapshot.has("jobs") and _gpus_estimated(snapshot):
             yield Shortfall("jobs", "gpu_estimated", _GPU_REMEDY)
+        if snapshot.has("nodes") and _shards_short(snapshot):
+            yield Shortfall("nodes", "gpu_estimated", _SHARD_REMEDY)
 
     def _jobs_seem_hidden(self, snapshot: Snapshot) -> bool:
         """Where the configuration does not tell: sdiag and the nodes are not filtered, but the jobs are."""
@@ -51,6 +57,14 @@ class ShortfallFinder:
         held = sum(job.spec.resources.get("cpu", 0) for job in placed)
         nodes_agree = too_few_running and 2 * held < sum(node.allocated_cpus for node in snapshot.nodes)
         return nodes_agree or snapshot.time - self._gap_since >= _LASTING
+
+
+def _shards_short(snapshot: Snapshot) -> bool:
+    if not (snapshot.config.version or "").startswith(("22.", "23.02")):
+        return False
+    on_nodes = sum(gres.used for node in snapshot.nodes for gres in node.gres if gres.name == "shard")
+    running = (job.spec for job in snapshot.jobs if job.spec.state == "running")
+    return 0 < on_nodes < sum(spec.resources.get("shard", 0) for spec in running)
 
 
 def _gpus_estimated(snapshot: Snapshot) -> bool:

@@ -12,6 +12,7 @@ from otel_slurm.slurm.source import MIB
 
 # They look like GRES in a TRES string, but are measurements.
 _NOT_DEVICES = ("gpumem", "gpuutil")
+_UNSET_IN_16_BITS = 0xFFFE
 _GRES_REQUEST = re.compile(
     r"gres[:/]([^:=]+)(?::(?!\d+[KMGTP]?$)([^:=]+))?(?:[:=](\d{1,20}[KMGTP]?))?", re.ASCII | re.IGNORECASE
 )
@@ -32,12 +33,17 @@ class Request(NamedTuple):
     sockets_per_node: int = 1
     tasks: int = 1
     licenses: str = ""
+    tasks_per_gpu: int = 0  # only slurmrestd tells
 
 
 class Resources(NamedTuple):
     amounts: Mapping[str, int]
     gpus: Mapping[str, int]
     gpus_estimated: bool
+
+
+def sockets_per_node(given: int | None) -> int:
+    return given if given and given < _UNSET_IN_16_BITS else 1
 
 
 def split_tres(text: str) -> dict[str, str]:
@@ -63,19 +69,25 @@ def job_resources(request: Request, held: tuple[tuple[tuple[str, str], int], ...
     if held:
         untracked = {key: n for key, n in untracked.items() if key[0] != "gpu"} | dict(held)
     gpus: dict[str, int] = {}
-    for resource in dict.fromkeys(resource for resource, _ in [*tracked, *untracked]):
-        typed = {kind: n for (name, kind), n in tracked.items() if name == resource and kind != ANY}
-        asked = {kind: n for (name, kind), n in untracked.items() if name == resource}
+    in_tres, in_request = _by_name(tracked), _by_name(untracked)
+    for resource in in_tres | in_request:
+        typed = {kind: n for kind, n in in_tres.get(resource, {}).items() if kind != ANY}
+        asked = in_request.get(resource, {})
         # The typed entries of a TRES string are part of the untyped one, where that is tracked.
         amounts[resource] = tracked.get((resource, ANY)) or max(sum(typed.values()), sum(asked.values()))
         if resource == "gpu":
             gpus = _by_type(amounts[resource], typed, asked)
     for license_name, number in _requested_licenses(request.licenses).items():
         amounts.setdefault(f"license/{license_name}", number)
-    estimated = not held and amounts.get("gpu", 0) > sum(
-        n for (name, _), n in tracked.items() if name == "gpu"
-    )
+    estimated = not held and amounts.get("gpu", 0) > sum(in_tres.get("gpu", {}).values())
     return Resources({resource: n for resource, n in amounts.items() if n}, gpus, estimated)
+
+
+def _by_name(devices: Mapping[tuple[str, str], int]) -> dict[str, dict[str, int]]:
+    types: dict[str, dict[str, int]] = {}
+    for (name, device_type), number in devices.items():
+        types.setdefault(name, {})[device_type] = number
+    return types
 
 
 def _tracked(tres: str) -> tuple[dict[str, int], Devices]:
@@ -87,6 +99,9 @@ def _tracked(tres: str) -> tuple[dict[str, int], Devices]:
             devices[resource, device_type] = values.quantity(text)
         elif key in ("cpu", "mem", "node") or key.startswith("license/"):
             amounts[resource] = values.quantity(text, MIB if key == "mem" else 1)
+    # No machine has this much: it is NO_VAL, or the flag for memory per CPU.
+    if amounts.get("memory", 0) >= 2**63:
+        del amounts["memory"]
     return amounts, devices
 
 
@@ -104,6 +119,8 @@ def _requested_devices(request: Request) -> Devices:
             name, device_type, number = match.groups()
             if name not in settled and name != "none":
                 devices[name, device_type or ANY] += values.quantity(number or "1") * times
+    if 0 < request.tasks_per_gpu < _UNSET_IN_16_BITS and not any(name == "gpu" for name, _ in devices):
+        devices["gpu", ANY] = -(-request.tasks // request.tasks_per_gpu)
     return devices
 
 

@@ -8,6 +8,7 @@ from otel_slurm.slurm.source import MIB
 _NOTHING = frozenset(
     ("", "(null)", "N/A", "n/a", "None", "NONE", "Unknown", "UNLIMITED", "INFINITE", "NOT_SET", "INVALID")
 )
+UNSET = frozenset((2**32 - 2, 2**32 - 1, 2**64 - 2, 2**64 - 1))  # NO_VAL and INFINITE
 _QUANTITY = re.compile(r"(\d{1,20})(?:\.(\d{1,9}))?([KMGTP]?)", re.ASCII | re.IGNORECASE)
 _DURATION = re.compile(r"(?:(\d{1,9})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d\d(?:\.\d{1,6})?)", re.ASCII)
 
@@ -28,7 +29,8 @@ def count(text: str | bytes) -> int:
 
 
 def optional_count(text: str | None) -> int | None:
-    return None if text is None or text in _NOTHING else count(text)
+    value = None if text is None or text in _NOTHING else count(text)
+    return None if value in UNSET else value
 
 
 def timestamp(text: str | None) -> int | None:

@@ -27,22 +27,24 @@ CONFIG_KEYS = (
     "SlurmUser",
     "SLURM_VERSION",
 )
-SETTING = re.compile(rf"^({'|'.join(CONFIG_KEYS)}) *= *(.*?) *$", re.MULTILINE)
+SETTING = re.compile(rf"^({'|'.join(CONFIG_KEYS)}) *= *((?:.*[^ \n])?)", re.MULTILINE)
 CONTROLLER = re.compile(r"^Slurmctld\((\w+)\) at (\S+) is (UP|DOWN)", re.MULTILINE)
+_RESERVATION = "\nReservationName="
+_NEWLINE = "\0"  # stands in for one, as no string of Slurm's can hold it
 
 
 def _parse(
-    reply: Reply, first: str, second: str, build: Callable[[str, dict[str, str]], Value]
+    text: str, first: str, second: str, build: Callable[[str, dict[str, str]], Value]
 ) -> Parsed[list[Value]]:
     """A record starts with its name, which may hold spaces, and then the key `second`."""
-    start = re.compile(rf"{first}=(.+?) +(?={second}=)")
+    start = re.compile(rf"{first}=(.*?[^ ]) +(?={second}=)")
 
     def parse(line: str) -> Value:
         if not (match := start.match(line)):
             raise ValueError(f"the line does not start with {first}")
-        return build(match[1], key_values(line[match.end() :]))
+        return build(match[1].replace(_NEWLINE, "\n"), key_values(line[match.end() :]))
 
-    return parse_records(reply.text, start.match, parse)
+    return parse_records(text, start.match, parse)
 
 
 def parse_partitions(reply: Reply) -> Parsed[list[Partition]]:
@@ -50,7 +52,7 @@ def parse_partitions(reply: Reply) -> Parsed[list[Partition]]:
         limits = (values.optional_duration(fields[key]) for key in ("MaxTime", "DefaultTime"))
         return Partition(name, fields["State"].lower(), *limits)
 
-    return _parse(reply, "PartitionName", r"\w+", build)
+    return _parse(reply.text, "PartitionName", r"\w+", build)
 
 
 def parse_reservations(reply: Reply) -> Parsed[list[Reservation]]:
@@ -58,7 +60,15 @@ def parse_reservations(reply: Reply) -> Parsed[list[Reservation]]:
         times = (values.timestamp(fields[key]) for key in ("StartTime", "EndTime"))
         return Reservation(name, values.optional_count(fields["NodeCnt"]) or 0, *times)
 
-    return _parse(reply, "ReservationName", "StartTime", build)
+    return _parse(_names_on_one_line(reply.text), "ReservationName", "StartTime", build)
+
+
+def _names_on_one_line(text: str) -> str:
+    """Slurm takes any name for a reservation, and prints it raw."""
+    before, *records = f"\n{text}".split(_RESERVATION)
+    parts = (record.partition(" StartTime=") for record in records)
+    joined = (name.replace("\n", _NEWLINE) + key + rest if key else name for name, key, rest in parts)
+    return _RESERVATION.join([before, *joined])[1:]
 
 
 def parse_licenses(reply: Reply) -> Parsed[list[License]]:
@@ -67,7 +77,7 @@ def parse_licenses(reply: Reply) -> Parsed[list[License]]:
         reserved = values.optional_count(fields.get("Reserved"))
         return License(name, total, used, free, reserved, fields.get("Remote") == "yes")
 
-    return _parse(reply, "LicenseName", "Total", build)
+    return _parse(reply.text, "LicenseName", "Total", build)
 
 
 def parse_settings(reply: Reply) -> dict[str, str]:

@@ -5,22 +5,25 @@ from functools import lru_cache
 
 from otel_slurm.model import Node
 from otel_slurm.slurm import values
-from otel_slurm.slurm.commands.records import parse_records
-from otel_slurm.slurm.gres import node_gres
+from otel_slurm.slurm.commands.records import key_values, parse_records
+from otel_slurm.slurm.gres import counts_gpus_for_slices, node_gres
 from otel_slurm.slurm.source import MIB, Parsed, Reply
 
 COMMAND = ("scontrol", "--all", "--details", "--oneliner", "show", "node")
 
 starts_node = re.compile(r"NodeName=\S+ +(Arch|CoresPerSocket)=").match
-# What an admin types comes last, and may imitate any key.
-FREE_TEXT = re.compile(r" (?:Reason|Comment|Extra)=")
+# What people type comes last, and may imitate any key.
+FREE_TEXT = re.compile(r" (?:Reason|Comment|Extra|InstanceId|InstanceType|ReservationName)=")
 # The first line of a reason ends in who set it and when. Its further lines follow that.
-_REASON = re.compile(r" Reason=(?:(.*?) \[[^\]\[]*@(\d{1,20})\](?= |$))?(.*)")
-_AFTER_REASON = re.compile(r" (?:Comment|Extra|InstanceId|InstanceType|ReservationName|TLSCertTokenSet)=")
+_REASON = re.compile(r" Reason=(?:(.*?) \[[^\]\[]*@(\d{9,20})\](?= |$))?(.*)")
+_FURTHER_LINE = " " * 8
+_AFTER_REASON = re.compile(
+    r" (?:Comment|Extra|InstanceId|InstanceType|ReservationName|TLSCertTokenSet|Topology|Parameters)="
+)
 
 _FIELD = re.compile(
     r" (NodeName|Arch|CPU\w+|AvailableFeatures|Gres|GresUsed|RealMemory|AllocMem|FreeMem|MemSpecLimit|Sockets"
-    r"|State|Partitions)=(\S*)"
+    r"|State|Partitions)=([^ ]*)"
 )
 
 _names = lru_cache(maxsize=1024)(values.names)
@@ -39,6 +42,8 @@ def split_free_text(line: str) -> tuple[str, str, int | None]:
     if not reason:
         return line[: start.start()], "", None
     first, time, rest = reason.groups("")
+    if time and not rest.startswith(_FURTHER_LINE):
+        rest = ""  # other keys, whichever the release has
     words = f"{first} {_AFTER_REASON.split(rest, maxsplit=1)[0]}".split()
     return line[: start.start()], " ".join(words), values.timestamp(time)
 
@@ -50,6 +55,8 @@ def _node(line: str) -> Node:
     fields = dict(reversed(_FIELD.findall(f" {before}{key}{after}")))
     base, flags = _state(fields["State"])
     cpus = values.count(fields["CPUTot"])
+    in_use = fields.get("GresUsed", "")
+    tres = key_values(own).get("AllocTRES", "") if counts_gpus_for_slices(in_use) else ""
     return Node(
         name=fields["NodeName"],
         base=base,
@@ -61,7 +68,7 @@ def _node(line: str) -> Node:
         memory=values.count(fields["RealMemory"]) * MIB,
         system_memory=values.count(fields.get("MemSpecLimit", "0")) * MIB,
         allocated_memory=values.count(fields["AllocMem"]) * MIB,
-        gres=node_gres(fields.get("Gres", ""), fields.get("GresUsed", "")),
+        gres=node_gres(fields.get("Gres", ""), in_use, tres),
         features=_names(fields.get("AvailableFeatures")),
         load=values.ratio(fields.get("CPULoad")),
         free_memory=values.mebibytes(values.optional_count(fields.get("FreeMem"))),

@@ -9,24 +9,30 @@ from otel_slurm.slurm.source import Parsed, parse_rows
 
 Value = TypeVar("Value")
 
-NOTHING_THERE = re.compile(r"No \w+ (in the system|configured)\b.*\s*")
+NOTHING_THERE = re.compile(r"No \w+ (in the system|configured)\b.*(?:\n\s*)?")
 # The only values that may hold a newline.
-_RAW_TEXT = (" Comment=", " Extra=")
+_RAW_TEXT = (" Comment=", " Extra=", " InstanceId=", " InstanceType=", " ReservationName=")
 
 
 def key_values(text: str) -> dict[str, str]:
     """The first value of each key, up to a space."""
-    return {key: value for key, _, value in [word.partition("=") for word in reversed(text.split())]}
+    return {
+        key: value for key, _, value in [word.partition("=") for word in reversed(text.split(" ")) if word]
+    }
 
 
 def record_lines(text: str, starts_record: Callable[[str], object]) -> list[str]:
     """One line a record. The further lines of a comment are dropped."""
     lines: list[str] = []
+    in_raw_text = None  # worked out once for a record, and only if a stray line follows it
     for line in text.split("\n"):
-        if starts_record(line) or (
-            line.strip() and not (lines and any(key in lines[-1] for key in _RAW_TEXT))
-        ):
-            lines.append(line)
+        if not starts_record(line):
+            if in_raw_text is None:
+                in_raw_text = bool(lines) and any(key in lines[-1] for key in _RAW_TEXT)
+            if in_raw_text or not line.strip():
+                continue
+        lines.append(line)
+        in_raw_text = None
     return lines
 
 

@@ -34,8 +34,11 @@ _EXITS = {
     "Timeout (bf_max_time)": "bf_max_time",
 }
 _SINCE = re.compile(r"^Data since .*\((\d{1,20})\)", re.MULTILINE | re.ASCII)
-_NUMBER = re.compile(r"\s*([^:]+): *(\d{1,20})\s*", re.ASCII)
-RPC_ROW = re.compile(r"\s*(\S.*?) *\( *(\d+)\) count:(\d{1,20}) .*total_time:(\d{1,20})", re.ASCII)
+_NUMBER = re.compile(r"\s*([^:\s][^:]*): *(\d{1,20})\s*", re.ASCII)
+RPC_ROW = re.compile(
+    r"\s*(\S(?:.{0,254}?\S)??) *\( *(\d+)\) count:(\d{1,20}) .{0,80}?total_time:(\d{1,20})", re.ASCII
+)
+_UNREAD_REMEDY = "left out {} rows of the RPC tables; report it with `otel-slurm record --anonymize`"
 
 
 def parse_diag(reply: Reply) -> Parsed[Diag]:
@@ -43,11 +46,14 @@ def parse_diag(reply: Reply) -> Parsed[Diag]:
     exits: dict[tuple[str, str], int] = {}
     tables: dict[str, dict[str, RpcTotal]] = {"rpcs": {}, "user rpcs": {}}
     section = "general"
+    unread = 0
     for line in reply.text.split("\n"):
         if heading := next((name for start, name in _HEADINGS.items() if line.startswith(start)), None):
             section = heading
         elif section in tables and (row := RPC_ROW.match(line)):
             diag.add_rpc_total(tables[section], row[1], RpcTotal(int(row[3]), int(row[4])))
+        elif section in tables and " count:" in line:
+            unread += 1
         elif number := _NUMBER.fullmatch(line):
             if section.endswith(" exit"):
                 reason = _EXITS.get(number[1]) or re.sub(r"\W+", "_", number[1].lower())[:40]
@@ -64,5 +70,6 @@ def parse_diag(reply: Reply) -> Parsed[Diag]:
             exits=exits,
             rpcs=tables["rpcs"],
             user_rpcs=tables["user rpcs"],
-        )
+        ),
+        {"bad_rows": _UNREAD_REMEDY.format(unread)} if unread else {},
     )

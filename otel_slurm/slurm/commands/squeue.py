@@ -10,7 +10,7 @@ from otel_slurm.slurm import values
 from otel_slurm.slurm.arrays import TRUNCATED_REMEDY, count_tasks
 from otel_slurm.slurm.jobs import Federation, job_spec
 from otel_slurm.slurm.source import MIB, Parsed, Reply, parse_rows
-from otel_slurm.slurm.tres import Request, job_resources
+from otel_slurm.slurm.tres import Request, job_resources, sockets_per_node
 
 Value = TypeVar("Value")
 
@@ -47,8 +47,10 @@ _SPEC_FIELDS = (
     "Cluster",
     "Origin",
     "SiblingsViable",
+    "SiblingsActive",
     "Reason",
 )
+_FEDERATION_FIELDS = ("Cluster", "Origin", "SiblingsViable", "SiblingsActive")
 
 
 class Layout(NamedTuple):
@@ -157,7 +159,7 @@ def _spec(cells: dict[str, str]) -> JobSpec | None:
         cells["tres-per-socket"],
         cells["tres-per-task"],
         _at_least_one(cells["NumNodes"]),
-        _at_least_one(cells.get("Sockets", "")),
+        sockets_per_node(_at_least_one(cells.get("Sockets", ""))),
         _at_least_one(cells["NumTasks"]),
         cells["Licenses"],
     )
@@ -174,14 +176,15 @@ def _spec(cells: dict[str, str]) -> JobSpec | None:
         restarts=values.count(cells["RestartCnt"]),
         constraints=cells["Feature"],
         reservation=cells["Reservation"],
-        federation=Federation(*(cells.get(field, "") for field in ("Cluster", "Origin", "SiblingsViable"))),
+        federation=Federation(*(cells.get(field, "") for field in _FEDERATION_FIELDS)),
     )
 
 
 def _at_least_one(text: str) -> int:
     """The lower end of a range. `*` and N/A mean that the job does not say."""
     low = text.partition("-")[0]
-    return max(1, values.quantity(low)) if low[:1].isdigit() else 1
+    number = values.quantity(low) if low[:1].isdigit() else 1
+    return 1 if number in values.UNSET else max(1, number)
 
 
 def parse_job_names(reply: Reply) -> Parsed[list[tuple[int, str]]]:

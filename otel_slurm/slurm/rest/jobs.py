@@ -13,7 +13,7 @@ from otel_slurm.slurm.jobs import Federation, job_spec
 from otel_slurm.slurm.rest import fields
 from otel_slurm.slurm.rest.fields import Number, Words, decode_rows
 from otel_slurm.slurm.source import Parsed
-from otel_slurm.slurm.tres import Devices, Request, job_resources
+from otel_slurm.slurm.tres import Devices, Request, job_resources, sockets_per_node
 
 _BASE_STATES = ("pending", "running", "suspended", *FINISHED_STATES)
 
@@ -29,6 +29,7 @@ class RestJob(Struct):
     end_time: Number = None
     features: str | None = None
     federation_origin: str | None = None
+    federation_siblings_active: str | None = None
     federation_siblings_viable: str | None = None
     gres_detail: tuple[str, ...] | None = None
     licenses: str | None = None
@@ -46,6 +47,7 @@ class RestJob(Struct):
     submit_time: Number = None
     suspend_time: Number = None
     tasks: Number = None
+    tasks_per_tres: Number = None
     time_limit: Number = None
     tres_alloc_str: str | None = None
     tres_per_job: str | None = None
@@ -64,11 +66,6 @@ class JobName(Struct):
 
 class JobCluster(Struct):
     cluster: str | None = None
-
-
-class JobState(Struct):
-    job_id: str | int
-    state: Words
 
 
 def parse_jobs(rows: list[msgspec.Raw], now: float) -> Parsed[list[Job]]:
@@ -108,17 +105,8 @@ def cluster_of(rows: list[msgspec.Raw]) -> str | None:
     """Before v0.0.40 only the jobs name their cluster."""
     try:
         return msgspec.json.decode(rows[0], type=JobCluster).cluster if rows else None
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
-
-
-def count_records(states: list[msgspec.Raw]) -> int:
-    """/jobs/state lists each task of a pending array, which /jobs holds in one record."""
-
-    def record(job: JobState) -> str:
-        return str(job.job_id).partition("_")[0] if "PENDING" in fields.words(job.state) else str(job.job_id)
-
-    return len(set(decode_rows(states, JobState, record).value))
 
 
 def shown_state(state: Words) -> str:
@@ -131,7 +119,6 @@ def shown_state(state: Words) -> str:
 
 def _spec(job: RestJob, known: dict[tuple[Any, ...], JobSpec | None]) -> JobSpec | None:
     tres = job.tres_alloc_str or job.tres_req_str or ""
-    sockets = fields.integer(job.sockets_per_node)
     request = Request(
         tres,
         job.tres_per_job or "",
@@ -139,9 +126,10 @@ def _spec(job: RestJob, known: dict[tuple[Any, ...], JobSpec | None]) -> JobSpec
         job.tres_per_socket or "",
         job.tres_per_task or "",
         fields.integer(job.node_count) or 1,
-        sockets if sockets and sockets < 0xFFFE else 1,
+        sockets_per_node(fields.integer(job.sockets_per_node)),
         fields.integer(job.tasks) or 1,
         job.licenses or "",
+        fields.integer(job.tasks_per_tres) or 0,
     )
     held: Devices = Counter()
     # Where TRES counts the GPUs, it alone is read, so that the commands give the same numbers.
@@ -161,7 +149,10 @@ def _spec(job: RestJob, known: dict[tuple[Any, ...], JobSpec | None]) -> JobSpec
         "constraints": job.features or "",
         "reservation": job.resv_name or "",
         "federation": Federation(
-            job.cluster or "", job.federation_origin or "", job.federation_siblings_viable or ""
+            job.cluster or "",
+            job.federation_origin or "",
+            job.federation_siblings_viable or "",
+            job.federation_siblings_active or "",
         ),
     }
     key = (request, *held.items(), *given.values())

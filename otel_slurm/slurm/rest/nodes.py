@@ -5,13 +5,13 @@ from msgspec import Struct
 
 from otel_slurm.model import Node
 from otel_slurm.slurm import values
-from otel_slurm.slurm.gres import node_gres
+from otel_slurm.slurm.gres import counts_gpus_for_slices, node_gres
 from otel_slurm.slurm.rest import fields
 from otel_slurm.slurm.rest.fields import Number, Words, decode_rows
 from otel_slurm.slurm.source import MIB, Parsed
 from otel_slurm.slurm.tres import split_tres
 
-_BASE_STATES = ("down", "error", "mixed", "allocated", "idle", "future", "unknown")
+_BASE_STATES = ("down", "error", "mixed", "allocated", "idle", "future", "invalid", "unknown")
 
 
 class RestNode(Struct):
@@ -26,6 +26,7 @@ class RestNode(Struct):
     effective_cpus: Number = None
     specialized_memory: Number = None
     tres: str | None = None
+    tres_used: str | None = None
     gres: str | None = None
     gres_used: str | None = None
     features: Words = None
@@ -53,6 +54,7 @@ def _node(node: RestNode) -> Node | None:
     if effective is None:  # v0.0.38 has it only as a TRES
         effective = values.quantity(split_tres(node.tres or "").get("cpu", str(cpus)))
     load = fields.number(node.cpu_load)
+    in_use = node.gres_used or ""
     return Node(
         name=node.name,
         base=base,
@@ -64,7 +66,9 @@ def _node(node: RestNode) -> Node | None:
         memory=fields.required(node.real_memory, "real_memory") * MIB,
         system_memory=(fields.integer(node.specialized_memory) or 0) * MIB,
         allocated_memory=fields.required(node.alloc_memory, "alloc_memory") * MIB,
-        gres=node_gres(node.gres or "", node.gres_used or ""),
+        gres=node_gres(
+            node.gres or "", in_use, (node.tres_used or "") if counts_gpus_for_slices(in_use) else ""
+        ),
         features=fields.words(node.features),
         load=None if load is None else load / 100,
         free_memory=values.mebibytes(

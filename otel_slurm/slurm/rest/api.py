@@ -2,62 +2,100 @@
 
 import logging
 import threading
+from concurrent.futures import Future
 
 from otel_slurm.errors import NotOffered, SourceError
 from otel_slurm.slurm.rest.replies import Envelope, NoSuchPath, Release, open_reply
-from otel_slurm.slurm.source import Query, Transport
+from otel_slurm.slurm.source import Query, Reply, Transport
 
 log = logging.getLogger(__name__)
 
 OLDEST, NEWEST = 38, 45
 # An unknown version is tried only when no known one answers, the nearest first.
 _CANDIDATES: tuple[int, ...] = (*range(NEWEST, OLDEST - 1, -1), *range(NEWEST + 1, NEWEST + 11))
+_PING = "/slurm/{}/ping"
+
+
+class _SharedReplies:
+    """Several sources need the ping and diag. One request for each serves a whole reading."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._lock = threading.Lock()
+        self._reading: float | None = None
+        self._replies: dict[tuple[str, ...], Future[Reply]] = {}
+
+    def ask(self, name: str, request: tuple[str, ...], query: Query) -> Reply:
+        own: Future[Reply] = Future()
+        with self._lock:
+            if self._reading != query.began:
+                self._reading, self._replies = query.began, {}
+            reply = self._replies.setdefault(request, own)
+        if reply is own:
+            try:
+                own.set_result(self._transport.ask(name, request, query))
+            except Exception as error:
+                own.set_exception(error)
+        return reply.result()
 
 
 class Api:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
+        self._shared = _SharedReplies(transport)
         self._lock = threading.Lock()
         self._version: int | None = None
-        self._failed: tuple[float, SourceError] | None = None
         self.release = Release()
 
     def version(self, query: Query) -> int:
         with self._lock:
             if self._version is None:
-                # The sources of one reading share one attempt.
-                if self._failed and self._failed[0] == query.began:
-                    raise SourceError(str(self._failed[1]))
-                try:
-                    self._version = self._discover(query)
-                except SourceError as error:
-                    self._failed = query.began, error
-                    raise
+                self._version = self._discover(query)
             return self._version
 
     def get(
-        self, name: str, path: str, query: Query, since: int = OLDEST, optional: bool = False
+        self,
+        name: str,
+        path: str,
+        query: Query,
+        since: int = OLDEST,
+        optional: bool = False,
+        shared: bool = False,
     ) -> Envelope:
         """`path` has {} for the version. It is not offered before `since`, nor if `optional` and unknown."""
-        version = self.version(query)
-        try:
-            return self._get(name, path, version, since, query)
-        except NoSuchPath:
-            if self._answers(version, query):
-                if optional:
+
+        def get_from(version: int) -> Envelope:
+            if version < since:
+                raise NotOffered(f"the API v0.0.{version} has no {name}")
+            ask = self._shared.ask if shared else self._transport.ask
+            try:
+                return self._open(ask(name, (path.format(f"v0.0.{version}"),), query), version)
+            except NoSuchPath:
+                if optional and self._serves(version, query):
                     raise NotOffered(f"slurmrestd does not serve {name}") from None
                 raise
-        self._forget(version)
-        return self.get(name, path, query, since, optional)
 
-    def _get(self, name: str, path: str, version: int, since: int, query: Query) -> Envelope:
-        if version < since:
-            raise NotOffered(f"the API v0.0.{version} has no {name}")
-        envelope = open_reply(self._transport.ask(name, (path.format(f"v0.0.{version}"),), query))
+        version = self.version(query)
+        try:
+            return get_from(version)
+        except NoSuchPath:
+            if self._serves(version, query):
+                raise
+        self._forget(version)
+        return get_from(self.version(query))
+
+    def ping(self, query: Query, shared: bool = True) -> Envelope:
+        return self.get("ping", _PING, query, shared=shared)
+
+    def diag(self, query: Query, shared: bool = True) -> Envelope:
+        return self.get("diag", "/slurm/{}/diag", query, shared=shared)
+
+    def _open(self, reply: Reply, version: int) -> Envelope:
+        envelope = open_reply(reply)
         if envelope.release.release:
-            if self.release.release not in (None, envelope.release.release):
+            known, self.release = self.release.release, envelope.release
+            if known not in (None, envelope.release.release):
                 self._forget(version)  # the old version still answers, but a better one may too
-            self.release = envelope.release
         return envelope
 
     def _forget(self, version: int) -> None:
@@ -65,15 +103,17 @@ class Api:
             if self._version == version:
                 self._version = None
 
-    def _answers(self, version: int, query: Query) -> bool:
-        return self._transport.ask("ping", (f"/slurm/v0.0.{version}/ping",), query).status != 404
+    def _probe(self, version: int, query: Query) -> Reply:
+        return self._shared.ask("ping", (_PING.format(f"v0.0.{version}"),), query)
+
+    def _serves(self, version: int, query: Query) -> bool:
+        return self._probe(version, query).status != 404
 
     def _discover(self, query: Query) -> int:
         for version in _CANDIDATES:
-            reply = self._transport.ask("ping", (f"/slurm/v0.0.{version}/ping",), query)
-            if reply.status == 404:
+            if not self._serves(version, query):
                 continue
-            self.release = open_reply(reply).release
+            self.release = open_reply(self._probe(version, query)).release
             if version > NEWEST:
                 log.warning(
                     "slurmrestd offers only the API v0.0.%d, newer than any known; trying it", version

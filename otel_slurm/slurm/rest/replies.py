@@ -10,9 +10,12 @@ from otel_slurm.slurm.source import Reply
 from otel_slurm.text import one_line
 
 _AUTH_WORDS = re.compile(r"authenticat|token|jwt|credential", re.IGNORECASE)
+_OTHER_CAUSE = re.compile(r"Unable to contact slurm controller|permission denied", re.IGNORECASE)
 _NOTHING_FOUND = 9003
+# slurmrestd answers these with a list even if it is empty, so "no content" is somebody else's answer.
+_NEVER_WITHOUT_CONTENT = re.compile(r"/slurm/[^/]+/(jobs|nodes|partitions)")
 # Some releases print a bare inf. Strings are matched too, so that an account "infra" is left alone.
-_STRING_OR_NON_FINITE = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*")|-?\b(?:inf(?:inity)?|nan)\b', re.IGNORECASE)
+_STRING_OR_NON_FINITE = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*"?)|-?\b(?:inf(?:inity)?|nan)\b', re.IGNORECASE)
 
 
 class AuthError(SourceError):
@@ -20,8 +23,19 @@ class AuthError(SourceError):
         super().__init__(f"the token is bad or expired: {detail}")
 
 
+class TokenOrDaemon(SourceError):
+    """Before 24.11 the two causes look the same."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(f"the token is bad or expired, or a Slurm daemon is down: {detail}")
+
+
 class NoSuchPath(SourceError):
     pass
+
+
+class GaveUpWaiting(SourceError):
+    """A proxy timed out on slurmrestd, or slurmrestd on the controller."""
 
 
 class Problem(Struct):
@@ -69,6 +83,10 @@ def rows(found: list[msgspec.Raw] | None, what: str) -> list[msgspec.Raw]:
     return found
 
 
+def looks_like_json(body: bytes) -> bool:
+    return body[:100].lstrip().startswith(b"{")
+
+
 def valid_json(body: bytes) -> bytes:
     """Mends what Slurm lets through: bytes that are not UTF-8, and numbers that are not finite."""
     body = body.decode(errors="replace").encode()
@@ -76,26 +94,36 @@ def valid_json(body: bytes) -> bytes:
 
 
 def open_reply(reply: Reply) -> Envelope:
-    if reply.status == 204:
-        return Envelope(
-            jobs=[], nodes=[], partitions=[], reservations=[], licenses=[], associations=[], qos=[]
-        )
+    if reply.status == 204 and not _NEVER_WITHOUT_CONTENT.match(reply.request[0]):
+        return Envelope(jobs=[], reservations=[], licenses=[], associations=[], qos=[])
     envelope = _decode(reply.body)
     problems = [p for p in (envelope and envelope.errors) or [] if p.error_number != _NOTHING_FOUND]
     if envelope and reply.status == 200 and not problems:
         return envelope
-    said = "; ".join(": ".join(filter(None, (p.description, p.error))) for p in problems)
-    answer = f"slurmrestd answered {reply.status} to {reply.request[0].partition('?')[0]}: "
-    answer += one_line(said or reply.body, 200)
-    if reply.status == 404:
-        raise NoSuchPath(answer)
-    if reply.status in (401, 403, 511) or (
-        reply.status != 200 and _AUTH_WORDS.search(said or reply.text[:500])
-    ):
-        raise AuthError(answer)
-    if reply.status == 500:  # before 24.11 the two causes look the same
-        raise SourceError(f"the token is bad or expired, or a Slurm daemon is down: {answer}")
-    raise AuthError(answer) if _AUTH_WORDS.search(said) else SourceError(answer)
+    raise _failure(
+        reply, "; ".join(": ".join(filter(None, (p.description, p.error))) for p in problems), envelope
+    )
+
+
+def _failure(reply: Reply, errors: str, envelope: Envelope | None) -> SourceError:
+    status, said = reply.status, one_line(errors or reply.body, 200)
+    answer = f"slurmrestd answered {status} to {reply.request[0].partition('?')[0]}"
+    if status in (301, 302, 303, 307, 308):
+        return SourceError(f"{answer}, a redirect, which is not followed; set the url to where it leads")
+    if status == 200 and not envelope:
+        return SourceError(f"{answer}, but not with its JSON: {said or 'no content'}")
+    answer += f": {said or 'no content'}"
+    if status == 404:
+        return NoSuchPath(answer)
+    if status == 504:
+        return GaveUpWaiting(answer)
+    if _AUTH_WORDS.search(errors or ("" if envelope else said)):
+        return AuthError(answer)
+    if _OTHER_CAUSE.search(errors):
+        return SourceError(answer)
+    if status in (401, 403, 511):
+        return AuthError(answer)
+    return TokenOrDaemon(answer) if status == 500 else SourceError(answer)
 
 
 def is_auth_failure(text: str) -> bool:
@@ -109,6 +137,6 @@ def _decode(body: bytes) -> Envelope | None:
                 body = body.decode(errors="replace").encode()
             return msgspec.json.decode(body, type=Envelope)
         except msgspec.DecodeError:
-            return msgspec.json.decode(valid_json(body), type=Envelope) if body.startswith(b"{") else None
+            return msgspec.json.decode(valid_json(body), type=Envelope) if looks_like_json(body) else None
     except (msgspec.DecodeError, RecursionError):
         return None

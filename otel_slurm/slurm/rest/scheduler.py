@@ -16,6 +16,10 @@ STATS = (*diag.STATS, "bf_table_size_sum")
 _Stats = msgspec.defstruct("_Stats", [(name, Number, None) for name in STATS])
 
 
+class PingRefused(AuthError):
+    pass
+
+
 class Rpc(Struct):
     count: Number
     total_time: Number
@@ -84,7 +88,7 @@ def _totals(rpcs: list[Rpc] | None) -> dict[str, RpcTotal]:
 def parse_ping(envelope: Envelope) -> Parsed[list[Controller]]:
     def build(ping: Ping) -> Controller:
         if isinstance(ping.status, str) and is_auth_failure(ping.status):
-            raise AuthError(f"slurmctld refused the ping: {ping.status[:80]!r}")
+            raise PingRefused(f"slurmctld refused the ping: {ping.status[:80]!r}")
         if ping.responding is None and not (ping.pinged or ping.ping):
             raise ValueError("a ping has no result")
         up = (ping.pinged or ping.ping) == "UP" if ping.responding is None else ping.responding

@@ -10,7 +10,7 @@ from otel_slurm.model import Controller, Job, Limit, Partition, Run, Site, Sourc
 from otel_slurm.slurm.rest import accounting, cluster, jobs, limits, nodes, scheduler
 from otel_slurm.slurm.rest.api import Api
 from otel_slurm.slurm.rest.guard import JobGuard
-from otel_slurm.slurm.rest.replies import AuthError, Envelope, rows
+from otel_slurm.slurm.rest.replies import AuthError, Envelope, TokenOrDaemon, rows
 from otel_slurm.slurm.source import Parsed, Query, Transport
 
 
@@ -29,7 +29,7 @@ class RestSource:
             "jobs": lambda: self._jobs(query),
             "job_names": lambda: jobs.parse_job_names(rows(self._guard.ask_for_jobs(query).jobs, "jobs")),
             "nodes": lambda: nodes.parse_nodes(rows(get().nodes, "nodes")),
-            "diag": lambda: scheduler.parse_diag(get()),
+            "diag": lambda: scheduler.parse_diag(self._api.diag(query)),
             "ping": lambda: self._ping(query),
             "config": lambda: self._site(query),
             "partitions": lambda: self._partitions(query),
@@ -55,19 +55,23 @@ class RestSource:
         return jobs.parse_jobs(records, query.now)
 
     def _ping(self, query: Query) -> Parsed[list[Controller]]:
-        parsed = scheduler.parse_ping(self._api.get("ping", "/slurm/{}/ping", query))
-        if not any(controller.up for controller in parsed.value):
-            # A bad token makes the ping say DOWN too, and nobody should be paged for a controller then.
-            try:
-                self._api.get("diag", "/slurm/{}/diag", query)
-            except AuthError:
-                raise
-            except SourceError:
-                pass
-        return parsed
+        """A bad token makes the ping say DOWN too, and nobody should be paged for a controller then."""
+        parsed = None
+        with contextlib.suppress(scheduler.PingRefused):
+            parsed = scheduler.parse_ping(self._api.ping(query))
+            if any(controller.up for controller in parsed.value):
+                return parsed
+        try:
+            self._api.diag(query, shared=False)
+        except SourceError as error:
+            if parsed and not isinstance(error, AuthError | TokenOrDaemon):
+                return parsed
+            raise
+        # The controller is there after all: the token has been renewed since, or it has just come back.
+        return scheduler.parse_ping(self._api.ping(query, shared=False))
 
     def _site(self, query: Query) -> Parsed[Site]:
-        release = self._api.get("ping", "/slurm/{}/ping", query).release
+        release = self._api.ping(query).release
         site = Site(name=release.cluster or None, version=release.release)
         with contextlib.suppress(NotOffered):
             site = cluster.with_conf(
@@ -88,13 +92,24 @@ class RestSource:
             query.wait_for("jobs")
         return self.cluster_name()
 
+    def _from_database(self, name: str, path: str, query: Query) -> Envelope:
+        try:
+            return self._api.get(name, path, query, optional=True)
+        except SourceError as error:
+            # With a bad token, slurmrestd says only that it cannot connect to the database.
+            try:
+                self._api.diag(query)
+            except SourceError as cause:
+                raise (cause if isinstance(cause, AuthError) else error) from None
+            raise
+
     def _limits(self, query: Query) -> Parsed[list[Limit]]:
-        qos = self._api.get("qos", "/slurmdb/{}/qos", query, optional=True)
+        qos = self._from_database("qos", "/slurmdb/{}/qos", query)
         if not (name := self._own_name(query)):
             raise NotOffered("the API v0.0.38 and v0.0.39 name their cluster only once it has a job")
         path = "/slurmdb/{}/associations?" + urlencode({"cluster": name})
-        return limits.parse_limits(self._api.get("associations", path, query, optional=True), qos)
+        return limits.parse_limits(self._from_database("associations", path, query), qos)
 
     def _runs(self, query: Query) -> Parsed[list[Run]]:
         path = accounting.runs_path(self._api.version(query), self._own_name(query), *query.window)
-        return accounting.parse_runs(self._api.get("accounting", path, query, optional=True))
+        return accounting.parse_runs(self._from_database("accounting", path, query))

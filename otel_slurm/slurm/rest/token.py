@@ -2,6 +2,7 @@
 
 import base64
 import json
+import logging
 import threading
 import time
 from typing import Any
@@ -12,6 +13,8 @@ from otel_slurm.errors import ConfigError, SourceError
 from otel_slurm.slurm.processes import Processes
 from otel_slurm.slurm.source import MIB, Query
 
+log = logging.getLogger(__name__)
+
 _RENEW_EARLY = 60
 
 
@@ -21,30 +24,49 @@ class Token:
         self._processes = Processes(MIB)
         self._lock = threading.Lock()
         self._from_command: str | None = None
+        self._distrusted = False
+        self._ran_for: float | None = None  # the reading
+        self._failure: str | None = None
         if not settings.token_command:
             self._stored()  # a missing token is a mistake in the settings: say so at the start
 
     def get(self, query: Query) -> str:
-        try:
-            if not self._settings.token_command:
+        if not self._settings.token_command:
+            try:
                 return self._stored()
-            with self._lock:
-                if self._from_command is None or expires_within(self._from_command, _RENEW_EARLY):
-                    self._from_command = self._run_command(query)
-                return self._from_command
-        except ConfigError as error:
-            raise SourceError(str(error)) from None
+            except ConfigError as error:
+                raise SourceError(str(error)) from None
+        with self._lock:
+            due = (
+                not self._from_command or self._distrusted or expires_within(self._from_command, _RENEW_EARLY)
+            )
+            if due and self._ran_for != query.began:
+                self._ran_for = query.began
+                self._renew(query)
+            if not self._from_command:
+                raise SourceError(self._failure)
+            return self._from_command
 
     def distrust(self, token: str) -> None:
         with self._lock:
-            if self._from_command == token:
-                self._from_command = None
+            self._distrusted |= self._from_command == token
 
     def close(self) -> None:
         self._processes.close()
 
     def _stored(self) -> str:
         return _bare(read_secret("token", self._settings.token_file, self._settings.token_env))
+
+    def _renew(self, query: Query) -> None:
+        try:
+            self._from_command, self._distrusted, self._failure = self._run_command(query), False, None
+        except (ConfigError, SourceError) as error:
+            # `scontrol token` fails while the controller is down, which the old token can still show.
+            if self._from_command and expires_within(self._from_command, 0):
+                self._from_command = None
+            if self._from_command and not self._failure:
+                log.warning("cannot renew the token, so the old one stays in use: %s", error)
+            self._failure = str(error)
 
     def _run_command(self, query: Query) -> str:
         command = tuple(self._settings.token_command)
@@ -63,7 +85,7 @@ def _bare(token: str) -> str:
 def claims(token: str) -> dict[str, Any]:
     try:
         found = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
-    except (ValueError, IndexError):
+    except (ValueError, IndexError, RecursionError):
         return {}
     return found if isinstance(found, dict) else {}
 

@@ -1,0 +1,60 @@
+"""The docs say what the code does."""
+
+import re
+import runpy
+
+import pytest
+
+from otel_slurm import config
+from otel_slurm.catalogue import FAMILIES
+from otel_slurm.cli.run import run
+from tests.support.agent import ROOT, once
+
+DOCS = ROOT / "docs"
+
+
+def text_of(path):
+    return path.read_text(encoding="utf-8")
+
+
+def test_the_metric_reference_is_not_stale():
+    for name, text in runpy.run_path(str(DOCS / "generate_metrics.py"))["pages"]().items():
+        assert text_of(DOCS / name) == text, "run `make docs`"
+
+
+def test_the_reference_has_the_names_that_prometheus_gets():
+    page = once("--demo", "--enable", "users,nodes,job_detail,efficiency,usage")
+    declared = {m.prometheus_name for family in FAMILIES if family.role != "profile" for m in family.metrics}
+    assert page.names - declared == {"target_info"}
+    # One reading of the demo has no events, destinations, shortfalls or QOS limits.
+    later = ("slurm_job_endings", "slurm_job_requeues", "slurm_job_wait_dur", "slurm_job_run_dur")
+    unset = ("slurm_agent_export", "slurm_agent_source_incomplete", "slurm_priority_class_limit")
+    assert [name for name in declared - page.names if not name.startswith(later + unset)] == []
+
+
+def test_every_key_and_flag_is_documented():
+    manual = text_of(DOCS / "configuration.md") + text_of(DOCS / "grafana-cloud.md")
+    tables = (
+        config.Config,
+        config.Cluster,
+        config.Rest,
+        config.Server,
+        config.Destination,
+        config.GrafanaCloud,
+    )
+    names = [key for table in tables for key in table.__struct_fields__] + [
+        flag.opts[0] for flag in run.params
+    ]
+    assert [name for name in names if not re.search(rf"[`\[\n]{name}[` \]]", manual)] == []
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda path: path.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text_of(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", text_of(target), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
+            ]

@@ -195,3 +195,15 @@ def test_a_full_disk_queue_hands_readings_back_to_the_agent(tmp_path, cloud):
         cloud.start()
         collector.wait_until(lambda: len(readings(cloud)) >= len(taken), "every reading")
         assert readings(cloud)[: len(taken)] == taken
+
+
+def test_a_wrong_token_shows_in_the_collectors_log(tmp_path, cloud):
+    variables = cloud.variables | {"GRAFANA_CLOUD_TOKEN": "glc_wrong"}
+    with (
+        ShippedCollector(tmp_path, "grafana-cloud.yaml", **variables) as collector,
+        RunningAgent(tmp_path, "--demo", "--otlp-endpoint", collector.url),
+    ):
+        collector.wait_until(lambda: "Dropping data" in collector.log, "a refusal")
+    assert "401" in collector.log
+    assert "glc_wrong" not in collector.log
+    assert readings(cloud) == []

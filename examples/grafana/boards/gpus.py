@@ -1,0 +1,90 @@
+from layout import board
+from panels import RATIO, SECONDS, Column, graph, number, table
+from queries import largest, share, top, total
+
+GPUS = "slurm_cluster_gpu_amount"
+OF_JOBS = "slurm_job_gpu_amount"
+
+DASHBOARD = board(
+    "slurm-gpus",
+    "GPUs",
+    "Who holds the GPUs, who waits for them, and which are wasted.",
+    [
+        number("GPUs", "All that are configured.", total(GPUS)),
+        number(
+            "Allocated",
+            "Held by jobs. Slurm does not know how busy they are.",
+            share(GPUS, state="allocated"),
+            RATIO,
+        ),
+        number("Idle", "A job could have these now.", total(GPUS, state="idle")),
+        number(
+            "Stranded",
+            "Free, but their node has no free CPU or memory.",
+            total(GPUS, state="stranded"),
+            warn_from=1,
+        ),
+        number(
+            "Unavailable", "On nodes that are out of service.", total(GPUS, state="unavailable"), warn_from=1
+        ),
+        number("Requested", "By all pending jobs, held ones too.", total(OF_JOBS, state="pending")),
+    ],
+    "Supply",
+    [
+        graph("GPUs by state", "In the whole cluster.", {"{{state}}": total(GPUS, "state")}, stacked=True),
+        graph(
+            "Allocated, by type",
+            "The part of each type that jobs hold.",
+            {"{{gpu_type}}": share(GPUS, "gpu_type", state="allocated")},
+            RATIO,
+        ),
+    ],
+    [
+        table(
+            "Pools and types",
+            'A GPU in several pools counts in each. The type "any" is a request that names none.',
+            Column("GPUs", total("slurm_pool_gpu_amount", "pool, gpu_type")),
+            *(
+                Column(state.title(), total("slurm_pool_gpu_amount", "pool, gpu_type", state=state))
+                for state in ("allocated", "idle", "stranded", "unavailable")
+            ),
+            Column("Wanted now", total("slurm_pool_gpu_demand", "pool, gpu_type", cause="capacity")),
+        ),
+    ],
+    "Demand",
+    [
+        graph(
+            "GPUs in use, by queue",
+            "The ten largest at each moment.",
+            {"{{queue}}": top(total(OF_JOBS, "queue", state="running"))},
+            stacked=True,
+        ),
+        graph(
+            "GPUs requested, by queue",
+            "Of pending jobs; the ten largest at each moment.",
+            {"{{queue}}": top(total(OF_JOBS, "queue", state="pending"))},
+            stacked=True,
+        ),
+    ],
+    [
+        graph(
+            "GPUs wanted, by type",
+            "By jobs that only lack capacity: what more hardware would serve.",
+            {"{{pool}} {{gpu_type}}": total("slurm_pool_gpu_demand", "pool, gpu_type", cause="capacity")},
+        ),
+        graph(
+            "Wait of GPU jobs",
+            "Of those that wait for capacity now, since they became eligible.",
+            {
+                "{{pool}} {{statistic}}": largest(
+                    "slurm_pool_wait_age_seconds",
+                    "pool, statistic",
+                    cause="capacity",
+                    resource_type="gpu",
+                    statistic="median|max",
+                )
+            },
+            SECONDS,
+        ),
+    ],
+)

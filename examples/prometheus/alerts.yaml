@@ -1,0 +1,283 @@
+# Alerts for Slurm. critical: wake someone. warning: look today. info: look this week.
+#
+# The thresholds suit a cluster of some hundred nodes; docs/dashboards.md says how to change them.
+# "max by" merges the agents of a redundant pair, and a sum stays within one job and instance.
+# A pushed gauge that vanishes lingers for 5 minutes, so a rule on such a gauge waits longer than that.
+
+groups:
+  # When the agent cannot read a source, the rules on its metrics fall silent. These speak for them.
+  - name: slurm-agent
+    rules:
+      - alert: SlurmMetricsAbsent
+        expr: absent(slurm_agent_source_up)
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No agent reports any Slurm cluster
+          action: Run `otel-slurm check` on the agent's host, then look at the scrape target or the Collector.
+
+      # "unknown" is a cluster's name only until Slurm first answers.
+      - alert: SlurmAgentGone
+        expr: |
+          max by (cluster) (last_over_time(slurm_agent_source_up{source="config", cluster!="unknown"}[1d]))
+          unless on (cluster) slurm_agent_source_up
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No agent reports {{ $labels.cluster }} any more
+          action: Run `systemctl status otel-slurm` and `otel-slurm check` on the agent's host.
+
+      - alert: SlurmAgentRedundancyLost
+        expr: |
+          count by (cluster) (slurm_agent_source_up{source="config"})
+          < count by (cluster) (slurm_agent_source_up{source="config"} offset 6h)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Fewer agents report {{ $labels.cluster }} than six hours ago
+          action: Find the missing instance under Sources on the scheduler dashboard, and start it.
+
+      - alert: SlurmUnreadable
+        expr: max by (cluster, source) (slurm_agent_source_up{source=~"jobs|nodes"}) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No agent can read the {{ $labels.source }} of {{ $labels.cluster }}
+          action: Try `squeue` as the agent's user. If it works, look in the agent's log for a timeout or an expired token.
+
+      - alert: SlurmSourceFailing
+        expr: min by (cluster, source) (slurm_agent_source_up) == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: An agent cannot read the source {{ $labels.source }} of {{ $labels.cluster }}
+          action: Run `otel-slurm check`, which gives the error and its remedy.
+
+      - alert: SlurmNumbersIncomplete
+        expr: max by (cluster, source, reason) (slurm_agent_source_incomplete) == 1
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: The {{ $labels.source }} of {{ $labels.cluster }} are undercounted ({{ $labels.reason }})
+          action: Run `otel-slurm check`, which names the Slurm setting or privilege that is missing.
+
+      - alert: SlurmSeriesFolded
+        expr: max by (cluster, family) (slurm_agent_folded_count) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: The family {{ $labels.family }} of {{ $labels.cluster }} does not fit the series budget
+          action: Raise max_series (or max_faults), or disable a family that you do not use.
+
+      - alert: SlurmExportBacklog
+        expr: max by (cluster, destination) (slurm_agent_export_backlog) > 10
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Readings of {{ $labels.cluster }} wait to be sent to {{ $labels.destination }}
+          action: Bring the destination back before the queue fills; the agent's log has its last answer.
+
+      - alert: SlurmReadingsLost
+        expr: |
+          max by (cluster, destination, outcome) (
+            increase(slurm_agent_exports_total{outcome=~"rejected|dropped"}[30m])
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Readings of {{ $labels.cluster }} for {{ $labels.destination }} were {{ $labels.outcome }}
+          action: If rejected, read the server's reason in the agent's log. If dropped, raise queue_mib.
+
+  - name: slurm-controller
+    rules:
+      - alert: SlurmControllerDown
+        expr: max by (cluster) (slurm_controller_up) == 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: No controller of {{ $labels.cluster }} answers
+          action: Check slurmctld, munge and the StateSaveLocation file system. Running jobs go on meanwhile.
+
+      - alert: SlurmControllerRedundancyLost
+        expr: |
+          max by (cluster, controller, role) (slurm_controller_up) == 0
+          and on (cluster) max by (cluster) (slurm_controller_up) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.role }} controller {{ $labels.controller }} of {{ $labels.cluster }} is down
+          action: Start slurmctld on that host, and confirm with `scontrol ping`.
+
+      - alert: SlurmControllerBusy
+        expr: max by (cluster) (slurm_scheduler_thread_count) > 100
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: slurmctld of {{ $labels.cluster }} handles {{ $value }} calls at once
+          action: Find the user who polls in `sdiag`, and consider SlurmctldParameters=rl_enable.
+
+      - alert: SlurmAccountingBacklog
+        expr: max by (cluster) (slurm_scheduler_backlog{kind="dbd"}) > 1000
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} records of {{ $labels.cluster }} wait for slurmdbd"
+          action: Bring slurmdbd and its database back before the queue reaches MaxDBDMsgs and records are lost.
+
+      - alert: SlurmNodeMessageBacklog
+        expr: max by (cluster) (slurm_scheduler_backlog{kind="agent"}) > 500
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} messages of {{ $labels.cluster }} wait to go to its nodes"
+          action: Look under Pending RPCs in `sdiag` for the nodes that do not answer, and check their network and DNS.
+
+      - alert: SlurmSchedulerStalled
+        expr: |
+          max by (cluster) (increase(slurm_scheduler_cycles_total{scheduler="main"}[10m])) == 0
+          and on (cluster) max by (cluster) (slurm_pool_pending_count{cause="capacity"}) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The scheduler of {{ $labels.cluster }} has stopped while jobs wait
+          action: Read slurmctld's log, and see in `sdiag` whether max_rpc_cnt keeps deferring it.
+
+      - alert: SlurmBackfillFallsShort
+        expr: |
+          max by (cluster) (
+            slurm_scheduler_cycle_depth{scheduler="backfill", statistic="last"}
+            / ignoring (statistic) (slurm_scheduler_queue_length{scheduler="backfill"} > 100)
+          ) < 0.25
+        for: 2h
+        labels: {severity: info}
+        annotations:
+          summary: Backfill reaches {{ $value | humanizePercentage }} of the queue of {{ $labels.cluster }}
+          action: In SchedulerParameters, set bf_continue, and raise bf_max_job_test or set bf_max_job_user.
+
+      - alert: SlurmJobTableNearlyFull
+        expr: |
+          max by (cluster) (sum without (state) (slurm_cluster_job_count) / slurm_cluster_job_limit) > 0.9
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.cluster }} holds {{ $value | humanizePercentage }} of MaxJobCount"
+          action: Submissions fail at 100%. Find who floods the queue and set MaxSubmitJobs, or raise MaxJobCount.
+
+  - name: slurm-nodes
+    rules:
+      - alert: SlurmNodesDown
+        expr: max by (cluster) (sum without (state) (slurm_cluster_node_count{state=~"down|not_responding"})) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes of {{ $labels.cluster }} are down or do not respond"
+          action: List them with `sinfo -R`. Mend them, then `scontrol update nodename=NAME state=resume`.
+
+      # Nodes in a maintenance reservation are left out: that outage is planned.
+      - alert: SlurmPoolNodesLost
+        expr: |
+          max by (cluster, pool) (
+            sum without (node_type, state) (slurm_pool_node_count{state=~"down|drained|draining|not_responding"})
+            / (sum without (node_type, state) (slurm_pool_node_count) >= 4)
+          ) > 0.3
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the nodes of {{ $labels.pool }} on {{ $labels.cluster }} are out"
+          action: Look in `sinfo -R` for a common cause, such as a switch, a file system or a health check.
+
+      - alert: SlurmGpusUnavailable
+        expr: |
+          max by (cluster, gpu_type) (
+            sum without (state) (slurm_cluster_gpu_amount{state="unavailable"})
+            / sum without (state) (slurm_cluster_gpu_amount)
+          ) > 0.2
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the {{ $labels.gpu_type }} GPUs of {{ $labels.cluster }} are out"
+          action: List the nodes with `sinfo -R`, and check the driver and gres.conf on them.
+
+      - alert: SlurmDrainForgotten
+        expr: max by (cluster, pool) (slurm_pool_fault_age_seconds{state=~"drained|draining", statistic="max"}) > 604800
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: A node of {{ $labels.pool }} on {{ $labels.cluster }} has been drained for {{ $value | humanizeDuration }}
+          action: Find it on the nodes dashboard. Resume it, or take it out of slurm.conf.
+
+      - alert: SlurmPoolClosed
+        expr: max by (cluster, pool, state) (slurm_pool_status{state!="up"}) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The partition {{ $labels.pool }} of {{ $labels.cluster }} is in the state {{ $labels.state }}
+          action: If the maintenance is over, run `scontrol update partitionname=NAME state=up`.
+
+  - name: slurm-jobs
+    rules:
+      - alert: SlurmJobsWaitTooLong
+        expr: |
+          max by (cluster, pool) (
+            slurm_pool_wait_age_seconds{cause="capacity", resource_type="cpu", statistic="max"}
+          ) > 259200
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: A job has waited {{ $value | humanizeDuration }} for room in {{ $labels.pool }} on {{ $labels.cluster }}
+          action: See with `squeue --start` and `sprio` whether it can ever fit, or is always overtaken.
+
+      - alert: SlurmIdleWhileJobsWait
+        expr: |
+          max by (cluster, pool) (
+            sum without (node_type, state) (slurm_pool_resource_amount{resource_type="cpu", state="idle"})
+            / sum without (node_type, state) (slurm_pool_resource_amount{resource_type="cpu"})
+          ) > 0.5
+          and on (cluster, pool) max by (cluster, pool) (
+            slurm_pool_wait_age_seconds{cause="capacity", resource_type="cpu", statistic="median"}
+          ) > 3600
+          unless on (cluster, pool) slurm_pool_demand{cause="capacity", resource_type="gpu"} > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the CPUs of {{ $labels.pool }} on {{ $labels.cluster }} idle while jobs wait"
+          action: Look for an upcoming reservation, a large job at the head of the queue, or constraints that no idle node meets.
+
+      - alert: SlurmJobsFailing
+        expr: |
+          max by (cluster, pool) (
+            sum without (queue, priority_class, state) (increase(slurm_job_endings_total{state=~"failed|node_fail|boot_fail"}[1h]))
+            / (sum without (queue, priority_class, state) (increase(slurm_job_endings_total[1h])) > 50)
+          ) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the jobs that end in {{ $labels.pool }} on {{ $labels.cluster }} fail"
+          action: See in `sacct -aX -o user,state,nodelist` whether it is one user or one node; drain the node.
+
+      - alert: SlurmJobsRequeued
+        expr: |
+          max by (cluster, pool) (sum without (queue, priority_class) (increase(slurm_job_requeues_total[1h]))) > 50
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanize }} jobs of {{ $labels.pool }} on {{ $labels.cluster }} were requeued in an hour"
+          action: Unless the pool is preemptible, look in slurmctld's log for failing prologs and nodes.
+
+      - alert: SlurmQueueBudgetNearlySpent
+        expr: |
+          max by (cluster, queue, resource_type) (
+            slurm_queue_limit_usage{limit="GrpTRESMins"} / (slurm_queue_limit{limit="GrpTRESMins"} > 0)
+          ) > 0.9
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.queue }} has spent {{ $value | humanizePercentage }} of its {{ $labels.resource_type }} time on {{ $labels.cluster }}"
+          action: Tell the account's owner, or raise its GrpTRESMins with sacctmgr.
+
+      - alert: SlurmLicenseExhausted
+        expr: max by (cluster, license) (slurm_license_count{state="free"}) == 0
+        for: 4h
+        labels: {severity: info}
+        annotations:
+          summary: No {{ $labels.license }} licence has been free on {{ $labels.cluster }} for hours
+          action: Compare `scontrol show licenses` with the licence server, and see in `squeue -L NAME` who holds them.

@@ -1,0 +1,51 @@
+"""The queries of the shipped dashboards and alerts, and what they refer to."""
+
+import json
+import re
+
+import yaml
+
+from tests.examples.stack import EXAMPLES
+
+ALERTS = EXAMPLES / "prometheus/alerts.yaml"
+DASHBOARD_FOLDER = EXAMPLES / "grafana/dashboards"
+DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(DASHBOARD_FOLDER.glob("*.json"))}
+RULES = {
+    rule["alert"]: rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]
+}
+
+_SELECTOR = re.compile(r"\b(slurm_\w+)(\{[^}]*\})?")
+_LABEL_LIST = re.compile(r"\b(?:by|without|on|ignoring) \(([^)]*)\)")
+
+
+def targets(dashboard):
+    """(panel, query)"""
+    return [(panel, target) for panel in dashboard["panels"] for target in panel.get("targets", ())]
+
+
+def variable_queries(dashboard):
+    """Each variable's selector, and the label whose values it offers."""
+    return {
+        variable["name"]: re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
+        for variable in dashboard["templating"]["list"]
+        if variable["type"] == "query"
+    }
+
+
+def selectors(query):
+    """(metric name, matchers in braces)"""
+    return _SELECTOR.findall(query)
+
+
+def matched_labels(matchers):
+    return set(re.findall(r'(\w+)(?:=|!=|=~|!~)"', matchers))
+
+
+def grouping_labels(query):
+    return {label.strip() for labels in _LABEL_LIST.findall(query) for label in labels.split(",")}
+
+
+def filled(query, cluster, pool=".*", queue=".*"):
+    """As Grafana would send it."""
+    values = {"cluster": cluster, "pool": pool, "queue": queue, "__rate_interval": "4m", "__range": "6h"}
+    return re.sub(r"\$(\w+)", lambda match: values[match[1]], query)

@@ -1,0 +1,66 @@
+"""The dashboards as files. test_live_queries.py runs their queries."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.examples import promql
+from tests.examples.stack import EXAMPLES
+
+each_dashboard = pytest.mark.parametrize("dashboard", promql.DASHBOARDS.values(), ids=promql.DASHBOARDS)
+
+
+def test_the_json_is_what_the_code_generates(tmp_path):
+    subprocess.run([sys.executable, EXAMPLES / "grafana/generate.py", tmp_path], check=True)
+    fresh, committed = (
+        {path.name: path.read_text() for path in folder.iterdir()}
+        for folder in (tmp_path, promql.DASHBOARD_FOLDER)
+    )
+    stale = [name for name in fresh | committed if fresh.get(name) != committed.get(name)]
+    assert not stale, "run: python examples/grafana/generate.py"
+    assert len(fresh) >= 6
+
+
+@each_dashboard
+def test_it_offers_exactly_the_variables_that_it_uses(dashboard):
+    queries = " ".join(target["expr"] for _, target in promql.targets(dashboard))
+    assert set(re.findall(r"\$([a-z]+)", queries)) == set(promql.variable_queries(dashboard))
+
+
+@each_dashboard
+def test_panels_do_not_overlap(dashboard):
+    cells = [
+        (x, y)
+        for place in (panel["gridPos"] for panel in dashboard["panels"])
+        for x in range(place["x"], place["x"] + place["w"])
+        for y in range(place["y"], place["y"] + place["h"])
+    ]
+    assert len(cells) == len(set(cells))
+    assert max(x for x, _ in cells) == 23
+
+
+def unit_of(panel, target):
+    if panel["type"] != "table":
+        return panel["fieldConfig"]["defaults"]["unit"]
+    column = panel["fieldConfig"]["overrides"][panel["targets"].index(target)]
+    return column["properties"][0]["value"]
+
+
+def units_that_fit(query):
+    if " / " in query or "_ratio{" in query or "_seconds_total{" in query:
+        return {"percentunit"}
+    if "_time_seconds{" in query:
+        return {"dateTimeAsIso"} if query.startswith("1000 * ") else set()
+    if "_seconds" in query or "_age_bucket" in query:
+        return {"s"}
+    if "rate(" in query:
+        return {"cpm"} if query.startswith("60 * ") else {"ops"}
+    return {"bytes"} if 'resource_type="memory"' in query else {"short", "bool_yes_no"}
+
+
+@each_dashboard
+def test_units_fit_the_queries(dashboard):
+    for panel, target in promql.targets(dashboard):
+        assert unit_of(panel, target) in units_that_fit(target["expr"]), panel["title"]

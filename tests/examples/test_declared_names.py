@@ -1,0 +1,52 @@
+"""Dashboards and alerts use only the metrics and attributes that the default families declare."""
+
+import re
+
+import pytest
+
+from otel_slurm.catalogue import FAMILIES
+from tests.examples import promql
+
+
+def declared():
+    for metric in (metric for family in FAMILIES if family.role == "default" for metric in family.metrics):
+        labels = {"cluster", *metric.attributes}
+        if metric.kind == "histogram":
+            yield f"{metric.prometheus_name}_bucket", labels | {"le"}
+        else:
+            yield metric.prometheus_name, labels
+
+
+LABELS = dict(declared())
+
+
+def undeclared(query):
+    found = promql.selectors(query)
+    assert found, f"no metric in {query}"
+    wrong = {name for name, _ in found} - LABELS.keys()
+    available = {"job", "instance"}
+    for name, matchers in found:
+        wrong |= promql.matched_labels(matchers) - LABELS.get(name, set())
+        available |= LABELS.get(name, set())
+    return wrong | (promql.grouping_labels(query) - available)
+
+
+def test_a_wrong_name_would_be_found():
+    query = 'sum by (user) (slurm_job_count{partition="a"}) / slurm_jobs'
+    assert undeclared(query) == {"user", "partition", "slurm_jobs"}
+
+
+@pytest.mark.parametrize("name", promql.DASHBOARDS)
+def test_dashboard(name):
+    dashboard = promql.DASHBOARDS[name]
+    for panel, target in promql.targets(dashboard):
+        assert not undeclared(target["expr"]), panel["title"]
+        in_legend = set(re.findall(r"{{(\w+)}}", target.get("legendFormat", "")))
+        assert in_legend <= promql.grouping_labels(target["expr"]), panel["title"]
+    for selector, label in promql.variable_queries(dashboard).values():
+        assert not undeclared(f"count by ({label}) ({selector})")
+
+
+@pytest.mark.parametrize("name", promql.RULES)
+def test_alert(name):
+    assert not undeclared(promql.RULES[name]["expr"])

@@ -1,6 +1,7 @@
 """otel-slurm once"""
 
 import json
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from otel_slurm.export.exposition import Exposition
 from otel_slurm.export.instruments import attributes
 from otel_slurm.export.page import join_sections
 from otel_slurm.metrics.meter import Reading
+from otel_slurm.text import printable
 from otel_slurm.watch import Watch
 
 
@@ -37,11 +39,14 @@ def once(config: Config, output: str) -> int:
     else:
         pipelines = [open_pipeline(config, *pair) for pair in zip(config.clusters, watches, strict=True)]
         pairs = zip(pipelines, readings, strict=True)
-        click.echo(
-            join_sections(Exposition().render(pipeline.collect(reading)) for pipeline, reading in pairs),
-            nl=False,
-        )
+        _print_page(join_sections(Exposition().render(pipeline.collect(r)) for pipeline, r in pairs))
     return int(any(map(essential_error, snapshots)))
+
+
+def _print_page(page: bytes) -> None:
+    if sys.stdout.isatty():  # the format escapes no control character but the newline
+        page = "\n".join(map(printable, page.decode().split("\n"))).encode()
+    click.echo(page, nl=False)
 
 
 def _as_json(reading: Reading) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 import json
+import subprocess
+import sys
 
-from tests.support.agent import cli, once
+from tests.support.agent import PROGRAM, cli, once
 from tests.support.stand_in import StandIn, demo_jobs
 from tests.support.workload import assert_workload_values
 
@@ -36,6 +38,11 @@ def test_users_text_stays_text(tmp_path):
     table = cli("once", env=slurm.env | {"COLUMNS": 200}).stdout
     assert r'[bold red]"\x\x1b[2J' in table
     assert "\x1b" not in table
+    in_a_pty = [sys.executable, "-c", "import pty, sys; pty.spawn(sys.argv[1:])"]
+    command = [*in_a_pty, *PROGRAM, "once", "--format", "prometheus"]
+    on_a_terminal = subprocess.check_output(command, env=slurm.env, stdin=subprocess.DEVNULL)
+    assert rb"\x1b[2J" in on_a_terminal
+    assert b"\x1b" not in on_a_terminal
 
 
 def test_a_failure_exits_1_and_does_not_look_like_an_empty_cluster(tmp_path):

@@ -276,7 +276,8 @@ class Slurm:
 
     def _start_database(self):
         folder, port = self.folder, free_port()
-        options = f"--no-defaults --datadir={folder}/db --user=root --innodb-flush-log-at-trx-commit=0"
+        options = f"--no-defaults --datadir={folder}/db --tmpdir={folder} --user=root"
+        options += " --innodb-flush-log-at-trx-commit=0"
         self.run(f"mariadb-install-db {options} --skip-test-db")
         self._spawn(
             "mariadbd",

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from otel_slurm.metrics.cohorts import (
-    group_by,
-)
+from otel_slurm.metrics.cohorts import group_by
 from otel_slurm.metrics.family import Family
 from otel_slurm.metrics.points import Item, Key, Metric, Point
 from otel_slurm.metrics.totals import any_fell, increases
@@ -85,7 +83,8 @@ class LastDiag:
     ) -> Counts:
         """`lasting` counters survive the reset at midnight, though not a restart or `sdiag --reset`."""
         before, self._diag = self._diag, diag
-        was_reset = diag.since != before.since
+        # For its first second slurmctld has no such time. That it then gets one is no second reset.
+        was_reset = bool(before.since) and diag.since != before.since
         wholly_reset = was_reset and any_fell(_lasting(diag), _lasting(before))
         grown = increases(daily(diag), daily(before), was_reset)
         return grown | increases(lasting(diag), lasting(before), wholly_reset)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from otel_slurm.metrics.family import Family
-from otel_slurm.metrics.points import Item, Q
+from otel_slurm.metrics.points import Item, Metric, Q
 from otel_slurm.metrics.view import View
 
 family = Family(
@@ -28,9 +28,14 @@ MEMORY_ALLOCATED = family.event_counter(
 )
 
 
+class _Measured(set[Metric]):
+    """The counters that any run has added to. Where Slurm gathers no use, the others are unknown, not 0."""
+
+
 @family.reads("accounting", also=("diag",))
 def add_runs(view: View) -> Iterator[Item]:
     totals, labels = view.totals, view.labels
+    measured = view.remembered(_Measured)
     for run in view.snapshot.accounting:
         queue = labels.queue(run.account, run.partition, run.user)
         if labels.excludes_pool(run.partition) or labels.excludes_queue(queue):
@@ -40,8 +45,10 @@ def add_runs(view: View) -> Iterator[Item]:
         if run.cpu_time is not None and run.elapsed:
             totals.add(CPU_USED, key, run.cpu_time)
             totals.add(CPU_ALLOCATED, key, run.cpus * run.elapsed)
+            measured |= {CPU_USED, CPU_ALLOCATED}
         if run.peak_memory is not None and run.memory is not None:
             # As floats: a terabyte for a year is beyond OTLP's integers.
             totals.add(MEMORY_USED, key, float(run.peak_memory * run.elapsed))
             totals.add(MEMORY_ALLOCATED, key, float(run.memory * run.elapsed))
-    yield from totals.points(*family.metrics)
+            measured |= {MEMORY_USED, MEMORY_ALLOCATED}
+    yield from totals.points(*(metric for metric in family.metrics if metric is RUNS or metric in measured))

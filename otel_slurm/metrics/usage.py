@@ -3,11 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from otel_slurm.metrics.cohorts import (
-    Cohort,
-    group_by,
-    joined,
-)
+from otel_slurm.metrics.cohorts import Cohort, group_by, joined
 from otel_slurm.metrics.family import Family
 from otel_slurm.metrics.points import Breakdown, Item, Point, Q
 from otel_slurm.metrics.view import View

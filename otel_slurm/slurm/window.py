@@ -1,12 +1,28 @@
 """Moves through the accounting database in overlapping windows, and hands over each run once."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import asdict, replace
 
 from otel_slurm.model import Run
 
 _OVERLAP = 600  # records reach the database late, with their original times
 _LONGEST_STEP = 6 * 3600  # after an outage, catch up in queries that slurmdbd can bear
 _SETTLING = 2
+_LAST_STEP_WAIT = 300  # within the overlap, so that a run held back is read again
+
+
+class UnsettledRun(Run, frozen=True, kw_only=True):
+    """A run with a step whose use is not in yet. A job that is killed ends before its steps do."""
+
+
+def with_steps(run: Run, peaks: Sequence[int | None]) -> Run:
+    """`peaks` is each step's memory, or None for a step that has reported nothing."""
+    known = [peak for peak in peaks if peak is not None]
+    # Where nothing is gathered, Slurm gives a CPU time of exactly 0.
+    cpu_time = run.cpu_time if known else run.cpu_time or None
+    run = replace(run, cpu_time=cpu_time, peak_memory=max(known, default=0) or None)
+    return run if len(known) == len(peaks) else UnsettledRun(**asdict(run))
 
 
 class AccountingWindow:
@@ -30,7 +46,8 @@ class AccountingWindow:
         new = []
         for run in runs:
             key = (run.id, run.start, run.end)
-            if start <= run.end < end and key not in self._seen:
+            settled = not isinstance(run, UnsettledRun) or run.end < end - _LAST_STEP_WAIT
+            if settled and start <= run.end < end and key not in self._seen:
                 self._seen.add(key)
                 new.append(run)
         # Even then it moves before it is full, or a backlog that never clears would stop the count.

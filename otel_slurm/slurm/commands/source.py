@@ -140,14 +140,15 @@ class CommandSource:
                 "sstat shows other users' jobs only to root and SlurmUser; run the agent as one"
             )
         running = [job for job in jobs if job.spec.state == "running"]
-        running.sort(key=lambda job: (-job.spec.resources.get("cpu", 0), job.id))
-        chosen = [job.id for job in running[: self._max_usage_jobs]]
+        chosen = usage.largest(running, self._max_usage_jobs)
         if not chosen:
             return Parsed([])
         reply = self._ask("usage", usage.steps_command(chosen), query)
         parsed = usage.parse_steps(reply)
-        if not parsed.value:
-            raise SourceError(f"sstat measured no job; is JobAcctGatherType set? {one_line(reply.stderr)}")
+        # Allocations without a step are no fault: nothing runs in them.
+        if not parsed.value and (usage.lists_steps(reply) or parsed.shortfalls):
+            said = one_line(reply.stderr) or "is JobAcctGatherType set?"
+            raise SourceError(f"sstat measured no job: {said}")
         if len(running) > len(chosen):
             remedy = f"only the {len(chosen)} largest running jobs are measured; raise max_usage_jobs"
             parsed.shortfalls["usage_capped"] = remedy

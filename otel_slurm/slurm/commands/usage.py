@@ -1,19 +1,22 @@
 """Reads what jobs really used: finished runs from sacct, running steps from sstat."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 
-from msgspec.structs import replace
-
-from otel_slurm.model import NONE, Run, StepUsage
+from otel_slurm.model import NONE, Job, Run, StepUsage
 from otel_slurm.slurm import values
 from otel_slurm.slurm.commands.tables import parse_table
 from otel_slurm.slurm.jobs import user_name
 from otel_slurm.slurm.source import MIB, Parsed, Reply
 from otel_slurm.slurm.tres import split_tres
+from otel_slurm.slurm.window import with_steps
+from otel_slurm.text import one_line
 
 _RUN_COLUMNS = (
     "JobIDRaw,UID,User,Account,Partition,QOS,Start,End,ElapsedRaw,AllocTRES,TotalCPU,TRESUsageInTot"
 )
+# sstat exits 0 after these. Its other errors are about jobs that have just ended, or have no step.
+_STEP_FAILED = re.compile(r"problem getting step_layout|there was an error with the request")
 
 
 def runs_command(start: int, end: int) -> tuple[str, ...]:
@@ -31,6 +34,12 @@ def runs_command(start: int, end: int) -> tuple[str, ...]:
     )
 
 
+def largest(running: Sequence[Job], most: int) -> list[int]:
+    # sstat takes an array's own id for all its tasks, so that task is chosen only after the others.
+    ranked = sorted(running, key=lambda j: (-j.spec.resources.get("cpu", 0), j.id == j.array_id, j.id))
+    return [job.id for job in ranked[:most]]
+
+
 def steps_command(job_ids: Iterable[int]) -> tuple[str, ...]:
     jobs = ",".join(map(str, job_ids))
     return (
@@ -44,7 +53,7 @@ def steps_command(job_ids: Iterable[int]) -> tuple[str, ...]:
 
 
 def parse_runs(reply: Reply) -> Parsed[list[Run]]:
-    runs: list[Run] = []
+    runs: list[tuple[Run, list[int | None]]] = []  # each with the peak memory of its steps
     open_job = ""  # whose step rows belong to runs[-1]
 
     def parse(row: dict[str, str]) -> None:
@@ -53,12 +62,14 @@ def parse_runs(reply: Reply) -> Parsed[list[Run]]:
         if not dot:
             open_job = ""
             if run := _run(row):
-                runs.append(run)
+                runs.append((run, []))
                 open_job = job
-        elif job == open_job and (peak := split_tres(row["TRESUsageInTot"]).get("mem")):
-            runs[-1] = replace(runs[-1], peak_memory=max(values.quantity(peak), runs[-1].peak_memory or 0))
+        elif job == open_job:
+            used = split_tres(row["TRESUsageInTot"])
+            runs[-1][1].append(values.quantity(used.get("mem", "0")) if used else None)
 
-    return Parsed(runs, parse_table(reply, "JobIDRaw", parse).shortfalls)
+    shortfalls = parse_table(reply, "JobIDRaw", parse).shortfalls
+    return Parsed([with_steps(run, peaks) for run, peaks in runs], shortfalls)
 
 
 def _run(row: dict[str, str]) -> Run | None:
@@ -77,7 +88,7 @@ def _run(row: dict[str, str]) -> Run | None:
         user=user_name(row.get("User"), values.optional_count(row["UID"])),
         cpus=values.quantity(allocated["cpu"]),
         memory=values.quantity(allocated["mem"], MIB) if "mem" in allocated else None,
-        cpu_time=values.duration(row["TotalCPU"]) or None,  # exactly 0 when nothing was gathered
+        cpu_time=values.duration(row["TotalCPU"]),
         peak_memory=None,
     )
 
@@ -90,4 +101,13 @@ def parse_steps(reply: Reply) -> Parsed[list[StepUsage]]:
             return None
         return StepUsage(values.count(job), step, values.duration(used["cpu"]), values.quantity(used["mem"]))
 
-    return parse_table(reply, "JobID", parse)
+    parsed = parse_table(reply, "JobID", parse)
+    # An array's tasks are listed under their own ids, and again under the array's.
+    parsed.value = list({(step.job_id, step.step): step for step in parsed.value}.values())
+    if said := next((line for line in reply.stderr.split("\n") if _STEP_FAILED.search(line)), None):
+        parsed.shortfalls["usage_partial"] = f"sstat could not measure some job steps: {one_line(said)}"
+    return parsed
+
+
+def lists_steps(reply: Reply) -> bool:
+    return "\n" in reply.text.strip()

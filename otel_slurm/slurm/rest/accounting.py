@@ -10,10 +10,9 @@ from otel_slurm.slurm.rest import fields
 from otel_slurm.slurm.rest.fields import Number, decode_rows
 from otel_slurm.slurm.rest.replies import Envelope, rows
 from otel_slurm.slurm.source import Parsed
+from otel_slurm.slurm.window import with_steps
 
 _END_STATES = [state.upper() for state in (*FINISHED_STATES, "requeued", "resizing")]
-# Up to v0.0.39 the last two are understood only as numbers.
-_END_STATE_NUMBERS = "3,4,5,6,7,8,9,10,11,1024,8192"
 
 
 class Tres(Struct):
@@ -65,9 +64,9 @@ class RestRun(Struct):
 
 def runs_path(version: int, cluster: str | None, start: int, end: int) -> str:
     search: dict[str, object] = {"start_time": f"uts{start}", "end_time": f"uts{end}"}
-    search |= (
-        {"state": _END_STATES, "show_duplicates": "true"} if version >= 40 else {"state": _END_STATE_NUMBERS}
-    )
+    # An older API cannot be asked for requeued runs by state, so it lists the unfinished jobs too.
+    if version >= 40:
+        search |= {"state": _END_STATES, "show_duplicates": "true"}
     return "/slurmdb/{}/jobs?" + urlencode(search | ({"cluster": cluster} if cluster else {}), doseq=True)
 
 
@@ -84,13 +83,14 @@ def _run(run: RestRun) -> Run | None:
     cpus = _amount(run.tres.allocated, "cpu")
     if not (start and end and cpus):
         return None
-    cpu_time, peak = 0.0, 0
+    cpu_time = 0.0
+    peaks: list[int | None] = []
     for step in run.steps or ():
         spent = step.time.total
         cpu_time += (fields.number(spent.seconds) or 0) + (fields.number(spent.microseconds) or 0) / 1e6
-        if isinstance(step.tres.requested, Totals):
-            peak = max(peak, _amount(step.tres.requested.total, "mem") or 0)
-    return Run(
+        used = step.tres.requested.total if isinstance(step.tres.requested, Totals) else ()
+        peaks.append((_amount(used, "mem") or 0) if used else None)
+    whole = Run(
         id=fields.required(run.job_id, "job_id"),
         start=start,
         end=end,
@@ -101,6 +101,7 @@ def _run(run: RestRun) -> Run | None:
         user=run.user or NONE,
         cpus=cpus,
         memory=values.mebibytes(_amount(run.tres.allocated, "mem")),
-        cpu_time=int(cpu_time * 1000) / 1000 or None,  # as sacct prints it
-        peak_memory=peak or None,
+        cpu_time=int(cpu_time * 1000) / 1000,  # as sacct prints it
+        peak_memory=None,
     )
+    return with_steps(whole, peaks)

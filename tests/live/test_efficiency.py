@@ -1,0 +1,211 @@
+"""Jobs that burn one CPU of the four they hold: while they run, and after they end."""
+
+import shutil
+
+import pytest
+
+from tests.support.agent import RunningAgent, once
+from tests.support.daemons import wait_until
+from tests.support.slurm import Node, Site, Slurm
+
+USAGE = "slurm_job_resource_usage"
+MIB = 1024**2
+CONFIG = 'interval = 0.5\nslow_interval = 1\ndisable = ["native"]\nenable = ["efficiency", "agent"]'
+# It holds 64 MiB, and spins until it is told to stop, or for five seconds after SIGTERM.
+BURNER = r"""
+open my $file, ">", "$ARGV[0].tmp"; print $file $$; close $file; rename "$ARGV[0].tmp", "$ARGV[0].pid";
+vec($held, 64 * 2**20 - 1, 8) = 1;
+$SIG{TERM} = sub { $until = time + 5 };
+1 until -e "$ARGV[0].stop" or ($until and time > $until);
+open $file, ">", "$ARGV[0].cpu"; @spent = times; print $file $spent[0] + $spent[1];
+"""
+
+
+class Burner:
+    """A job that reports the CPU time it really got."""
+
+    def __init__(self, slurm, name, options=""):
+        self._slurm, self._base = slurm, slurm.folder / f"burn/{name}"
+        script = f"exec perl {slurm.folder}/burner.pl {self._base}"
+        self.job = slurm.start(f"-A {name} -c 4 --mem=256M {options}", script=script)
+        pid = wait_until(lambda: self._read(".pid"), "the burner")
+        slurm.run(f"renice -n -20 -p {pid}", check=False)  # so that a busy machine gives it a whole CPU
+
+    def _read(self, suffix):
+        path = self._base.with_suffix(suffix)
+        return path.read_text() if path.exists() else ""
+
+    def stop(self):
+        self._base.with_suffix(".stop").touch()
+
+    def cpu_time(self):
+        return float(wait_until(lambda: self._read(".cpu"), "the burner's report"))
+
+
+@pytest.fixture(scope="module")
+def slurm(needs_slurm):
+    site = Site(
+        [Node("n1")],
+        ["batch Nodes=n1 Default=YES"],
+        accounts={"steady,killed,again,idle": ""},
+        settings={"JobAcctGatherFrequency": "task=1"},
+    )
+    with Slurm(site) as cluster:
+        (cluster.folder / "burn").mkdir()
+        shutil.chown(cluster.folder / "burn", "daemon")
+        (cluster.folder / "burner.pl").write_text(BURNER)
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def agents(slurm, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("efficiency")
+    rest = {"SLURM_JWT": slurm.token(), "OTEL_SLURM_REST_URL": slurm.rest_url}
+    with (
+        RunningAgent(folder, config=CONFIG, env=slurm.env) as by_commands,
+        RunningAgent(folder, config=CONFIG, env=rest) as by_rest,
+    ):
+        for agent in (by_commands, by_rest):
+            agent.page(lambda page: page.total("slurm_agent_source_up", source="accounting"))
+        yield by_commands, by_rest
+
+
+def counted(agents, queue, runs):
+    """Each agent's counters for the queue, once it has counted that many runs."""
+    name = "slurm_efficiency_runs_total"
+    pages = [agent.page(lambda page: (page.total(name, queue=queue) or 0) >= runs, queue) for agent in agents]
+    return [
+        {
+            name.removeprefix("slurm_efficiency_").removesuffix("_total"): value
+            for name, labels, value in page.samples
+            if labels.get("queue") == queue
+        }
+        for page in pages
+    ]
+
+
+def let_run(slurm, job):
+    wait_until(lambda: slurm.run(f"squeue -h -j {job} -o %M") > "0:01", "two seconds of the run")
+
+
+def run_times(slurm, job):
+    return [int(time) for time in slurm.run(f"sacct -nPXD -j {job} -o ElapsedRaw").split()]
+
+
+def test_one_cpu_of_four_shows_in_usage_and_then_in_efficiency(slurm, agents, tmp_path):
+    burner = Burner(slurm, "steady")
+    config = 'interval = 1\nslow_interval = 6\nenable = ["usage"]\nprofiles = ["armada"]'
+    try:
+        with RunningAgent(tmp_path, config=config, env=slurm.env) as agent:
+            first = agent.page(lambda page: page.total(USAGE), "a first measurement")
+            age = first.total("slurm_job_running_age_seconds", statistic="max")
+            page = agent.page(
+                lambda page: page.total("slurm_job_running_age_seconds", statistic="max") > age + 7,
+                "a second measurement",
+            )
+    finally:
+        burner.stop()
+    used = burner.cpu_time()
+    slurm.wait_for(burner.job, "COMPLETED")
+    both = counted(agents, "steady", 1)
+    [elapsed] = run_times(slurm, burner.job)
+
+    # sstat gives whole seconds. `got` is about 1, unless the machine would not give the job a whole CPU.
+    got = used / elapsed
+    usage = page.by(USAGE, "resource_type", queue="steady")
+    assert usage["cpu"] == pytest.approx(got, abs=0.3)
+    assert 64 * MIB < usage["memory"] < 100 * MIB
+    assert page.by("armada_queue_resource_used", "resourceType", queueName="steady") == usage
+    assert page.total("slurm_job_resource_amount", resource_type="cpu", state="running") == 4
+
+    for counters in both:
+        assert counters["runs"] == 1
+        assert counters["cpu_allocated_seconds"] == 4 * elapsed
+        assert counters["cpu_used_seconds"] == pytest.approx(used, abs=0.3)
+        assert counters["cpu_used_seconds"] / counters["cpu_allocated_seconds"] == pytest.approx(
+            got / 4, abs=0.02
+        )
+        assert counters["memory_allocated_byte_seconds"] == 256 * MIB * elapsed
+        assert 64 * MIB < counters["memory_used_byte_seconds"] / elapsed < 100 * MIB
+
+
+def test_a_killed_job_counts_only_when_its_step_has_ended(slurm, agents):
+    burner = Burner(slurm, "killed")
+    let_run(slurm, burner.job)
+    slurm.run(f"scancel {burner.job}")
+    used = burner.cpu_time()
+    for counters in counted(agents, "killed", 1):
+        assert counters["cpu_used_seconds"] == pytest.approx(used, abs=0.3)
+
+
+def test_each_run_of_a_requeued_job_counts_once(slurm, agents):
+    job = slurm.start("-A again -c 2")
+
+    def start_again():
+        slurm.run(f"scontrol update jobid={job} starttime=now", check=False)
+        return slurm.run(f"squeue -h -j {job} -o %T") == "RUNNING"
+
+    let_run(slurm, job)
+    slurm.run(f"scontrol requeue {job}")
+    slurm.wait_for(job, "PENDING")
+    counted(agents, "again", 1)
+    wait_until(start_again, "the second run")
+    let_run(slurm, job)
+    slurm.run(f"scancel {job}")
+    slurm.run(f"scancel {slurm.submit('-A again --hold')}")  # it never ran
+    counted(agents, "again", 2)
+    # Once a later job is counted, the overlapping windows have gone over both runs again.
+    slurm.start("-A idle", script="sleep 1", until="COMPLETED")
+    counted(agents, "idle", 1)
+    for counters in counted(agents, "again", 2):
+        assert counters["runs"] == 2
+        assert counters["cpu_allocated_seconds"] == 2 * sum(run_times(slurm, job))
+
+
+def test_a_run_that_ends_while_the_database_is_away_counts_afterwards(slurm, agents):
+    before = counted(agents, "idle", 0)
+    slurm.daemons["slurmdbd"].terminate()
+    for agent in agents:
+        agent.page(lambda page: page.total("slurm_agent_source_up", source="accounting") == 0, "the failure")
+    slurm.start("-A idle", script="sleep 1", until="COMPLETED")
+    slurm.daemons["slurmdbd"].start()
+    runs = before[0].get("runs", 0) + 1
+    assert [counters["runs"] for counters in counted(agents, "idle", runs)] == [runs, runs]
+
+
+@pytest.fixture(scope="module")
+def sleepers(slurm):
+    """Three tasks of an array, each with 32 MiB in use, and a smaller job."""
+    script = "exec perl -e 'vec($held, 32 * 2**20 - 1, 8) = 1; sleep 7200'"
+    slurm.start("-A idle -c 2 --array=1-3", script=script)
+    slurm.start("-A again -c 1")
+    wait_until(lambda: (usage_page(slurm).total(USAGE, queue="idle") or 0) > 96 * MIB, "the memory")
+
+
+def usage_page(slurm, *arguments, **options):
+    return once("--enable", "usage", *arguments, env=slurm.env, **options)
+
+
+def test_each_task_of_an_array_is_measured_once(slurm, sleepers):
+    page = usage_page(slurm)
+    assert 96 * MIB < page.total(USAGE, queue="idle", resource_type="memory") < 128 * MIB
+    assert page.total("slurm_agent_source_incomplete") is None
+
+
+def test_usage_says_when_it_is_capped(slurm, sleepers, tmp_path):
+    (tmp_path / "two.toml").write_text("max_usage_jobs = 2")
+    page = usage_page(slurm, "--config", tmp_path / "two.toml")
+    memory = page.by(USAGE, "queue", resource_type="memory")
+    assert set(memory) == {"idle"}
+    assert 64 * MIB < memory["idle"] < 96 * MIB
+    assert page.by("slurm_agent_source_incomplete", "source", "reason") == {("usage", "usage_capped"): 1}
+    assert "raise max_usage_jobs" in page.log
+
+
+def test_usage_says_when_it_lacks_the_privilege(slurm, sleepers, tmp_path):
+    tmp_path.chmod(0o755)
+    with RunningAgent(tmp_path, "--enable", "usage", env=slurm.env, user="daemon") as agent:
+        page = agent.page(lambda page: page.total("slurm_job_count"))
+        assert page.total("slurm_agent_source_up", source="usage") == 0
+        assert page.total(USAGE) is None
+        assert "only to root and SlurmUser" in agent.log

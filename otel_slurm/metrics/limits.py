@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from otel_slurm.metrics.cohorts import (
-    group_by,
-)
+from otel_slurm.metrics.cohorts import group_by
 from otel_slurm.metrics.family import Family
 from otel_slurm.metrics.points import Breakdown, Item, Point
 from otel_slurm.metrics.view import View

@@ -35,19 +35,19 @@ INFO = family.gauge(
 )
 
 # slurmd is silent in these states, and Slurm goes on showing its last word.
-_SILENT = ("down", "powered_down", "powering_up", "not_responding", "unknown")
+_SILENT = frozenset(("down", "unknown", "powered_down", "powering_down", "powering_up", "not_responding"))
 
 
 @family.reads("nodes")
 def describe_nodes(view: View) -> Iterator[Item]:
     def points(name: str, node: Node) -> Iterator[Point]:
-        state = node_state(node)
-        yield STATUS, (name, state), 1
+        yield STATUS, (name, node_state(node)), 1
         for resource, _, amounts in resource_states(node):
             yield from (
                 (RESOURCES, (name, resource, use), amount) for use, amount in amounts.items() if amount
             )
-        reported = () if state in _SILENT else ((LOAD, node.load), (FREE_MEMORY, node.free_memory))
+        silent = _SILENT & {node.base, *node.flags}
+        reported = () if silent else ((LOAD, node.load), (FREE_MEMORY, node.free_memory))
         for metric, value in ((SOCKETS, node.sockets), *reported):
             if value is not None:
                 yield metric, (name,), value

@@ -2,16 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from otel_slurm.metrics.cohorts import (
-    Cohort,
-    cohorts_by,
-    group_by,
-)
+from otel_slurm.metrics.cohorts import Cohort, cohorts_by, group_by
 from otel_slurm.metrics.family import Family
 from otel_slurm.metrics.points import Breakdown, Item, Point
 from otel_slurm.metrics.scheduler import LastDiag, in_unit, rpc_counts
 from otel_slurm.metrics.shares import weight
-from otel_slurm.metrics.view import View
+from otel_slurm.metrics.view import Labels, View
 from otel_slurm.model import NONE, Share
 
 family = Family("users", "Jobs, fair share and RPCs for each user.", "optional", user_names=True)
@@ -62,10 +58,16 @@ def describe_shares(view: View) -> Iterator[Item]:
                 if value is not None:
                     yield metric, (user, share.account, share.partition or NONE), value
 
-    of_users = (s for s in view.snapshot.shares if s.user and not view.labels.excludes_account(s.account))
+    of_users = (s for s in view.snapshot.shares if s.user and not _is_excluded(s, view.labels))
     yield Breakdown(
         group_by(of_users, lambda s: str(s.user)), points, lambda shares: max(map(weight, shares))
     )
+
+
+def _is_excluded(share: Share, labels: Labels) -> bool:
+    if share.partition and labels.excludes_pool(share.partition):
+        return True
+    return labels.excludes_queue(labels.queue(share.account, share.partition or NONE, share.user or NONE))
 
 
 @family.reads("diag")

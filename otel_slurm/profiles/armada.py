@@ -92,6 +92,12 @@ def _node_type_finder(view: View) -> Callable[[Job], str]:
     return lambda job: types.get(job.first_node, "default")
 
 
+def _queue_shares(view: View) -> dict[str, float | None]:
+    """Only accounts have shares, so there are none where a queue is something else."""
+    shares = account_shares(view) if view.labels.queue_field == "account" else {}
+    return {account: share.share for account, share in shares.items() if account != "root"}
+
+
 @family.reads("jobs", also=("nodes", "shares"))
 def describe_queues(view: View) -> Iterator[Item]:
     node_type = _node_type_finder(view)
@@ -100,10 +106,9 @@ def describe_queues(view: View) -> Iterator[Item]:
         yield from _queued_points(queue, [cohort for cohort in cohorts if cohort.spec.state == "pending"])
         yield from _leased_points(queue, [c for c in cohorts if c.spec.state in _PHASES], node_type)
 
-    idle: dict[str, Sequence[Cohort]] = {account: [] for account in account_shares(view) if account != "root"}
+    idle: dict[str, Sequence[Cohort]] = {queue: [] for queue in _queue_shares(view)}
     breakdown = by_queue((cohort for cohort in view.cohorts if not cohort.spec.finished), points)
-    members = {**(idle if view.labels.queue_field == "account" else {}), **breakdown.members}
-    yield Breakdown(members, points, breakdown.size, joined)
+    yield Breakdown({**idle, **breakdown.members}, points, breakdown.size, joined)
 
 
 def _queued_points(queue: str, pending: Sequence[Cohort]) -> Iterator[Point]:
@@ -139,7 +144,7 @@ def _leased_points(queue: str, leased: Sequence[Cohort], node_type: Callable[[Jo
 
 @family.reads("shares")
 def describe_priorities(view: View) -> Iterator[Item]:
-    shares = {name: s.share for name, s in account_shares(view).items() if s.share and name != "root"}
+    shares = {queue: share for queue, share in _queue_shares(view).items() if share}
     yield Breakdown(shares, lambda queue, share: [(PRIORITY, (queue, queue), 1 / share)], float)
 
 

@@ -54,6 +54,12 @@ class Table:
         for suffix, metric in self._metrics.items():
             yield metric, key, values.get(suffix, 0) * times
 
+    def known(self, key: Key, values: Mapping[str, float | None]) -> Iterator[Point]:
+        """Only the metrics that have a value."""
+        for suffix, value in values.items():
+            if value is not None:
+                yield self._metrics[suffix], key, value
+
 
 def job_buckets(spec: JobSpec) -> tuple[str, ...]:
     if spec.state == "pending" and spec.reason == "Dependency":

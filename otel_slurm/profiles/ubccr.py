@@ -134,8 +134,8 @@ def count_rpcs(view: View) -> Iterator[Item]:
 @family.reads("licenses")
 def count_licenses(view: View) -> Iterator[Point]:
     for pool in view.snapshot.licenses:
-        counts = {"total": pool.total, "used": pool.used, "free": pool.free, "reserved": pool.reserved or 0}
-        yield from LICENSES.points((pool.name, str(pool.remote).lower()), counts)
+        counts = {"total": pool.total, "used": pool.used, "free": pool.free, "reserved": pool.reserved}
+        yield from LICENSES.known((pool.name, str(pool.remote).lower()), counts)
 
 
 @family.reads("ping")
@@ -156,8 +156,9 @@ def count_jobs(view: View) -> Iterator[Point]:
         for pool in view.pools:
             in_pool = [cohort for cohort in cohorts if pool in cohort.pools]
             yield from counts.points((pool,), shared.count_buckets(in_pool, _records))
-            for reason, pending in {"": [], **group_by(_pending(in_pool), lambda c: c.spec.reason)}.items():
-                yield from waits.points((pool, reason), _waits(pending))
+            yield from waits.points((pool, ""), {})
+            for reason, pending in group_by(_pending(in_pool), lambda cohort: cohort.spec.reason).items():
+                yield from waits.known((pool, reason), _waits(pending))
 
 
 def _records(cohort: Cohort) -> int:

@@ -1,6 +1,7 @@
 """otel-slurm record"""
 
 import logging
+import os
 from pathlib import Path
 
 import click
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 @with_config
 def record(config: Config, path: Path, anonymize: bool) -> int:
     """Save Slurm's raw replies to one reading in the zip file PATH, for --replay."""
-    if path.exists():
+    if os.path.lexists(path):
         raise AgentError(f"{path} exists already; remove it, or choose another name")
     cluster = only_cluster(config)
     if cluster.replay:
@@ -32,10 +33,12 @@ def record(config: Config, path: Path, anonymize: bool) -> int:
     families = {*choose_families(config), *(family for family in FAMILIES if family.role == "default")}
     reader, recording = connect_recording(config, cluster, sources_of(families))
     [snapshot] = side_by_side([reader], lambda reader: reader.read())
-    recording = without_credentials(recording)
-    (anonymized(recording) if anonymize else recording).save(path)
     for source, status in snapshot.status.items():
         if status.error:
             log.warning("recorded a failure of %s: %s", source, status.error)
+            if source not in recording.replies:  # it was never asked for, and must not replay as absent
+                recording.failures.setdefault(source, status.error)
+    recording = without_credentials(recording)
+    (anonymized(recording) if anonymize else recording).save(path)
     click.echo(printable(f"Saved {len(recording.replies)} replies in {path}"))
     return int(essential_error(snapshot) is not None)

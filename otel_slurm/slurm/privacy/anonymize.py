@@ -1,5 +1,6 @@
 """Makes a recording fit for a public bug report. It replays to the same numbers under other names."""
 
+import re
 from dataclasses import replace
 
 from otel_slurm.slurm.privacy.command_replies import CommandAnonymizer
@@ -8,7 +9,11 @@ from otel_slurm.slurm.privacy.rest_replies import RestAnonymizer
 from otel_slurm.slurm.recording import Recording
 
 # The agent acts on these, and they name nobody.
-_MESSAGES_KEPT = ("Slurm accounting storage is disabled", "Invalid job format specification", "error")
+_MESSAGES_KEPT = re.compile(
+    r"accounting storage is disabled|not running a supported [a-z_]+ plugin|Invalid job format specification"
+    r"|Unable to contact slurm controller|Access/permission denied|problem getting step_layout"
+    r"|there was an error with the request|[Ee]rror"
+)
 
 
 def anonymized(recording: Recording) -> Recording:
@@ -18,9 +23,7 @@ def anonymized(recording: Recording) -> Recording:
     replies = {}
     for name, reply in sorted(recording.replies.items()):
         request, body = anonymizer.rewrite(name, reply)
-        stderr = "\n".join(message for message in _MESSAGES_KEPT if message in reply.stderr) or masked(
-            reply.stderr
-        )
+        stderr = "\n".join(dict.fromkeys(_MESSAGES_KEPT.findall(reply.stderr))) or masked(reply.stderr)
         replies[name] = replace(reply, request=request, body=body.encode(), stderr=stderr)
     failures = {
         name: "it timed out" if "timeout" in e else "it failed" for name, e in recording.failures.items()

@@ -21,7 +21,15 @@ _TRES = """
     tres-alloc tres-per-job tres-per-node tres-per-socket tres-per-task AllocTRES TRESUsageInTot Gres GresUsed
     AccountingStorageTRES
 """
-_FIRST_KEYS = {"partitions": "PartitionName", "reservations": "ReservationName", "licenses": "LicenseName"}
+_SELECTING_FLAGS = ("-A", "-M", "-u")
+_SELECTING_KEYS = ("users", "accounts", "qos", "clusters")
+# The key of a record's name, which may hold spaces, and the key that follows it.
+_FIRST_KEYS = {
+    "partitions": ("PartitionName", r"\w+"),
+    "reservations": ("ReservationName", "StartTime"),
+    "licenses": ("LicenseName", "Total"),
+}
+_RESERVATION_NAME = re.compile(r"^ReservationName=.*? StartTime=", re.MULTILINE | re.DOTALL)
 
 
 class CommandAnonymizer:
@@ -32,7 +40,10 @@ class CommandAnonymizer:
             **dict.fromkeys(_HARMLESS.split(), verbatim),
             **dict.fromkeys(_TRES.split(), names.tres),
             **dict.fromkeys(("Partition", "Partitions", "PartitionName"), names.each("pool")),
-            **dict.fromkeys(("Cluster", "ClusterName", "Origin", "SiblingsViable"), names.each("cluster")),
+            **dict.fromkeys(
+                ("Cluster", "ClusterName", "Origin", "SiblingsViable", "SiblingsActive"),
+                names.each("cluster"),
+            ),
             **dict.fromkeys(("Reservation", "ReservationName"), names.one("reservation")),
             **dict.fromkeys(("Feature", "AvailableFeatures"), names.features),
             **dict.fromkeys(("NodeList", "NodeName"), names.hosts),
@@ -49,7 +60,7 @@ class CommandAnonymizer:
     def rewrite(self, name: str, reply: Reply) -> tuple[tuple[str, ...], str]:
         rewriters: dict[str, Callable[[Reply], Iterable[str]]] = {
             **dict.fromkeys(("shares", "accounting", "usage"), self._table),
-            **dict.fromkeys(_FIRST_KEYS, lambda reply: self._records(reply, _FIRST_KEYS[name])),
+            **dict.fromkeys(_FIRST_KEYS, lambda reply: self._records(reply, *_FIRST_KEYS[name])),
             "nodes": self._nodes,
             "config": self._config,
             "ping": self._ping,
@@ -57,7 +68,7 @@ class CommandAnonymizer:
             "limits": self._limits,
             "admin_level": lambda reply: [" AdminLevel=Operator"] * assoc_mgr.is_operator(reply),
         }
-        request = tuple(re.sub(r"^users=.*", "users=root", word) for word in reply.request)
+        request = _without_names(reply.request)
         if name == "jobs":
             return request, "".join(self._jobs(reply))
         if NOTHING_THERE.fullmatch(reply.text):
@@ -86,7 +97,7 @@ class CommandAnonymizer:
     def _table(self, reply: Reply) -> Iterable[str]:
         header, *lines = reply.text.split("\n")
         columns = header.split("|")
-        yield header if self._fields.keys() >= set(columns) else masked(header)
+        yield "|".join(column if column in self._fields else masked(column) for column in columns)
         for line in filter(None, lines):
             row = line.lstrip(" ")  # sshare's indent is the depth
             yield line[: len(line) - len(row)] + "|".join(self._cells(columns, row.split("|")))
@@ -96,18 +107,18 @@ class CommandAnonymizer:
             own, reason, time = nodes.split_free_text(line)
             fields = dict(reversed(key_values(own).items()))
             start = {key: fields.pop(key) for key in ("NodeName", "CoresPerSocket") if key in fields}
-            said = f" Reason={self._names.one('reason')(reason)} [root@{time}]" if time else ""
+            said = f" Reason={self._names.one('reason')(reason)}" if reason or time else ""
+            said += f" [root@{time}]" if time else ""
             yield self._pairs(start | fields) + said if nodes.starts_node(line) else masked(line)
 
-    def _records(self, reply: Reply, first: str) -> Iterable[str]:
-        start = re.compile(rf"{first}=(.+?) +(?=\w+=)")
-        for line in record_lines(reply.text, start.match):
+    def _records(self, reply: Reply, first: str, second: str) -> Iterable[str]:
+        start = re.compile(rf"{first}=(.*?[^ ]) +(?={second}=)")
+        text = _RESERVATION_NAME.sub(lambda name: name[0].replace("\n", "\0"), reply.text)
+        for line in record_lines(text, start.match):
             if match := start.match(line):
                 fields = key_values(line[match.end() :].partition(" Comment=")[0])
-                second = [key for key in ("StartTime", "Total") if key in fields]
-                numbers = {
-                    key: fields[key] for key in (*second, *fields) if self._fields.get(key) is verbatim
-                }
+                keys = [second, *fields] if second in fields else fields
+                numbers = {key: fields[key] for key in keys if self._fields.get(key) is verbatim}
                 yield self._pairs({first: match[1], **numbers})
             else:
                 yield masked(line)
@@ -145,3 +156,16 @@ class CommandAnonymizer:
                 yield f"QOS={self._fields['QOS'](qos[1])}(0) {limits}"
             else:
                 yield masked(line)
+
+
+def _without_names(request: tuple[str, ...]) -> tuple[str, ...]:
+    """A command may select by name."""
+    words = []
+    for before, word in zip(("", *request), request, strict=False):
+        key, equals, value = word.partition("=")
+        if before in _SELECTING_FLAGS:
+            word = masked(word)
+        elif equals and key.lstrip("-") in _SELECTING_KEYS:
+            word = f"{key}={masked(value)}"
+        words.append(word)
+    return tuple(words)

@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from otel_slurm.slurm.commands.cluster import CONFIG_KEYS
+from otel_slurm.slurm.privacy.pseudonyms import masked
 from otel_slurm.slurm.recording import Recording
-from otel_slurm.slurm.rest.replies import valid_json
+from otel_slurm.slurm.rest.replies import looks_like_json, valid_json
 from otel_slurm.slurm.source import Reply
 from otel_slurm.text import redact
 
@@ -46,7 +47,9 @@ def _cleaned(name: str, reply: Reply, rest: bool) -> Reply:
     text = reply.body.decode(errors="surrogateescape")
     if rest and (document := load_json(reply.body)) is not None:
         text = json.dumps(_pruned(document), indent=1)
-    elif name == "config":  # plugins print their database passwords here
+    elif rest and looks_like_json(reply.body):  # it is damaged, so its parts cannot be told apart
+        text = masked(text)
+    elif name == "config" and not rest:  # plugins print their database passwords here
         text = "".join(line for line in text.splitlines(True) if line.partition(" ")[0] in CONFIG_KEYS)
     return replace(reply, body=redact(text).encode(errors="surrogateescape"), stderr=redact(reply.stderr))
 

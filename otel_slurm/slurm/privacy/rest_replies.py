@@ -14,8 +14,9 @@ _HARMLESS = """
 """
 _TRES = """
     tres tres_alloc_str tres_req_str tres_per_job tres_per_node tres_per_socket tres_per_task gres gres_used
-    gres_detail AccountingStorageTRES
+    gres_detail tres_used AccountingStorageTRES
 """
+_CLUSTERS = "cluster ClusterName federation_origin federation_siblings_viable federation_siblings_active"
 _NAMED = {"partitions": "pool", "reservations": "reservation", "qos": "qos"}
 _IDS_DROPPED = ("group_id", "association_id", "id")
 
@@ -23,11 +24,10 @@ _IDS_DROPPED = ("group_id", "association_id", "id")
 class RestAnonymizer:
     def __init__(self, names: Pseudonyms) -> None:
         self._names = names
-        clusters = ("cluster", "ClusterName", "federation_origin", "federation_siblings_viable")
         self._fields: dict[str, Rewrite] = {
             **dict.fromkeys(_HARMLESS.split(), verbatim),
             **dict.fromkeys(_TRES.split(), names.tres),
-            **dict.fromkeys(clusters, names.each("cluster")),
+            **dict.fromkeys(_CLUSTERS.split(), names.each("cluster")),
             **dict.fromkeys(("partition", "partitions"), names.each("pool")),
             **dict.fromkeys(("account", "parent"), names.one("account")),
             **dict.fromkeys(("user", "user_name"), names.one("user")),

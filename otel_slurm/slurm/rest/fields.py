@@ -68,7 +68,7 @@ def decode_rows(
     def parse(row: msgspec.Raw) -> Value | None:
         try:
             return build(decoder.decode(row))
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(str(error)) from None
 
     return parse_rows(rows, parse)
@@ -77,5 +77,5 @@ def decode_rows(
 def decode_object(raw: msgspec.Raw, shape: type[Shape], what: str) -> Shape:
     try:
         return msgspec.json.decode(raw, type=shape)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise SourceError(f"slurmrestd's {what} cannot be read: {describe(error)}") from None

@@ -15,4 +15,4 @@ def tune_allocator() -> None:
         libc.mallopt(_M_MMAP_THRESHOLD, 2 * 1024 * 1024)
     # A reading makes many objects and almost no cycles, so frequent collections only cost time.
     gc.freeze()
-    gc.set_threshold(100_000, 5, 2)
+    gc.set_threshold(20_000, 10, 10)

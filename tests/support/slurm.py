@@ -284,6 +284,8 @@ class Slurm:
             f"mariadbd {options} --bind-address=127.0.0.1 --port={port} --socket={folder}/db.socket "
             "--skip-grant-tables",
         ).wait_until((folder / "db.socket").exists, "MariaDB")
+        # With Debian 13's MariaDB library, slurmdbd dies on its first start if it has to create this itself.
+        self.run(f"mariadb --no-defaults --socket={folder}/db.socket -e 'create database slurm_acct_db'")
         settings = self._authentication() | {
             "DbdHost": "localhost",
             "DbdAddr": "127.0.0.1",

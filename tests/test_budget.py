@@ -160,3 +160,55 @@ def test_any_sequence_of_readings_fits_and_keeps_its_sums(extra, readings, limit
         assert series_count(page) <= limit
         assert [page.total(name) or 0 for name in SUMMED] == [whole.total(name) or 0 for name in SUMMED]
         assert page.total("slurm_job_count") == sum(each.tasks for each in jobs)
+
+
+def spread(queues, pools):
+    pairs = [
+        (queue, pool)
+        for queue in range(queues)
+        for pool in range(pools)
+        if queues < 10 or pool == queue % pools
+    ]
+    return [job(n, account=f"q{queue}", partitions=(f"p{pool}",)) for n, (queue, pool) in enumerate(pairs)]
+
+
+def with_statistics(page):
+    return set(page.by("slurm_job_pending_age_seconds", "queue"))
+
+
+def test_a_queue_that_comes_and_goes_at_the_limit_evicts_nobody():
+    families = Families(max_series=3000)
+    kept = [with_statistics(families(jobs=spread(queues, 10))) for queues in (84, 85, 84, 85, 84, 85)]
+    assert "(other)" in kept[1]
+    assert kept[1] == kept[2] == kept[3] == kept[4] == kept[5]
+
+
+def test_a_failed_source_keeps_its_room():
+    families, jobs = Families(max_series=3000), spread(100, 1)
+    nodes = [node(f"n{n}", partitions=("p0",), cpus=n + 1) for n in range(300)]
+    before = with_statistics(families(jobs=jobs, nodes=nodes))
+    meanwhile = with_statistics(families(jobs=jobs, failed=["nodes"]))
+    assert with_statistics(families(jobs=jobs, nodes=nodes)) == meanwhile >= before
+
+
+def test_bulky_folded_statistics_go_before_jobs_fold():
+    families = Families(max_series=3000)
+    assert own_series(families(jobs=spread(7, 40))) == {f"q{n}" for n in range(7)}
+    assert {metric.family for metric in families.reading.dropped} == {"statistics"}
+
+
+def test_the_final_zeros_of_a_lesser_family_do_not_fold_jobs():
+    families = Families(max_series=1000, enable=["job_detail"], disable=["statistics", "outcomes"])
+    families(jobs=[job(n, "running") for n in range(300)])
+    page = families(jobs=jobs_of(ladder(100)))
+    assert len(own_series(page)) == 100
+    assert series_count(page) <= 1000
+
+
+def test_histograms_leave_the_queues_their_counters():
+    families = Families()
+    families(jobs=[])
+    ended = [job(n, "failed", partitions=(f"p{n}",)) for n in range(200)]
+    families(jobs=ended)
+    page = [families(jobs=[*ended, job(999, "failed", account="late")]) for _ in range(2)][-1]
+    assert page.total("slurm_job_endings_total", queue="late") == 1

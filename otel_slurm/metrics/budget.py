@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from otel_slurm.metrics.points import OTHER, Breakdown, HistogramPoint, Item, Key, Metric, Point
@@ -13,6 +14,7 @@ _Sent = dict[str, list[SeriesId]]  # for each member that had series of its own,
 
 _WHOLE = ""  # the member name of series that belong to no breakdown
 _OVERTAKING = 2  # how many times larger a member must be to take another's place
+_BULKY = 0.25  # of the budget: folded series that take more go altogether, if another family needs room
 _HEADROOM = 0.05  # of the budget: left free when admitting members, so that small changes evict nobody
 
 
@@ -73,20 +75,42 @@ def _needing_final_zero(series: Series) -> list[SeriesId]:
 class _Choice:
     """Which members of one breakdown keep their own series. It starts with none."""
 
-    def __init__(self, breakdown: Breakdown[Any], before: _Sent) -> None:
+    def __init__(self, id: Hashable, family: str, breakdown: Breakdown[Any], before: _Sent) -> None:
+        self.id, self.family = id, family
         self._breakdown = breakdown
         self._before = before
         self.kept: dict[str, Series] = {}
         self.rest = self._rest()
-        vanished = (name for name in before if name not in breakdown.members and name != OTHER)
-        self.gone = _with_final_zeros({}, (series_id for name in vanished for series_id in before[name]))
+        self._all_folded = len(self.rest)
+        self.given_up = False
+        self.gone: Series = {}
         self.squeezed = bool(breakdown.members)
 
     def cost(self) -> int:
         return sum(map(len, self.kept.values())) + len(self.rest) + len(self.gone)
 
-    def left_out(self) -> int:
-        return len(self._breakdown.members) - len(self.kept)
+    def report(self, fitted: Fitted) -> _Sent:
+        parts = {**self.kept, OTHER: self.rest}
+        for series in (*parts.values(), self.gone):
+            fitted.series |= series
+        if left_out := len(self._breakdown.members) - len(self.kept):
+            fitted.left_out[self.family] += left_out
+            if self.squeezed:
+                fitted.limited_by[self.family] = "max_series"
+            elif self._breakdown.cap:
+                fitted.limited_by[self.family] = self._breakdown.cap[0]
+        return {name: _needing_final_zero(series) for name, series in parts.items()}
+
+    def add_zeros_of_the_vanished(self, room: int) -> None:
+        vanished = (name for name in self._before if name not in self._breakdown.members and name != OTHER)
+        self.gone = dict.fromkeys(
+            islice((id for name in vanished for id in self._before[name]), max(0, room)), 0
+        )
+
+    def give_up(self) -> set[Metric]:
+        """Even the folded series go. Returns their metrics."""
+        rest, self.rest, self.given_up = self.rest, {}, True
+        return {metric for metric, _ in rest}
 
     def grow(self, allowance: int, headroom: int) -> None:
         ranked = self._ranked()
@@ -108,7 +132,7 @@ class _Choice:
 
     def _choose(self, ranked: Sequence[str], built: Mapping[str, Series], room: int, headroom: int) -> None:
         self.kept = {}
-        used = len(self.rest)  # a first guess: folding everything takes the most series
+        used = self._all_folded  # the most that the rest can take
         admitting = True
         for name in ranked:
             incumbent = name in self._before
@@ -151,39 +175,54 @@ class Budget:
     def __init__(self, max_series: int) -> None:
         self._max_series = max_series
         self._sent: dict[Hashable, _Sent] = {}
+        self._last_costs: dict[Hashable, int] = {}
 
     def fit(self, outputs: Sequence[Output], reserved: int) -> Fitted:
         """Later outputs give way first. `reserved` series are kept free for the caller."""
         fitted = Fitted()
-        choices: list[tuple[tuple[Hashable, int], Output, Breakdown[Any], _Choice]] = []
+        costs: dict[Hashable, int] = {}
+        choices = []
         for output in outputs:
             fitted.series |= _with_final_zeros(output.series, self._sent.get(output.id, {}).get(_WHOLE, ()))
             fitted.histograms += output.histograms
             self._sent[output.id] = {_WHOLE: _needing_final_zero(output.series)}
+            costs[output.id] = len(output.series) + sum(point.metric.width for point in output.histograms)
             for index, breakdown in enumerate(output.breakdowns):
-                choice_id = (output.id, index)
-                choices.append(
-                    (choice_id, output, breakdown, _Choice(breakdown, self._sent.get(choice_id, {})))
-                )
+                id = (output.id, index)
+                choices.append(_Choice(id, output.family, breakdown, self._sent.get(id, {})))
         limit = self._max_series - reserved
-        spare = limit - fitted.series_by_metric().total() - sum(choice.cost() for *_, choice in choices)
-        for choice_id, output, breakdown, choice in choices:
-            if spare > 0:
-                allowance = spare + choice.cost()
-                choice.grow(allowance, int(self._max_series * _HEADROOM))
-                spare = 0 if choice.squeezed else allowance - choice.cost()
-            parts = {**choice.kept, OTHER: choice.rest}
-            self._sent[choice_id] = {name: _needing_final_zero(series) for name, series in parts.items()}
-            for series in (*parts.values(), choice.gone):
-                fitted.series |= series
-            if choice.left_out():
-                fitted.left_out[output.family] += choice.left_out()
-                if choice.squeezed or breakdown.cap:
-                    cap = breakdown.cap if not choice.squeezed else None
-                    fitted.limited_by[output.family] = cap[0] if cap else "max_series"
-        if spare < 0:
+        spare = limit - sum(costs.values()) - sum(choice.cost() for choice in choices)
+        # A failed source keeps its room, or others would move in and be thrown out when it recovers.
+        present = {*costs, *(choice.id for choice in choices)}
+        spare -= sum(cost for id, cost in self._last_costs.items() if id not in present)
+        self._share_out(choices, spare, fitted)
+        for choice in choices:
+            self._sent[choice.id], costs[choice.id] = choice.report(fitted), choice.cost()
+        self._last_costs |= costs
+        if sum(costs.values()) > limit:
             _drop_whole_metrics(fitted, [output.family for output in outputs], limit)
         return fitted
+
+    def _share_out(self, choices: Sequence[_Choice], spare: int, fitted: Fitted) -> None:
+        room_left = True
+        for position, choice in enumerate(choices):
+            if choice.given_up:
+                continue
+            allowance = spare + choice.cost()
+            choice.add_zeros_of_the_vanished(spare)
+            later = reversed(choices[position + 1 :])
+            bulky = (other for other in later if other.cost() > self._max_series * _BULKY)
+            while room_left:
+                if allowance >= choice.cost():
+                    choice.grow(allowance, int(self._max_series * _HEADROOM))
+                if not choice.squeezed:
+                    break
+                if other := next(bulky, None):
+                    allowance += other.cost()
+                    fitted.dropped += sorted(other.give_up(), key=lambda metric: metric.name)
+                else:
+                    room_left = False
+            spare = allowance - choice.cost()
 
 
 def _drop_whole_metrics(fitted: Fitted, families: Sequence[str], limit: int) -> None:

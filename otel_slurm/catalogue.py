@@ -47,7 +47,7 @@ FAMILIES: tuple[Family, ...] = tuple(
         *(usage, users, armada, vpenso, ubccr, nodes, job_detail, statistics),
     )
 )
-NATIVE = "native"  # in `disable`, it stands for every default family
+NATIVE = "native"  # in `disable`, every default family but agent, without which a failure would not show
 
 
 def choose_families(config: Config) -> list[Family]:
@@ -66,7 +66,9 @@ def choose_families(config: Config) -> list[Family]:
             "the profiles vpenso and ubccr share 40 metric names but count them differently; "
             "choose one, or run two agents"
         )
-    defaults = set() if NATIVE in disabled else {f.name for f in FAMILIES if f.role == "default"} - disabled
+    defaults = {
+        f.name for f in ([agent.family] if NATIVE in disabled else FAMILIES) if f.role == "default"
+    } - disabled
     chosen = [family for family in FAMILIES if family.name in defaults | enabled | profiles]
     if not chosen:
         raise ConfigError("every family is disabled; enable one, or choose a profile")

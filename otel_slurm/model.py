@@ -249,7 +249,6 @@ class SourceStatus(Struct, frozen=True):
     error: str | None
     duration: float
     age: float | None  # since the last success
-    fresh: bool  # queried for this reading, not kept from an earlier one
 
 
 class Snapshot(Struct, kw_only=True):

@@ -68,8 +68,7 @@ class Watch:
         for short, reason, remedy in shortfalls:
             if (short, reason) not in self._shortfalls:
                 log.warning("%s: %s is incomplete (%s): %s", cluster, short, reason, remedy)
-        unknown_now = {known for known in self._shortfalls if self._errors.get(known[0])}
-        self._shortfalls = unknown_now | {(short, reason) for short, reason, _ in shortfalls}
+        self._shortfalls = {(short, reason) for short, reason, _ in shortfalls}
 
     def _log_budget(self, reading: Reading) -> None:
         news = {

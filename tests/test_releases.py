@@ -28,6 +28,7 @@ def test_all_releases_and_api_versions_are_there():
 def test_workload_values(name):
     page = replay(RECORDINGS / name)
     assert_workload_values(page)
+    assert page.total("slurm_scheduler_submissions_total") == 1016
     assert {labels["cluster"] for metric, labels, _ in page.samples if metric != "target_info"} == {"lab"}
     assert page.by("slurm_cluster_info", "version").popitem()[0].startswith(name[:5])
     estimated = {("jobs", "gpu_estimated"): 1} if "no-accounting" in name else {}

@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import product
 
 from otel_slurm.metrics.cohorts import group_by
 from otel_slurm.metrics.family import Family
 from otel_slurm.metrics.points import Point
-from otel_slurm.metrics.states import NODE_STATES, node_state, resource_states
+from otel_slurm.metrics.states import NODE_STATES, RESOURCE_STATES, node_state, resource_states
 from otel_slurm.metrics.view import View
 
 family = Family("capacity", "Nodes and their resources by state, and the pools' settings.")
@@ -58,7 +59,7 @@ _POOL_STATES = ("up", "down", "drain", "inactive")
 def count_nodes(view: View) -> Iterator[Point]:
     for state in NODE_STATES:
         yield CLUSTER_NODES, (state,), 0
-    typed_pools = set()
+    typed_pools = set(_empty_pools(view))
     for node, count in view.alike_nodes:
         state = node_state(node)
         yield CLUSTER_NODES, (state,), count
@@ -74,8 +75,16 @@ def count_nodes(view: View) -> Iterator[Point]:
             yield POOL_NODES, (*typed_pool, state), 0
 
 
+def _empty_pools(view: View) -> list[tuple[str, str]]:
+    with_nodes = {pool for node, _ in view.alike_nodes for pool in node.partitions}
+    listed = view.labels.pools(tuple(pool.name for pool in view.snapshot.partitions))
+    return [(pool, view.labels.node_type(())) for pool in listed if pool not in with_nodes]
+
+
 @family.reads("nodes")
 def measure_resources(view: View) -> Iterator[Point]:
+    for typed_pool, resource, state in product(_empty_pools(view), ("cpu", "memory"), RESOURCE_STATES):
+        yield POOL_RESOURCES, (*typed_pool, resource, state), 0
     for (pools, features), nodes in group_by(
         view.alike_nodes, lambda n: (n[0].partitions, n[0].features)
     ).items():

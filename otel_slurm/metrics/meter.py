@@ -35,8 +35,9 @@ class Meter:
         self._families = families
         self._labels = Labels(config, cluster)
         self._budget = Budget(config.max_series)
-        self._totals = Totals(config.max_series, zero_first=repeating)
+        self._totals = Totals(config.max_series, repeating)
         self._memory: dict[type, Any] = {}
+        self._shortfalls: list[Shortfall] = []
 
     def view(self, snapshot: Snapshot, deliveries: Mapping[str, DeliveryCounts] | None = None) -> View:
         return View(
@@ -45,6 +46,10 @@ class Meter:
 
     def measure(self, snapshot: Snapshot, deliveries: Mapping[str, DeliveryCounts] | None = None) -> Reading:
         view = self.view(snapshot, deliveries)
+        # While a source fails, nothing says that its shortfall is mended.
+        failed = {name for name, status in snapshot.status.items() if status.error}
+        view.shortfalls += [shortfall for shortfall in self._shortfalls if shortfall.source in failed]
+        self._shortfalls = view.shortfalls
         self._totals.folded.clear()
         # The agent's own family gives way last, but runs last, as it reports what the others find.
         outputs = [

@@ -1,5 +1,6 @@
 """What became of jobs, from one reading to the next. It needs no accounting and no further query."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -38,6 +39,7 @@ RUN = family.histogram(
 
 # In the other states squeue hides whether the run is the old one or the next, so the count waits.
 _UNDER_WAY = ("running", "suspended", "stopped", "signaling", "resizing")
+_READINGS_REMEMBERED = 5
 _MISSED = "some jobs ended and were purged between two readings; keep the interval well below MinJobAge"
 
 
@@ -64,6 +66,11 @@ class _History:
         self.time: int | None = None
         self.jobs: dict[int, _Seen] = {}  # without those that have only ever been pending
         self.arrays: dict[int, _Array] = {}
+        self.vanished: deque[dict[int, _Seen]] = deque(maxlen=_READINGS_REMEMBERED)
+
+    def lately_seen(self, job_id: int) -> _Seen:
+        """A job whose row was unreadable for a while must not count again."""
+        return next((jobs[job_id] for jobs in self.vanished if job_id in jobs), _UNSEEN)
 
 
 @family.reads("jobs")
@@ -74,7 +81,7 @@ def count_outcomes(view: View) -> Iterator[Item]:
     for cohort in view.cohorts:
         if cohort.spec.state != "pending" or cohort.spec.restarts:
             for job in cohort.jobs:
-                before = history.jobs.get(job.id, _UNSEEN)
+                before = history.jobs.get(job.id) or history.lately_seen(job.id)
                 seen[job.id] = now = _progress(job, before, baseline)
                 if now != before and not baseline:
                     _count(view.totals, cohort, job, before, now)
@@ -82,13 +89,13 @@ def count_outcomes(view: View) -> Iterator[Item]:
     retention = view.snapshot.config.min_job_age
     gap = view.now - (history.time or view.now)
     dropped = _dropped_tasks(view, history)
-    if dropped and (_outlasts(retention, gap) or _an_ended_job_remains(history.jobs, seen)):
-        while dropped:
-            key, tasks = dropped.pop()
-            view.totals.add(ENDINGS, (*key, "cancelled"), tasks)
-    lost = _keep_merged_tasks(view, history.jobs, seen)
-    if bool(lost or dropped) if retention is None else not _outlasts(retention, gap):
+    none_purged = _outlasts(retention, gap) or bool(dropped and _an_ended_job_remains(history.jobs, seen))
+    for key, tasks in dropped if none_purged else ():
+        view.totals.add(ENDINGS, (*key, "cancelled"), tasks)
+    lost = _keep_merged_tasks(view, history.jobs, seen) or (dropped and not none_purged)
+    if lost if retention is None else not _outlasts(retention, gap):
         view.shortfalls.append(Shortfall("jobs", "missed_endings", _MISSED))
+    history.vanished.appendleft({id: job for id, job in history.jobs.items() if id not in seen})
     history.time, history.jobs = view.now, seen
     yield from view.totals.points(ENDINGS, REQUEUES, WAIT, RUN)
 

@@ -1,6 +1,6 @@
 """The health of slurmctld, from sdiag and the ping."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from otel_slurm.metrics.cohorts import group_by
 from otel_slurm.metrics.family import Family
@@ -9,7 +9,9 @@ from otel_slurm.metrics.totals import any_fell, increases
 from otel_slurm.metrics.view import View
 from otel_slurm.model import Diag, RpcTotal
 
-family = Family("scheduler", "The health of slurmctld. Its counters carry on across Slurm's own resets.")
+family = Family(
+    "scheduler", "The health of slurmctld. Counters start at 0, and carry on across Slurm's own resets."
+)
 
 THREADS = family.gauge("slurm.scheduler.thread.count", "{thread}", (), "Server threads of slurmctld.")
 BACKLOG = family.gauge(
@@ -73,21 +75,29 @@ Counts = dict[tuple[Metric, Key], int]
 
 
 class LastDiag:
-    """The previous reading of sdiag, for one family."""
+    """What sdiag has said so far, for one family."""
 
     def __init__(self) -> None:
-        self._diag = Diag()
+        self._diag: Diag | None = None
+        self._daily: Counts = {}
+        self._lasting: Counts = {}
 
-    def growth(
-        self, diag: Diag, daily: Callable[[Diag], Counts], lasting: Callable[[Diag], Counts]
-    ) -> Counts:
+    def growth(self, view: View, daily: Counts, lasting: Counts) -> Counts:
         """`lasting` counters survive the reset at midnight, though not a restart or `sdiag --reset`."""
+        diag = view.snapshot.diag
         before, self._diag = self._diag, diag
+        if before is None and view.totals.repeating:
+            # From Slurm's totals, each restart of the agent would look like a burst of that size.
+            self._daily, self._lasting = dict(daily), dict(lasting)
         # For its first second slurmctld has no such time. That it then gets one is no second reset.
-        was_reset = bool(before.since) and diag.since != before.since
-        wholly_reset = was_reset and any_fell(_lasting(diag), _lasting(before))
-        grown = increases(daily(diag), daily(before), was_reset)
-        return grown | increases(lasting(diag), lasting(before), wholly_reset)
+        if before and before.since and diag.since != before.since:
+            self._daily.clear()
+            if any_fell(_lasting(diag), _lasting(before)):
+                self._lasting.clear()
+        grown = increases(daily, self._daily) | increases(lasting, self._lasting)
+        self._daily |= daily  # a row that one reply lacks keeps its place
+        self._lasting |= lasting
+        return grown
 
 
 def rpc_counts(table: Mapping[str, RpcTotal], calls: Metric, time: Metric) -> Counts:
@@ -120,7 +130,7 @@ def describe_scheduler(view: View) -> Iterator[Item]:
     for stat, (metric, key) in _GAUGES.items():
         if stat in diag.stats:
             yield metric, key, in_unit(metric, diag.stats[stat])
-    for (metric, key), grown in view.remembered(LastDiag).growth(diag, _daily, _lasting).items():
+    for (metric, key), grown in view.remembered(LastDiag).growth(view, _daily(diag), _lasting(diag)).items():
         view.totals.add(metric, key, in_unit(metric, grown))
     yield from view.totals.points(CYCLES, EXITS, BACKFILLS, SUBMISSIONS, RPC_CALLS, RPC_TIME)
 

@@ -1,7 +1,7 @@
 """The running totals behind counters and histograms. They last as long as the agent, and never fall."""
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -10,11 +10,8 @@ from otel_slurm.metrics.points import OTHER, HistogramPoint, Key, Metric, Point
 
 Name = TypeVar("Name")
 
-# A series is never given up, so only these shares of the budget may go to them.
-_SHARE_WITH_TENANTS = 0.2
-_SHARE_WITH_POOLS = 0.3
-_TENANTS = ("queue", "user")
-_POOLS = ("pool", "priority_class")
+# A series is never given up, so a family may spend only these shares of the budget on each kind.
+_SHARES = {("queue", "user"): 0.15, ("pool", "priority_class"): 0.2}
 
 
 @dataclass(slots=True)
@@ -26,30 +23,31 @@ class _Total:
 
 
 class Totals:
-    def __init__(self, max_series: int, zero_first: bool) -> None:
+    def __init__(self, max_series: int, repeating: bool) -> None:
         self._max_series = max_series
-        self._zero_first = zero_first
+        self.repeating = repeating
         self._totals: dict[Metric, dict[Key, _Total]] = defaultdict(dict)
-        self._series = 0
+        self._spent: Counter[tuple[str, tuple[str, ...]]] = Counter()
         self.folded: dict[str, set[str]] = defaultdict(set)  # by family; cleared for each reading
 
     def place(self, key: Key, *metrics: Metric) -> Key:
         """The key to add under: this one while there is room, then one without its queue, then its pool."""
-        attributes = metrics[0].attributes
+        family, attributes = metrics[0].family, metrics[0].attributes
         width = sum(metric.width for metric in metrics)
-        for share, folding in ((_SHARE_WITH_TENANTS, _TENANTS), (_SHARE_WITH_POOLS, _POOLS)):
+        for kind, share in _SHARES.items():
             folded = tuple(
-                OTHER if name in folding else value for name, value in zip(attributes, key, strict=True)
+                OTHER if name in kind else value for name, value in zip(attributes, key, strict=True)
             )
+            if key in self._totals[metrics[0]]:
+                break
             if folded != key:
-                if key in self._totals[metrics[0]] or self._series + width <= share * self._max_series:
+                if self._spent[family, kind] + width <= share * self._max_series:
+                    self._spent[family, kind] += width
                     break
-                self.folded[metrics[0].family].add(key[0])
+                self.folded[family].add(key[0])
                 key = folded
         for metric in metrics:
-            if key not in self._totals[metric]:
-                self._totals[metric][key] = _Total()
-                self._series += metric.width
+            self._totals[metric].setdefault(key, _Total())
         return key
 
     def add(self, metric: Metric, key: Key, amount: float) -> None:
@@ -65,7 +63,7 @@ class Totals:
     def points(self, *metrics: Metric) -> Iterator[Point | HistogramPoint]:
         for metric in metrics:
             for key, total in self._totals[metric].items():
-                shown = total.published or not (metric.first_zero and self._zero_first)
+                shown = total.published or not (metric.first_zero and self.repeating)
                 total.published = True
                 if metric.bounds:
                     counts = tuple(total.counts) if shown else (0,) * len(total.counts)
@@ -75,10 +73,10 @@ class Totals:
                     yield metric, key, total.value if shown else 0
 
 
-def increases(now: Mapping[Name, int], before: Mapping[Name, int], was_reset: bool) -> dict[Name, int]:
-    """How much each of Slurm's own counters grew. After a reset, all that it shows is new."""
+def increases(now: Mapping[Name, int], before: Mapping[Name, int]) -> dict[Name, int]:
+    """How much each of Slurm's own counters grew. One that fell was reset, so all that it shows is new."""
     return {
-        name: value if was_reset or value < before.get(name, 0) else value - before.get(name, 0)
+        name: value if value < before.get(name, 0) else value - before.get(name, 0)
         for name, value in now.items()
     }
 

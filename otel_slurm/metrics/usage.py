@@ -27,46 +27,46 @@ class JobUsage(NamedTuple):
     amounts: dict[str, float]
 
 
-class _Samples:
+class _Sample:
+    """The last measurement. It stands until the next, like any slow source, whatever its jobs do since."""
+
     def __init__(self) -> None:
         self._time = 0.0
         self._steps: Sequence[StepUsage] = ()
-        self._cpus: dict[int, float] = {}
+        self._jobs: list[JobUsage] = []
 
-    def busy_cpus(self, view: View, elapsed: dict[int, int | None]) -> dict[int, float]:
-        """By job. For one that was not measured before, the mean since its start."""
+    def jobs(self, view: View) -> list[JobUsage]:
         steps, now = view.snapshot.usage, view.snapshot.time
         if steps is not self._steps:
-            before = {(step.job_id, step.step): step.cpu_time for step in self._steps}
-            known = {step.job_id for step in self._steps} if now > self._time else set()
-            self._cpus = {}
-            for step in steps:
-                spent, period = step.cpu_time, elapsed.get(step.job_id) or 0.0
-                if step.job_id in known and period > now - self._time:
-                    spent, period = max(0, spent - before.get((step.job_id, step.step), 0)), now - self._time
-                if period:
-                    self._cpus[step.job_id] = self._cpus.get(step.job_id, 0) + spent / period
+            running = {job.id: (cohort, job) for cohort in view.running for job in cohort.jobs}
+            before = group_by(self._steps, lambda step: step.job_id)
+            self._jobs = [
+                JobUsage(*running[id], _amounts(running[id][1], own, before.get(id, ()), now - self._time))
+                for id, own in group_by(steps, lambda step: step.job_id).items()
+                if id in running
+            ]
             self._time, self._steps = now, steps
-        return self._cpus
+        return self._jobs
 
 
-def measured_jobs(view: View) -> list[JobUsage]:
-    running = {job.id: (cohort, job) for cohort in view.running for job in cohort.jobs}
-    cpus = view.remembered(_Samples).busy_cpus(view, {job.id: job.elapsed for _, job in running.values()})
-    measured = []
-    for job_id, steps in group_by(view.snapshot.usage, lambda step: step.job_id).items():
-        if job_id in running:
-            amounts: dict[str, float] = {"memory": sum(step.memory for step in steps)}
-            measured.append(
-                JobUsage(*running[job_id], amounts | ({"cpu": cpus[job_id]} if job_id in cpus else {}))
-            )
-    return measured
+def _amounts(
+    job: Job, steps: Sequence[StepUsage], before: Sequence[StepUsage], gap: float
+) -> dict[str, float]:
+    """For a run that was not measured before, the CPUs are the mean since its start."""
+    period: float = job.elapsed or 0
+    earlier = {}
+    if before and 0 < gap < period:
+        period, earlier = gap, {step.step: step.cpu_time for step in before}
+    spent = sum(max(0, step.cpu_time - earlier.get(step.step, 0)) for step in steps)
+    return {"memory": sum(step.memory for step in steps), **({"cpu": spent / period} if period else {})}
 
 
 def usage_by_queue(
     view: View, points: Callable[[str, Sequence[JobUsage]], Iterator[Point]]
 ) -> Breakdown[Sequence[JobUsage]]:
-    return Breakdown(group_by(measured_jobs(view), lambda usage: usage.cohort.queue), points, len, joined)
+    return Breakdown(
+        group_by(view.remembered(_Sample).jobs(view), lambda usage: usage.cohort.queue), points, len, joined
+    )
 
 
 @family.reads("usage", "jobs")

@@ -72,9 +72,8 @@ def _is_excluded(share: Share, labels: Labels) -> bool:
 
 @family.reads("diag")
 def count_rpcs(view: View) -> Iterator[Item]:
-    growth = view.remembered(_LastUserDiag).growth(
-        view.snapshot.diag, lambda _: {}, lambda diag: rpc_counts(diag.user_rpcs, RPC_CALLS, RPC_TIME)
-    )
+    counts = rpc_counts(view.snapshot.diag.user_rpcs, RPC_CALLS, RPC_TIME)
+    growth = view.remembered(_LastUserDiag).growth(view, {}, counts)
     for (metric, key), grown in growth.items():
         view.totals.add(metric, view.totals.place(key, RPC_CALLS, RPC_TIME), in_unit(metric, grown))
     yield from view.totals.points(RPC_CALLS, RPC_TIME)

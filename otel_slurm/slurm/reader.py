@@ -89,13 +89,14 @@ class Reader:
             cluster="",
             time=now,
             clock_offset=wall - now,
-            status={name: _status(source, name in asked) for name, source in last.items() if source.offered},
+            status={name: _status(source) for name, source in last.items() if source.offered},
             **{name: result.value for name, result in parsed.items()},
         )
         self._name_in_slurm = snapshot.config.name or self._name_in_slurm
         snapshot.cluster = self._name or self._name_in_slurm or self._source.cluster_name() or "unknown"
         if "accounting" in parsed:
-            delayed = snapshot.diag.stats.get("dbd_agent_queue_size", 0) > 0
+            # A controller that does not answer may hold records back too.
+            delayed = not snapshot.has("diag") or snapshot.diag.stats.get("dbd_agent_queue_size", 0) > 0
             fresh = "accounting" in asked
             snapshot.accounting = self._window.accept(window, snapshot.accounting, delayed) if fresh else ()
         fill_in_gpu_types(snapshot.jobs, snapshot.nodes)
@@ -146,6 +147,6 @@ class Reader:
             last.due = query.began + self._config.slow_interval - self._config.interval / 2
 
 
-def _status(last: _Last, fresh: bool) -> SourceStatus:
+def _status(last: _Last) -> SourceStatus:
     age = None if last.success is None else time.monotonic() - last.success
-    return SourceStatus(last.error, last.duration, age, fresh)
+    return SourceStatus(last.error, last.duration, age)

@@ -21,7 +21,7 @@ def runs(id=1, end=NOW, cpu="01:40.000", steps=("cpu=00:01:40,mem=1G",)):
 
 
 def counters(accounting, **settings):
-    families = Families(enable=["efficiency"], disable=["native"], **settings)
+    families = Families(enable=["efficiency"], disable=["native", "agent"], **settings)
     families(accounting=accounting)
     samples = families(accounting=[]).samples
     return {

@@ -33,6 +33,7 @@ def diag(since, daily, lasting):
 )
 def test_counters_carry_on(readings, daily, lasting):
     families = Families(enable=["users"])
+    families(diag=diag(readings[0][0], 0, 0))  # the agent starts with Slurm
     for reading in readings:
         page = families(diag=diag(*reading)) if reading else families(failed=["diag"])
     for name in ("submissions", "cycles", "exits"):

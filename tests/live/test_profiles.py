@@ -36,7 +36,13 @@ def environment(lab, way):
 
 
 def arguments(profile):
-    return ("--profile", profile, "--disable", "native", *(("--enable", "usage") * (profile == "armada")))
+    return (
+        "--profile",
+        profile,
+        "--disable",
+        "native,agent",
+        *(("--enable", "usage") * (profile == "armada")),
+    )
 
 
 @pytest.mark.parametrize("way", ["commands", "rest"])

@@ -20,7 +20,9 @@ def by_rest(cluster, url):
 
 
 def test_commands_give_the_workloads_values(cluster):
-    assert_workload_values(once(env=cluster.env))
+    page = once(env=cluster.env)
+    assert_workload_values(page)
+    assert page.total("slurm_scheduler_submissions_total") == 1016
 
 
 @pytest.mark.parametrize("way", ["rest_url", "rest_socket"])

@@ -49,8 +49,7 @@ class Families:
 
     def __call__(self, time=NOW, failed=(), **sources):
         status = {
-            name: SourceStatus("it failed" if name in failed else None, 0, 0, True)
-            for name in (*sources, *failed)
+            name: SourceStatus("it failed" if name in failed else None, 0, 0) for name in (*sources, *failed)
         }
         self.reading = self.meter.measure(Snapshot(cluster="test", time=time, status=status, **sources))
         return as_page(self.reading)

@@ -121,5 +121,4 @@ def assert_workload_values(page):
         ("gpu", "max"): 7 * 86400,
     }
     assert page.total("slurm_controller_up") == 1
-    assert page.total("slurm_scheduler_submissions_total") == 1016
     assert set(page.by("slurm_agent_source_up", "source").values()) == {1}

@@ -7,8 +7,9 @@ import time
 from otel_slurm.config import Cluster, Config
 from otel_slurm.errors import ConfigError
 from otel_slurm.export.batches import encode_batches
+from otel_slurm.export.destination import open_sender
 from otel_slurm.export.exposition import Exposition
-from otel_slurm.export.outbox import Outbox, open_sender, queue_bytes
+from otel_slurm.export.outbox import Outbox, queue_bytes
 from otel_slurm.export.page import Page
 from otel_slurm.export.pipeline import Pipeline
 from otel_slurm.export.resource import agent_resource

@@ -9,6 +9,8 @@ from otel_slurm.errors import ConfigError
 from otel_slurm.text import keep_secret
 
 _LONGEST_SECRET = 64 * 1024
+_SHORTEST_UNNAMED_SECRET = 16
+_SECRET_HEADER = re.compile("auth|key|token|secret|pass|cookie", re.IGNORECASE)
 _VARIABLE_NAME = re.compile(r"[A-Z_][A-Z0-9_]*")
 
 
@@ -39,6 +41,13 @@ def checked_secret(text: str, origin: str) -> str:
     if not (secret.isascii() and secret.isprintable()):
         raise ConfigError(f"{origin} must be one line of ASCII text")
     return secret
+
+
+def header_value(name: str, value: str, origin: str) -> str:
+    """Hiding a tenant such as "slurm" would garble the log, so a short value is a secret only by its name."""
+    value = value.strip()
+    is_plain = value.isascii() and value.isprintable() and len(value) < _SHORTEST_UNNAMED_SECRET
+    return value if is_plain and not _SECRET_HEADER.search(name) else checked_secret(value, origin)
 
 
 def basic_authorization(username: str, password: str) -> str:

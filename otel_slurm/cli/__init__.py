@@ -37,9 +37,9 @@ def main() -> NoReturn:
         status = _complain(str(error), 2 if isinstance(error, ConfigError) else 1)
     except click.Abort:
         status = 130
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 1
+    except OSError as error:  # as when the output's disk is full
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit would flush it again
+        status = 1 if isinstance(error, BrokenPipeError) else _complain(str(error), 1)
     sys.exit(status)
 
 

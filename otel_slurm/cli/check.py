@@ -1,26 +1,20 @@
 """otel-slurm check"""
 
 import logging
-import time
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import click
-from opentelemetry.sdk.metrics.export import Gauge, Metric, NumberDataPoint
 
 from otel_slurm.catalogue import choose_families
 from otel_slurm.cli.options import with_config
-from otel_slurm.cli.single import side_by_side
+from otel_slurm.cli.single import read_once
 from otel_slurm.config import Cluster, Config, Destination, Server
 from otel_slurm.errors import AgentError
-from otel_slurm.export.batches import encode_batches
-from otel_slurm.export.collection import Collection
-from otel_slurm.export.outbox import attempt, open_sender
+from otel_slurm.export.destination import send_test_point
 from otel_slurm.export.page import Page
-from otel_slurm.export.resource import agent_resource
 from otel_slurm.export.sender import Accepted, Away
 from otel_slurm.export.server import MetricsServer
-from otel_slurm.metrics import agent
 from otel_slurm.metrics.meter import Reading
 from otel_slurm.model import Snapshot
 from otel_slurm.text import printable, redact
@@ -79,7 +73,7 @@ def _check_cluster(config: Config, cluster: Cluster) -> tuple[str, list[Finding]
     except AgentError as error:
         problem, _, remedy = str(error).partition("; ")
         return cluster.name or "unknown", [Finding("FAIL", problem, remedy or "correct the setting")]
-    [snapshot] = side_by_side([watch.reader], lambda reader: reader.read())
+    [snapshot] = read_once(watch.reader)
     reading = watch.measure(snapshot)
     return snapshot.cluster, [
         *_version(snapshot),
@@ -163,7 +157,7 @@ def _series(reading: Reading, max_series: int) -> Iterator[Finding]:
 
 def _check_destination(destination: Destination, cluster: str) -> Finding:
     try:
-        outcome = attempt(open_sender(destination), _test_point(cluster))
+        outcome = send_test_point(destination, cluster)
     except AgentError as error:
         return Finding("FAIL", str(error), "correct the destination's settings")
     if isinstance(outcome, Accepted):
@@ -175,13 +169,6 @@ def _check_destination(destination: Destination, cluster: str) -> Finding:
     else:
         remedy = "check the credentials and the endpoint against the receiver's own settings"
     return Finding("FAIL", f"{destination.endpoint}: {outcome.reason}", remedy)
-
-
-def _test_point(cluster: str) -> bytes:
-    """One point of a series of its own, which disturbs neither a running agent's data nor any alert."""
-    point = NumberDataPoint({"cluster": cluster, "family": "check"}, 0, time.time_ns(), 1)
-    metric = Metric(agent.SERIES.name, agent.SERIES.description, agent.SERIES.unit, Gauge([point]))
-    return encode_batches(Collection(agent_resource("check"), [metric]), 1)[0]
 
 
 def _check_server(settings: Server, pushes: bool) -> Finding:

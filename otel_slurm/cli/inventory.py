@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from otel_slurm.cli.options import only_cluster, with_config
-from otel_slurm.cli.single import essential_error, side_by_side
+from otel_slurm.cli.single import essential_error, read_once
 from otel_slurm.config import Config
 from otel_slurm.errors import AgentError
 from otel_slurm.metrics.cohorts import Cohort, group_by
@@ -27,7 +27,7 @@ def inventory(config: Config) -> int:
     """Print the cluster, its pools, nodes and jobs as JSON."""
     sources = (*ESSENTIAL, "config", "partitions", "job_names")
     watch = Watch(config, only_cluster(config), repeating=False, only=sources, user_names=True)
-    [snapshot] = side_by_side([watch.reader], lambda reader: reader.read())
+    [snapshot] = read_once(watch.reader)
     if error := essential_error(snapshot):
         raise AgentError(error)
     watch.log_sources(snapshot.cluster, snapshot.status, snapshot.shortfalls)

@@ -1,6 +1,7 @@
 """The log: one line an event on standard error, with no secret and no control character."""
 
 import logging
+import os
 
 from otel_slurm.text import printable, redact
 
@@ -13,6 +14,12 @@ class _SafeFormatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         return redact(super().format(record))  # a traceback too
+
+
+def standard_level() -> str:
+    """Other programs read OTEL_LOG_LEVEL too, so a level that we lack is no error."""
+    level = os.environ.get("OTEL_LOG_LEVEL", "").strip().lower()
+    return level if level in LEVELS else "info"
 
 
 def start_logging(level: str, with_times: bool) -> None:

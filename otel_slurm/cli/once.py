@@ -9,7 +9,7 @@ import click
 
 from otel_slurm.agent import open_pipeline
 from otel_slurm.cli.options import with_config
-from otel_slurm.cli.single import essential_error, side_by_side
+from otel_slurm.cli.single import essential_error, read_once
 from otel_slurm.config import Config
 from otel_slurm.export.exposition import Exposition
 from otel_slurm.export.instruments import attributes
@@ -27,7 +27,7 @@ from otel_slurm.watch import Watch
 def once(config: Config, output: str) -> int:
     """Take one reading and print it. Exits 1 if jobs or nodes could not be read."""
     watches = [Watch(config, cluster, repeating=False) for cluster in config.clusters]
-    snapshots = side_by_side([watch.reader for watch in watches], lambda reader: reader.read())
+    snapshots = read_once(*(watch.reader for watch in watches))
     readings = [watch.measure(snapshot) for watch, snapshot in zip(watches, snapshots, strict=True)]
     if output == "table":
         from otel_slurm.cli.table import print_overview  # rich is slow to import

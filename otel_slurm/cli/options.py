@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import click
 
-from otel_slurm.cli.logs import LEVELS, start_logging
+from otel_slurm.cli.logs import LEVELS, standard_level, start_logging
 from otel_slurm.config import Cluster, Config, Rest, Server, load_config
 from otel_slurm.config.environment import with_environment
 from otel_slurm.config.schema import Protocol, QueueField, changed, not_one_of
@@ -59,7 +59,7 @@ _OPTIONS = (
         "--disable",
         multiple=True,
         metavar="FAMILY",
-        help="Leave out a family, or with `native` all. Repeatable.",
+        help="Leave out a family, or with `native` all but agent. Repeatable.",
     ),
     _option(
         "--profile",
@@ -73,9 +73,7 @@ _OPTIONS = (
     _option(
         "--max-series", type=int, metavar="N", help="The most series for each cluster.  [default: 20000]"
     ),
-    _option(
-        "--log-level", type=_choice(LEVELS), envvar=["OTEL_SLURM_LOG_LEVEL", "OTEL_LOG_LEVEL"], default="info"
-    ),
+    _option("--log-level", type=_choice(LEVELS), default=standard_level, help="[default: info]"),
 )
 
 
@@ -107,6 +105,10 @@ def _config(flags: dict[str, Any]) -> Config:
         key: flags[key] for key in ("interval", "timeout", "max_series", "queue") if flags[key] is not None
     }
     enable, disable = _names(flags["enable"]), _names(flags["disable"])
+    if _is_typed("enable") and not _is_typed("disable"):
+        disable = [name for name in disable if name not in enable]
+    elif _is_typed("disable") and not _is_typed("enable"):
+        enable = [name for name in enable if name not in disable]
     settings["enable"] = [*enable, *(name for name in _names(config.enable) if name not in disable)]
     settings["disable"] = [*disable, *(name for name in _names(config.disable) if name not in enable)]
     settings["profiles"] = _names(flags["profile"]) or config.profiles
@@ -119,13 +121,14 @@ def _names(given: Any) -> list[str]:
     return [name.strip().lower() for item in given for name in item.split(",") if name.strip()]
 
 
+def _is_typed(flag: str) -> bool:
+    return click.get_current_context().get_parameter_source(flag) is click.core.ParameterSource.COMMANDLINE
+
+
 def _strongest(flags: dict[str, Any], *names: str) -> str | None:
     """Of flags that exclude each other, the one that was given. One on the command line beats a variable."""
-    context = click.get_current_context()
     given = [name for name in names if flags[name]]
-    typed = [
-        name for name in given if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
-    ]
+    typed = list(filter(_is_typed, given))
     if len(chosen := typed or given) > 1:
         raise ConfigError(
             f"{' and '.join('--' + name.replace('_', '-') for name in chosen)} cannot be used together"

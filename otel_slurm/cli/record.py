@@ -8,7 +8,7 @@ import click
 
 from otel_slurm.catalogue import FAMILIES, choose_families, sources_of
 from otel_slurm.cli.options import only_cluster, with_config
-from otel_slurm.cli.single import essential_error, side_by_side
+from otel_slurm.cli.single import essential_error, read_once
 from otel_slurm.config import Config
 from otel_slurm.errors import AgentError, ConfigError
 from otel_slurm.slurm.connect import connect_recording
@@ -32,7 +32,7 @@ def record(config: Config, path: Path, anonymize: bool) -> int:
         raise ConfigError("record reads a live cluster, not a recording")
     families = {*choose_families(config), *(family for family in FAMILIES if family.role == "default")}
     reader, recording = connect_recording(config, cluster, sources_of(families))
-    [snapshot] = side_by_side([reader], lambda reader: reader.read())
+    [snapshot] = read_once(reader)
     for source, status in snapshot.status.items():
         if status.error:
             log.warning("recorded a failure of %s: %s", source, status.error)

@@ -1,7 +1,7 @@
 """otel-slurm run"""
 
 import signal
-import threading
+import time
 
 import click
 
@@ -15,13 +15,13 @@ from otel_slurm.config import Config
 @with_config
 def run(config: Config) -> int:
     """Run the agent: read Slurm each interval, serve /metrics and push OTLP."""
-    stop = threading.Event()
+    received: list[int] = []  # not an Event: a handler must not take a lock that its own thread may hold
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+        signal.signal(number, lambda number, _: received.append(number))
     agent = Agent(config)
     tune_allocator()
     agent.start()
-    while not stop.wait(0.5):  # a signal that another thread receives does not wake this one
-        pass
+    while not received:
+        time.sleep(0.2)
     agent.stop()
     return 0

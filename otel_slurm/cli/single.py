@@ -3,27 +3,19 @@
 import contextlib
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol, TypeVar
 
 from otel_slurm.model import ESSENTIAL, Snapshot
+from otel_slurm.slurm.reader import Reader
 
 
-class Closeable(Protocol):
-    def close(self) -> None: ...
-
-
-Reader = TypeVar("Reader", bound=Closeable)
-Result = TypeVar("Result")
-
-
-def side_by_side(readers: Sequence[Reader], read: Callable[[Reader], Result]) -> list[Result]:
-    """Interrupting it ends the commands that it started."""
+def read_once(*readers: Reader) -> list[Snapshot]:
+    """Side by side. Interrupting it ends the commands that it started."""
     with _exit_on_sigterm(), ThreadPoolExecutor(len(readers)) as pool, contextlib.ExitStack() as stack:
         for reader in readers:
             stack.callback(reader.close)
-        return list(pool.map(read, readers))
+        return list(pool.map(Reader.read, readers))
 
 
 @contextlib.contextmanager

@@ -20,14 +20,13 @@ from otel_slurm.config.schema import (
     not_one_of,
     split_address,
 )
-from otel_slurm.credentials import checked_secret, read_variable
+from otel_slurm.credentials import header_value, read_variable
 from otel_slurm.errors import ConfigError
 from otel_slurm.text import keep_secret
 
 log = logging.getLogger(__name__)
 
 _EXPORTERS = ("otlp", "prometheus", "none")
-_DEFAULT_ENDPOINTS = {"http/protobuf": "http://localhost:4318", "grpc": "http://localhost:4317"}
 _FILE_VARIABLES = {"ca_file": "CERTIFICATE", "cert_file": "CLIENT_CERTIFICATE", "key_file": "CLIENT_KEY"}
 # The specification counts timeouts in milliseconds and the Python SDK in seconds. No export fits in
 # 0.3 s and nobody waits 5 minutes for one, so the number tells which was meant.
@@ -43,8 +42,9 @@ def with_environment(config: Config, endpoint: str | None = None, protocol: str 
         settings["interval"] = _number("OTEL_METRIC_EXPORT_INTERVAL") / 1000
     exporters = _exporters()
     settings["server"] = _server(config.server, exporters)
-    if exporters and "otlp" not in exporters and not endpoint:
-        return changed(config, **settings, destinations=(), grafana_cloud=None)
+    if exporters and "otlp" not in exporters:
+        flagged = [_default_destination(None, endpoint, protocol, required=False)] if endpoint else []
+        return changed(config, **settings, destinations=flagged, grafana_cloud=None)
     settings["grafana_cloud"] = _grafana_cloud(config.grafana_cloud)
     required = "otlp" in exporters and not (config.destinations or settings["grafana_cloud"])
     in_file = next((d for d in config.destinations if d.name == DEFAULT_DESTINATION), None)
@@ -59,7 +59,9 @@ def headers_in(variable: str) -> dict[str, str]:
     for position, item in enumerate(keep_secret(read_variable("headers_env", variable)).split(","), 1):
         name, equals, value = item.strip().partition("=")
         if equals and is_header_name(name.strip()):
-            headers[name.strip().lower()] = checked_secret(unquote(value), f"header {position} of {variable}")
+            headers[name.strip().lower()] = header_value(
+                name, unquote(value), f"header {position} of {variable}"
+            )
         elif item.strip():
             raise ConfigError(
                 f"header {position} of {variable} is not of the form name=value, without quotes"
@@ -119,27 +121,27 @@ def _grafana_cloud(in_file: GrafanaCloud | None) -> GrafanaCloud | None:
 def _default_destination(
     in_file: Destination | None, endpoint: str | None, protocol: str | None, required: bool
 ) -> Destination | None:
-    settings: dict[str, Any] = asdict(in_file) if in_file else {"protocol": "http/protobuf"}
+    settings: dict[str, Any] = asdict(in_file) if in_file else {}
     if protocol is None and (name := _otlp_variable("PROTOCOL")):
         protocol = _choice(name, os.environ[name], get_args(Protocol))
-    protocol = protocol or settings["protocol"]
     name = None if endpoint else _otlp_variable("ENDPOINT")
     if endpoint := endpoint or _variable(name or ""):
         endpoint = _with_scheme(endpoint, protocol)
         if endpoint != settings.get("endpoint"):
-            settings = {"endpoint": endpoint}  # the file's credentials are for the file's endpoint
+            settings = {"endpoint": endpoint}  # the file's credentials and protocol are for its endpoint
         if name and "_METRICS_" in name:
             settings["metrics_path"] = ""
     elif not in_file:
         if not required:
             return None
-        settings["endpoint"] = _DEFAULT_ENDPOINTS[protocol]
+        settings["endpoint"] = f"http://localhost:{4317 if protocol == 'grpc' else 4318}"
     tls = settings["endpoint"].lower().startswith("https:")
-    settings["protocol"] = protocol
+    if protocol:
+        settings["protocol"] = protocol
     return Destination(**settings | _transport_variables(tls))
 
 
-def _with_scheme(endpoint: str, protocol: str) -> str:
+def _with_scheme(endpoint: str, protocol: str | None) -> str:
     if protocol != "grpc" or "://" in endpoint:
         return endpoint
     insecure = (_variable(_otlp_variable("INSECURE") or "") or "").lower() == "true"

@@ -118,8 +118,8 @@ class Cluster(Struct, frozen=True, kw_only=True):
     exclude_queues: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        if self.name == "":
-            raise ConfigError("a cluster's name cannot be empty")
+        if self.name is not None and not (self.name and self.name.isprintable()):
+            raise ConfigError("a cluster's name must be one line of UTF-8 text")
         _check_one_at_most(rest=self.rest, replay=self.replay)
         _check_choice("queue", self.queue, get_args(QueueField))
 

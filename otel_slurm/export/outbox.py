@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import random
 import threading
 from collections import Counter, deque
@@ -10,12 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from otel_slurm.config import Config, Destination
-from otel_slurm.errors import ConfigError
-from otel_slurm.export.http_sender import HttpSender
-from otel_slurm.export.sender import Accepted, Away, Outcome, Refused, Sender, request_headers
-from otel_slurm.http import check_tls_files
+from otel_slurm.export.destination import attempt
+from otel_slurm.export.sender import Accepted, Away, Refused, Sender
 from otel_slurm.metrics.view import DeliveryCounts
-from otel_slurm.text import gist, one_line
+from otel_slurm.text import gist
 
 log = logging.getLogger(__name__)
 
@@ -25,20 +22,6 @@ _KEPT_SECONDS = 2 * 3600
 _LARGEST_DEFAULT = 1024 * _MIB
 _LONGEST_BACKOFF = 30
 _LONGEST_RETRY_AFTER = 3600
-
-
-def open_sender(destination: Destination) -> Sender:
-    """Raises ConfigError if a secret or a certificate is missing."""
-    request_headers(destination)
-    check_tls_files(destination.ca_file, destination.cert_file, destination.key_file)
-    if destination.protocol != "grpc":
-        return HttpSender(destination)
-    # The agent forks only to run a command, and reports gRPC's errors itself.
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    from otel_slurm.export.grpc_sender import GrpcSender
-
-    return GrpcSender(destination)
 
 
 def queue_bytes(config: Config, destination: Destination) -> int:
@@ -156,12 +139,3 @@ class Outbox:
             else:
                 log.info("%s accepts readings again", self.destination.name)
         self._trouble = trouble and gist(trouble)
-
-
-def attempt(sender: Sender, batch: bytes) -> Outcome:
-    try:
-        return sender.send(batch)
-    except ConfigError as error:  # as while a token file is being replaced
-        return Away(str(error))
-    except Exception as error:
-        return Refused(f"sending failed ({type(error).__name__}: {one_line(str(error))})")

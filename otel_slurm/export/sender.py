@@ -12,8 +12,9 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 
 from otel_slurm.config import Destination
 from otel_slurm.config.environment import headers_in
+from otel_slurm.credentials import header_value
 from otel_slurm.export.authorization import authorization
-from otel_slurm.text import keep_secret, one_line
+from otel_slurm.text import one_line
 
 WRONG_CREDENTIALS = "the token or password is wrong, expired or may not write metrics"
 
@@ -44,7 +45,9 @@ class Sender(Protocol):
 
 
 def request_headers(destination: Destination) -> dict[str, str]:
-    headers = {name.lower(): keep_secret(value.strip()) for name, value in destination.headers.items()}
+    headers = {
+        name.lower(): header_value(name, value, "a header") for name, value in destination.headers.items()
+    }
     headers |= headers_in(destination.headers_env) if destination.headers_env else {}
     credentials = authorization(destination)
     return headers | ({"authorization": credentials} if credentials else {})

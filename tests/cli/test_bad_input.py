@@ -1,10 +1,12 @@
 """Each mistake gets one line that names it, and never a traceback."""
 
 import socket
+import subprocess
+from pathlib import Path
 
 import pytest
 
-from tests.support.agent import cli, once
+from tests.support.agent import PROGRAM, cli, once
 
 DESTINATION = '[[destinations]]\nendpoint = "https://127.0.0.1:1"\n'
 
@@ -57,6 +59,7 @@ def test_a_wrong_config_file(tmp_path, text, words):
         ("once --demo --format xml", {}, "'xml' is not one of"),
         ("once --demo --profile venso", {}, "the nearest valid one is 'vpenso'"),
         ("once --demo --replay x", {}, "--demo and --replay cannot be used together"),
+        ("once --demo --cluster a\udcff", {}, "one line of UTF-8 text"),
         ("once --config /nowhere.toml", {}, "cannot read the file"),
         ("once --rest-url 127.0.0.1:1", {}, "must be a URL"),
         ("once --rest-url http://127.0.0.1:1", {}, "set the variable SLURM_JWT"),
@@ -102,3 +105,11 @@ def test_a_config_saved_on_windows_with_other_letter_case(tmp_path):
         "gpu-preempt": 1,
     }
     assert {"slurm_user_job_count", "armada_queue_size"} <= page.names
+
+
+def test_a_full_disk():
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(
+            [*PROGRAM, "once", "--demo", "--format", "json"], stdout=full, stderr=subprocess.PIPE
+        )
+    assert (done.returncode, done.stderr) == (1, b"otel-slurm: [Errno 28] No space left on device\n")

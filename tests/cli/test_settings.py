@@ -117,3 +117,14 @@ def test_cluster_names_the_only_cluster_or_picks_one_of_several(settings):
         "--cluster b", "[[clusters]]\nname='a'\n[[clusters]]\nname='b'\nqueue='user'"
     ).clusters
     assert (picked.name, picked.queue) == ("b", "user")
+
+
+def test_the_files_protocol_does_not_follow_to_another_endpoint(settings):
+    [moved] = settings("--otlp-endpoint http://b", FILE + 'protocol = "grpc"').destinations
+    assert moved.protocol == "http/protobuf"
+
+
+def test_flags_beat_variables_that_say_the_opposite(settings):
+    assert settings("--disable users", SLURM_ENABLE="users", LOG_LEVEL="trace").enable == []
+    config = settings("--otlp-endpoint http://b", FILE + 'name = "named"', METRICS_EXPORTER="prometheus")
+    assert [destination.endpoint for destination in config.destinations] == ["http://b"]

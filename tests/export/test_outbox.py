@@ -12,7 +12,8 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 
 from otel_slurm.config import Destination
-from otel_slurm.export.outbox import Outbox, open_sender
+from otel_slurm.export.destination import open_sender
+from otel_slurm.export.outbox import Outbox
 from otel_slurm.export.sender import Accepted, Away, Refused
 from tests.support.daemons import wait_until
 from tests.support.receiver import OK, Receiver

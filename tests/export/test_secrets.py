@@ -4,6 +4,8 @@ import base64
 
 import pytest
 
+from otel_slurm.credentials import header_value
+from otel_slurm.text import redact
 from tests.support.agent import RunningAgent, cli
 from tests.support.daemons import free_port
 from tests.support.receiver import Receiver
@@ -64,3 +66,11 @@ def test_a_server_that_quotes_the_credentials_back(tmp_path):
         assert "[hidden]" in output
         assert SECRET not in output
         assert encoded not in output
+
+
+def test_a_tenant_is_no_secret_but_a_key_is():
+    assert [header_value(*pair, "") for pair in (("X-Scope-OrgID", "north"), ("Api-Key", "k3y-1"))] == [
+        "north",
+        "k3y-1",
+    ]
+    assert redact("north k3y-1") == "north [hidden]"

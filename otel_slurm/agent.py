@@ -1,5 +1,7 @@
 """The loop that joins the parts: for each cluster, one reading an interval for every reader."""
 
+import gc
+import itertools
 import logging
 import threading
 import time
@@ -19,6 +21,7 @@ from otel_slurm.watch import Watch
 log = logging.getLogger(__name__)
 
 _LAST_SEND_SECONDS = 2.5
+_READINGS_PER_FULL_COLLECTION = 20
 
 
 def open_pipeline(config: Config, cluster: Cluster, watch: Watch) -> Pipeline:
@@ -71,12 +74,14 @@ class Agent:
 
     def _repeat(self, index: int) -> None:
         due = time.monotonic()
+        generations = itertools.cycle([1] * _READINGS_PER_FULL_COLLECTION + [2])
         while not self._stopping.wait(max(0, due - time.monotonic())):
             try:
                 self._take_reading(index)
             except Exception:
                 log.exception("a reading failed; please report this")
                 self._page.publish(index, {})  # old numbers must not pass for new ones
+            gc.collect(next(generations))
             # After a slow reading, skip the turns it missed: a struggling controller needs the pause.
             interval = self._config.interval
             due += interval * ((time.monotonic() - due) // interval + 1)

@@ -13,6 +13,6 @@ def tune_allocator() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_ARENA_MAX, 1)
         libc.mallopt(_M_MMAP_THRESHOLD, 2 * 1024 * 1024)
-    # A reading makes many objects and almost no cycles, so frequent collections only cost time.
+    # A reading makes many objects and almost no cycles, so the agent collects between readings instead.
     gc.freeze()
-    gc.set_threshold(20_000, 10, 10)
+    gc.set_threshold(500_000)

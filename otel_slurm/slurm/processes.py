@@ -1,18 +1,21 @@
 """Runs child processes within a deadline and a size limit."""
 
 import contextlib
+import fcntl
 import io
 import os
 import selectors
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Mapping
 
 from otel_slurm.errors import SourceError
-from otel_slurm.slurm.source import Query, Reply, TimedOut, TooLarge
+from otel_slurm.slurm.source import MIB, Query, Reply, TimedOut, TooLarge
 
 _STDERR_KEPT = 16 * 1024
+_SMALL_READ = 32 * 1024
 
 
 class Processes:
@@ -70,6 +73,8 @@ class Processes:
     def _drain(self, process: subprocess.Popen[bytes], name: str, query: Query) -> tuple[bytes, bytes]:
         assert process.stdout and process.stderr
         stdout, stderr = io.BytesIO(), io.BytesIO()
+        with contextlib.suppress(OSError, AttributeError):
+            fcntl.fcntl(process.stdout, fcntl.F_SETPIPE_SZ, MIB)
         with selectors.DefaultSelector() as selector:
             selector.register(process.stdout, selectors.EVENT_READ, stdout)
             selector.register(process.stderr, selectors.EVENT_READ, stderr)
@@ -77,11 +82,13 @@ class Processes:
                 if query.remaining() <= 0:
                     raise TimedOut(name, query)
                 for key, _ in selector.select(query.remaining()):
-                    chunk = os.read(key.fd, 65536)
+                    chunk = os.read(key.fd, MIB)
                     if not chunk:
                         selector.unregister(key.fileobj)
                     elif key.data is stdout or stderr.tell() < _STDERR_KEPT:
                         key.data.write(chunk)
+                        if len(chunk) < _SMALL_READ:
+                            time.sleep(0.002)  # squeue writes 4 KiB at a time; waking for each costs more
                 if stdout.tell() > self._max_bytes:
                     raise TooLarge(name, self._max_bytes)
         return stdout.getvalue(), stderr.getvalue()

@@ -26,7 +26,9 @@ _FIELD = re.compile(
     r"|State|Partitions)=([^ ]*)"
 )
 
+# Nodes are mostly alike.
 _names = lru_cache(maxsize=1024)(values.names)
+_count = lru_cache(maxsize=1024)(values.count)
 
 
 def parse_nodes(reply: Reply) -> Parsed[list[Node]]:
@@ -54,7 +56,7 @@ def _node(line: str) -> Node:
     system, key, after = after.rpartition(" RealMemory=")
     fields = dict(reversed(_FIELD.findall(f" {before}{key}{after}")))
     base, flags = _state(fields["State"])
-    cpus = values.count(fields["CPUTot"])
+    cpus = _count(fields["CPUTot"])
     in_use = fields.get("GresUsed", "")
     tres = key_values(own).get("AllocTRES", "") if counts_gpus_for_slices(in_use) else ""
     return Node(
@@ -63,11 +65,11 @@ def _node(line: str) -> Node:
         flags=flags,
         partitions=_names(fields.get("Partitions")),
         cpus=cpus,
-        system_cpus=max(0, cpus - values.count(fields.get("CPUEfctv", fields["CPUTot"]))),
-        allocated_cpus=values.count(fields["CPUAlloc"]),
-        memory=values.count(fields["RealMemory"]) * MIB,
-        system_memory=values.count(fields.get("MemSpecLimit", "0")) * MIB,
-        allocated_memory=values.count(fields["AllocMem"]) * MIB,
+        system_cpus=max(0, cpus - _count(fields.get("CPUEfctv", fields["CPUTot"]))),
+        allocated_cpus=_count(fields["CPUAlloc"]),
+        memory=_count(fields["RealMemory"]) * MIB,
+        system_memory=_count(fields.get("MemSpecLimit", "0")) * MIB,
+        allocated_memory=_count(fields["AllocMem"]) * MIB,
         gres=node_gres(fields.get("Gres", ""), in_use, tres),
         features=_names(fields.get("AvailableFeatures")),
         load=values.ratio(fields.get("CPULoad")),

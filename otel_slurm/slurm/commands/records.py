@@ -1,7 +1,7 @@
 """scontrol's one-line records of unquoted Key=value pairs."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from otel_slurm.errors import SourceError
@@ -10,6 +10,7 @@ from otel_slurm.slurm.source import Parsed, parse_rows
 Value = TypeVar("Value")
 
 NOTHING_THERE = re.compile(r"No \w+ (in the system|configured)\b.*(?:\n\s*)?")
+_LINE = re.compile(".+")
 # The only values that may hold a newline.
 _RAW_TEXT = (" Comment=", " Extra=", " InstanceId=", " InstanceType=", " ReservationName=")
 
@@ -21,19 +22,18 @@ def key_values(text: str) -> dict[str, str]:
     }
 
 
-def record_lines(text: str, starts_record: Callable[[str], object]) -> list[str]:
+def record_lines(text: str, starts_record: Callable[[str], object]) -> Iterator[str]:
     """One line a record. The further lines of a comment are dropped."""
-    lines: list[str] = []
+    last = ""
     in_raw_text = None  # worked out once for a record, and only if a stray line follows it
-    for line in text.split("\n"):
-        if not starts_record(line):
+    for match in _LINE.finditer(text):
+        if not starts_record(line := match[0]):
             if in_raw_text is None:
-                in_raw_text = bool(lines) and any(key in lines[-1] for key in _RAW_TEXT)
-            if in_raw_text or not line.strip():
+                in_raw_text = any(key in last for key in _RAW_TEXT)
+            if in_raw_text or line.isspace():
                 continue
-        lines.append(line)
-        in_raw_text = None
-    return lines
+        yield line
+        last, in_raw_text = line, None
 
 
 def parse_records(
@@ -41,6 +41,6 @@ def parse_records(
 ) -> Parsed[list[Value]]:
     if NOTHING_THERE.fullmatch(text):
         return Parsed([])
-    if not text.strip():
+    if not text or text.isspace():
         raise SourceError("scontrol printed nothing")
     return parse_rows(record_lines(text, starts_record), parse)

@@ -3,6 +3,7 @@
 import secrets
 import string
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Generic, NamedTuple, TypeVar
 
 from otel_slurm.model import Job, JobSpec
@@ -180,6 +181,7 @@ def _spec(cells: dict[str, str]) -> JobSpec | None:
     )
 
 
+@lru_cache(maxsize=256)
 def _at_least_one(text: str) -> int:
     """The lower end of a range. `*` and N/A mean that the job does not say."""
     low = text.partition("-")[0]

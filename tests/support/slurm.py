@@ -7,6 +7,7 @@ import contextlib
 import os
 import shlex
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -91,7 +92,19 @@ class Slurm:
             wait_until(lambda: not self.run("squeue -ah --local -t R,S,CG"), "jobs to end", 15)
         for daemon in reversed(self.daemons.values()):
             daemon.kill()
+        self._kill_leftover_steps()
         shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _kill_leftover_steps(self):
+        """Our slurmd's steps and their jobs, known by this cluster's own SLURM_CONF or working folder."""
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                environment = (process / "environ").read_bytes().split(b"\0")
+                is_job = f"SLURM_CONF={self.conf}".encode() in environment and any(
+                    variable.startswith(b"SLURM_JOB_ID=") for variable in environment
+                )
+                if is_job or (process / "cwd").readlink() == self.folder:
+                    os.kill(int(process.name), signal.SIGKILL)
 
     def run(self, command, user=None, check=True):
         words = shlex.split(command) if isinstance(command, str) else command

@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
@@ -45,20 +46,17 @@ _READINGS = 5  # the slow sources are read in one of five, as at the default int
 
 
 class Bench:
-    def __init__(self, slurm: Slurm, folder: Path, interval: float) -> None:
-        self._slurm, self._folder, self._interval = slurm, folder, interval
+    def __init__(self, slurm: Slurm, folder: Path, interval: float, peer_gap: float) -> None:
+        self._slurm, self._folder, self._interval, self._peer_gap = slurm, folder, interval, peer_gap
 
-    def floor(self) -> float:
-        """The median CPU time of the least that any exporter must ask."""
+    def _floor(self) -> float:
+        """The CPU time of the least that any exporter must ask."""
         env = self._slurm.env | {"TZ": "UTC0", "SLURM_TIME_FORMAT": "%s"}
-        times = []
-        for _ in range(_READINGS):
-            before = resource.getrusage(resource.RUSAGE_CHILDREN)
-            for command in _FLOOR:
-                subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True)
-            after = resource.getrusage(resource.RUSAGE_CHILDREN)
-            times.append(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
-        return statistics.median(times)
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        for command in _FLOOR:
+            subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True)
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
     def agent(self, name: str, *flags: object) -> None:
         config = f"interval = {self._interval}\nslow_interval = {self._interval * _READINGS}"
@@ -73,33 +71,35 @@ class Bench:
                 )
                 time.sleep(1)  # its push
 
+            next_reading()  # the first builds every series
             self._measure(name, agent, f"{agent.url}/metrics", next_reading)
 
     def peer(self, name: str, url: str, command: str) -> None:
-        """It is taken to read Slurm for each scrape, so switch its cache off."""
+        """It is taken to read Slurm for a scrape, once its cache has expired."""
         with Daemon(shlex.split(command), self._folder / "peer.log", self._slurm.env) as peer:
             peer.wait_until(lambda: _answers(url), name, 300)
-            self._measure(name, peer, url, lambda: None)
+            self._measure(name, peer, url, lambda: time.sleep(self._peer_gap))
 
     def _measure(self, name: str, exporter: Daemon, url: str, next_reading: Callable[[], None]) -> None:
         pid = exporter.process.pid
-        next_reading()
-        rpcs, cpu = self._slurm.rpc_counts(), cpu_seconds(pid)
-        scrapes = []
+        cpu, calls = cpu_seconds(pid), Counter[str]()
+        scrapes, floors = [], []
         for _ in range(_READINGS):
+            rpcs = self._slurm.rpc_counts()
             next_reading()
             began = time.perf_counter()
             body = get(url, timeout=600).content
             scrapes.append(time.perf_counter() - began)
+            calls += Counter(self._slurm.rpc_counts()) - Counter(rpcs)
+            floors.append(self._floor())  # between the readings, as a machine's speed drifts
         cpu, peak = (cpu_seconds(pid) - cpu) / _READINGS, memory_mib(pid, "VmHWM")
-        calls = {rpc: count - rpcs.get(rpc, 0) for rpc, count in self._slurm.rpc_counts().items()}
         exporter.kill()
-        page, floor = Page.parse(body), self.floor()  # beside each row, as this machine's speed may drift
+        page, floor = Page.parse(body), statistics.mean(floors)
         pending = page.total("slurm_job_count", state="pending")
         print_row(
             [
                 *(name, cpu, floor, f"{cpu / floor:.1f}"),
-                f"{(sum(calls.values()) - 1) / _READINGS:.1f}",  # without our own sdiag
+                f"{calls.total() / _READINGS - 1:.1f}",  # without our own sdiag
                 f"{calls['REQUEST_JOB_INFO'] / _READINGS:g}",
                 *(round(1000 * statistics.median(scrapes)), round(peak), len(page.samples)),
                 "" if pending is None else int(pending),
@@ -114,9 +114,12 @@ def _answers(url: str) -> bool:
         return False
 
 
-def measure(slurm: Slurm, folder: Path, interval: float, peers: list[list[str]]) -> None:
+def measure(slurm: Slurm, folder: Path, options: argparse.Namespace) -> None:
     print(slurm.run("sinfo -V"))
-    bench, ports = Bench(slurm, folder, interval), {"http": free_port(), "grpc": free_port()}
+    bench, ports = (
+        Bench(slurm, folder, options.interval, options.peer_gap),
+        {"http": free_port(), "grpc": free_port()},
+    )
     collector = {
         "receivers": {
             "otlp": {"protocols": {p: {"endpoint": f"127.0.0.1:{port}"} for p, port in ports.items()}}
@@ -147,7 +150,7 @@ def measure(slurm: Slurm, folder: Path, interval: float, peers: list[list[str]])
             "grpc",
         )
     bench.agent("with --max-series 3000", "--max-series", 3000)
-    for peer in peers:
+    for peer in options.peer:
         bench.peer(*peer)
     cli("record", folder / "recorded.zip", env=slurm.env).check_returncode()
     print_growth(folder / "recorded.zip", folder)
@@ -161,9 +164,12 @@ def main() -> None:
         "--interval", type=float, default=10, help="seconds between readings; 60 is the agent's own"
     )
     parser.add_argument("--peer", nargs=3, action="append", default=[], metavar=("NAME", "URL", "COMMAND"))
+    parser.add_argument(
+        "--peer-gap", type=float, default=30, help="seconds between scrapes; above any cache time"
+    )
     options = parser.parse_args()
     with big_cluster(options.jobs, options.nodes) as slurm, tempfile.TemporaryDirectory() as folder:
-        measure(slurm, Path(folder), options.interval, options.peer)
+        measure(slurm, Path(folder), options)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from otel_slurm.config import Cluster, Config
+from otel_slurm.watch import Watch
 from tests.support.agent import RunningAgent, once
 from tests.support.daemons import wait_until
 from tests.support.stand_in import DEMO_RECORDING, StandIn, demo_jobs
@@ -129,3 +131,18 @@ def test_readings_leave_no_thread_descriptor_or_child_behind(slurm, tmp_path):
         least_held(10)
         assert all(late <= first for late, first in zip(least_held(4), early, strict=True))
         assert agent.terminate() == 0
+
+
+def test_siblings_are_asked_for_only_while_there_are_federated_jobs(slurm):
+    config = Config(clusters=[Cluster(bin_dir=str(slurm.folder))])
+    watch, pending = Watch(config, config.clusters[0]), demo_jobs()[-1]
+    copy = pending | {"JobID": str(2**26 + 1), "Cluster": "b", "Origin": "a", "SiblingsViable": "a,b"}
+    listed = []
+    for jobs in ([pending], [pending], [pending, copy], [pending, copy]):
+        slurm.set_jobs(jobs)
+        script = (slurm.folder / "jobs.sh").read_text()
+        slurm.behave("jobs", f'echo "$@" >> {slurm.folder}/asked\n{script}')
+        listed.append(len(watch.reader.read().jobs))
+    assert listed == [1, 1, 1, 1]  # the origin counts the copy
+    asked = (slurm.folder / "asked").read_text().split("\n")[:-1]
+    assert ["Siblings" in line for line in asked] == [True, False, False, True, True]

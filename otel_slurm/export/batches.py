@@ -23,7 +23,7 @@ def encode_batches(collection: Collection, batch_size: int) -> list[bytes]:
         if len(request) > _LARGEST_REQUEST and batch_size > 1:
             batches += encode_batches(batch, batch_size // 2)
         else:
-            batches.append(gzip.compress(request, 4))
+            batches.append(gzip.compress(request, 3))
     return batches
 
 

@@ -7,11 +7,14 @@ from typing import Any
 
 from opentelemetry.sdk.metrics import (
     AlwaysOffExemplarFilter,
+    Exemplar,
+    ExemplarReservoir,
     MeterProvider,
     ObservableCounter,
     ObservableGauge,
 )
 from opentelemetry.sdk.metrics import export as sdk
+from opentelemetry.sdk.metrics.view import View
 from opentelemetry.sdk.resources import Resource
 
 from otel_slurm.export.collection import Collection, with_points
@@ -47,13 +50,30 @@ class _Reader(sdk.MetricReader):
         ]
 
 
+class _NoExemplars(ExemplarReservoir):
+    """Even with exemplars off, the SDK would give each series a reservoir, and ask it at each collection."""
+
+    def offer(self, *arguments: Any, **options: Any) -> None:
+        pass
+
+    def collect(self, point_attributes: Any) -> list[Exemplar]:
+        return []
+
+
+def _no_exemplars(*arguments: Any, **options: Any) -> ExemplarReservoir:
+    return _NoExemplars()
+
+
 class Pipeline:
     def __init__(self, metrics: Iterable[Metric], resource: Resource) -> None:
         self._resource = resource
         self._started = time.time_ns()
         self._readings: list[Reading] = []
         self._provider = MeterProvider(
-            resource=resource, exemplar_filter=AlwaysOffExemplarFilter(), shutdown_on_exit=False
+            resource=resource,
+            exemplar_filter=AlwaysOffExemplarFilter(),
+            shutdown_on_exit=False,
+            views=[View(meter_name=SCOPE, exemplar_reservoir_factory=lambda _: _no_exemplars)],
         )
         register_observables(self._provider, metrics, lambda metric, options: self._readings)
         self._reader = _Reader()

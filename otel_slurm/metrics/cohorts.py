@@ -29,37 +29,37 @@ class Cohort:
 
     def ages(self, per_record: bool = False) -> Tally:
         """Since submission while pending, and since the start afterwards."""
-        if self._ages is None or per_record:
-            pending = self.spec.state == "pending"
-            times = [job.submit if pending else job.start for job in self.jobs]
-            ages = self._tally(
-                [None if time is None else max(0, self._now - time) for time in times], per_record
-            )
-            if per_record:
-                return ages
+        if self._ages is not None and not per_record:
+            return self._ages
+        pending = self.spec.state == "pending"
+        times = [job.submit for job in self.jobs] if pending else [job.start for job in self.jobs]
+        ages: dict[int, int] = {}
+        for time, weight in self._weighted(times, per_record):
+            age = max(0, self._now - time)
+            ages[age] = ages.get(age, 0) + weight
+        if not per_record:
             self._ages = ages
-        return self._ages
+        return ages
 
     def waits(self) -> Tally:
         """Since the jobs became eligible to start."""
-        now = self._now
-        return self._tally(
-            [now - j.eligible if j.eligible and j.eligible <= now else None for j in self.jobs]
-        )
+        times = self._weighted([job.eligible for job in self.jobs])
+        return {self._now - time: weight for time, weight in times if time <= self._now}
 
     def delays(self, per_record: bool = False) -> Tally:
         """Until the expected start, where Slurm has one in the future."""
-        now = self._now
-        return self._tally(
-            [j.start - now if j.start and j.start > now else None for j in self.jobs], per_record
-        )
+        times = self._weighted([job.start for job in self.jobs], per_record)
+        return {time - self._now: weight for time, weight in times if time > self._now}
 
-    def _tally(self, values: list[int | None], per_record: bool = False) -> Tally:
-        tally: dict[int, int] = {}
-        for value, job in zip(values, self.jobs, strict=True):
-            if value is not None:
-                tally[value] = tally.get(value, 0) + (1 if per_record else job.tasks)
-        return tally
+    def _weighted(self, times: list[int | None], per_record: bool = False) -> Iterable[tuple[int, int]]:
+        """Each known one of the jobs' times, and how many jobs have it."""
+        if times[0] and times.count(times[0]) == len(times):  # as when they were submitted together
+            return [(times[0], len(times) if per_record else self.tasks)]
+        weights: dict[int, int] = {}
+        for time, job in zip(times, self.jobs, strict=True):
+            if time is not None:
+                weights[time] = weights.get(time, 0) + (1 if per_record else job.tasks)
+        return weights.items()
 
 
 def group_by(things: Iterable[Thing], label: Callable[[Thing], Label]) -> dict[Label, list[Thing]]:

@@ -42,6 +42,7 @@ class CommandSource:
         self._user_names = user_names
         self._max_usage_jobs = max_usage_jobs
         self._is_slurm_user = caller.uid == 0
+        self._federated = True  # until a job list says otherwise
 
     def read(self, name: SourceName, query: Query) -> Parsed[Any]:
         def plain(request: tuple[str, ...], parse: Callable[[Reply], Parsed[Any]]) -> Parsed[Any]:
@@ -83,13 +84,14 @@ class CommandSource:
         return reply
 
     def _jobs(self, query: Query) -> Parsed[list[Job]]:
-        reply = self._ask("jobs", squeue.jobs_command(self._user_names), query)
+        reply = self._ask("jobs", squeue.jobs_command(self._user_names, self._federated), query)
         # squeue exits 0 after some errors. No rows must not then pass for no jobs.
         if "Invalid job format" in reply.stderr or (
             "error" in reply.stderr.lower() and not reply.body.strip()
         ):
             raise _failure(reply)
-        return squeue.parse_jobs(reply)
+        asked_for_siblings, self._federated = self._federated, squeue.has_federated_jobs(reply)
+        return self._jobs(query) if self._federated and not asked_for_siblings else squeue.parse_jobs(reply)
 
     def _ping(self, query: Query) -> Parsed[list[Controller]]:
         began = time.monotonic()

@@ -45,13 +45,10 @@ _SPEC_FIELDS = (
     "Licenses",
     "Feature",
     "Reservation",
-    "Cluster",
-    "Origin",
-    "SiblingsViable",
-    "SiblingsActive",
     "Reason",
 )
 _FEDERATION_FIELDS = ("Cluster", "Origin", "SiblingsViable", "SiblingsActive")
+_FIRST_FEDERATED_ID = 2**26
 
 
 class Layout(NamedTuple):
@@ -78,9 +75,18 @@ class Layout(NamedTuple):
             start = end
 
 
-def jobs_command(user_names: bool) -> tuple[str, ...]:
-    # Each name costs squeue a look-up in the site's directory.
-    return _command([*_OWN_FIELDS, *_SPEC_FIELDS, *(["UserName"] if user_names else [])])
+def jobs_command(user_names: bool, federation: bool = True) -> tuple[str, ...]:
+    # Each field costs squeue 10 ms for 100,000 jobs, and each name a look-up in the site's directory.
+    more = [*(_FEDERATION_FIELDS if federation else ()), *(["UserName"] if user_names else [])]
+    return _command([*_OWN_FIELDS, *_SPEC_FIELDS, *more])
+
+
+def has_federated_jobs(reply: Reply) -> bool:
+    """Their ids carry the origin in the top bits, and the rows are sorted by id."""
+    layout = Layout.of(reply)
+    start = reply.body.rfind(layout.row_end, 0, -len(layout.row_end))
+    last_id = reply.body[start + len(layout.row_end) if start >= 0 else 0 :].partition(layout.separator)[0]
+    return last_id.isdigit() and len(last_id) <= 10 and int(last_id) >= _FIRST_FEDERATED_ID
 
 
 def names_command() -> tuple[str, ...]:
@@ -115,10 +121,15 @@ def parse_jobs(reply: Reply) -> Parsed[list[Job]]:
     hosts = _Parsing(values.name)
     truncated = False
 
+    @lru_cache(maxsize=64)  # jobs that were submitted together differ only in their ids
+    def details(cells: bytes) -> tuple[JobSpec | None, int | None, int | None, int | None, int | None, str]:
+        submit, eligible, start, used, nodes, rest = cells.split(separator, 5)
+        return specs[rest], times[submit], times[eligible], times[start], durations[used], hosts[nodes]
+
     def parse(row: bytes) -> Job | None:
         nonlocal truncated
-        job, array, task_ids, submit, eligible, start, used, nodes, rest = row.split(separator, 8)
-        spec = specs[rest]
+        job, array, task_ids, cells = row.split(separator, 3)
+        spec, submit, eligible, start, elapsed, nodes = details(cells)
         if spec is None:
             return None
         tasks, array_id = 1, None
@@ -126,17 +137,7 @@ def parse_jobs(reply: Reply) -> Parsed[list[Job]]:
             tasks, cut = count_tasks(task_ids.decode())
             array_id = values.count(array)
             truncated |= cut
-        return Job(
-            int(job),
-            spec,
-            tasks,
-            array_id,
-            times[submit],
-            times[eligible],
-            times[start],
-            durations[used],
-            hosts[nodes],
-        )
+        return Job(int(job), spec, tasks, array_id, submit, eligible, start, elapsed, nodes)
 
     if tuple(layout.fields[: len(_OWN_FIELDS)]) == _OWN_FIELDS:
         parsed = parse_rows(layout.rows(reply.body), parse)

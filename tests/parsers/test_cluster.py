@@ -54,7 +54,7 @@ Pending RPC statistics
 
 
 def test_the_schedulers_keep_their_own_values_under_the_same_words():
-    page = Families()(diag=sdiag.parse_diag(reply(SDIAG)).value)
+    page = Families(repeating=False)(diag=sdiag.parse_diag(reply(SDIAG)).value)
     means = page.by("slurm_scheduler_cycle_duration_seconds", "scheduler", statistic="mean")
     assert means == {"main": pytest.approx(796e-6)}
     assert page.by("slurm_scheduler_queue_length", "scheduler") == {"main": 4, "backfill": 9}
@@ -84,7 +84,7 @@ def test_rpc_time_may_pass_32_bits():
     body = json.dumps({"statistics": {"server_thread_count": 3, "rpcs_by_message_type": [rpc]}})
     by_rest = scheduler.parse_diag(open_reply(Reply(("/slurm/v0.0.42/diag",), 200, body.encode())))
     for parsed in (by_rest, sdiag.parse_diag(reply(SDIAG))):
-        page = Families()(diag=parsed.value)
+        page = Families(repeating=False)(diag=parsed.value)
         assert page.total("slurm_rpc_time_seconds_total", rpc="REQUEST_JOB_INFO") == 20000
 
 

@@ -43,9 +43,9 @@ def as_page(reading):
 class Families:
     """Gives the page for each of a sequence of made-up snapshots."""
 
-    def __init__(self, **settings):
+    def __init__(self, repeating=True, **settings):
         config = Config(**settings)
-        self.meter = Meter(choose_families(config), config, config.clusters[0])
+        self.meter = Meter(choose_families(config), config, config.clusters[0], repeating)
 
     def __call__(self, time=NOW, failed=(), **sources):
         status = {

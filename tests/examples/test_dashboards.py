@@ -12,6 +12,7 @@ from tests.examples.stack import EXAMPLES
 each_dashboard = pytest.mark.parametrize("dashboard", promql.DASHBOARDS.values(), ids=promql.DASHBOARDS)
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="grafana-foundation-sdk needs Python 3.11")
 def test_the_json_is_what_the_code_generates(tmp_path):
     subprocess.run([sys.executable, EXAMPLES / "grafana/generate.py", tmp_path], check=True)
     fresh, committed = (

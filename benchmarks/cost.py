@@ -19,9 +19,9 @@ import requests
 from benchmarks.cluster import big_cluster
 from benchmarks.growth import print_growth
 from benchmarks.process import cpu_seconds, memory_mib, print_heading, print_row
+from benchmarks.sink import Sink
 from tests.support.agent import RunningAgent, cli, get
-from tests.support.collector import Collector
-from tests.support.daemons import Daemon, free_port
+from tests.support.daemons import Daemon
 from tests.support.page import Page
 from tests.support.slurm import Slurm
 
@@ -116,17 +116,7 @@ def _answers(url: str) -> bool:
 
 def measure(slurm: Slurm, folder: Path, options: argparse.Namespace) -> None:
     print(slurm.run("sinfo -V"))
-    bench, ports = (
-        Bench(slurm, folder, options.interval, options.peer_gap),
-        {"http": free_port(), "grpc": free_port()},
-    )
-    collector = {
-        "receivers": {
-            "otlp": {"protocols": {p: {"endpoint": f"127.0.0.1:{port}"} for p, port in ports.items()}}
-        },
-        "exporters": {"debug": {}},
-        "service": {"pipelines": {"metrics": {"receivers": ["otlp"], "exporters": ["debug"]}}},
-    }
+    bench = Bench(slurm, folder, options.interval, options.peer_gap)
     print_heading(
         "",
         "CPU s",
@@ -140,15 +130,9 @@ def measure(slurm: Slurm, folder: Path, options: argparse.Namespace) -> None:
         "Pending",
     )
     bench.agent("otel-slurm")
-    with Collector(folder, collector):
-        bench.agent("with OTLP/HTTP", "--otlp-endpoint", f"http://127.0.0.1:{ports['http']}")
-        bench.agent(
-            "with OTLP/gRPC",
-            "--otlp-endpoint",
-            f"http://127.0.0.1:{ports['grpc']}",
-            "--otlp-protocol",
-            "grpc",
-        )
+    with Sink(folder) as sink:
+        bench.agent("with OTLP/HTTP", "--otlp-endpoint", sink.http_url)
+        bench.agent("with OTLP/gRPC", "--otlp-endpoint", sink.grpc_url, "--otlp-protocol", "grpc")
     bench.agent("with --max-series 3000", "--max-series", 3000)
     for peer in options.peer:
         bench.peer(*peer)

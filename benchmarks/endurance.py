@@ -11,9 +11,8 @@ import time
 from pathlib import Path
 
 from benchmarks.process import held, memory_mib, print_heading, print_row
+from benchmarks.sink import Sink
 from tests.support.agent import RunningAgent
-from tests.support.collector import Collector
-from tests.support.daemons import free_port
 from tests.support.stand_in import DEMO_RECORDING, StandIn, demo_jobs
 
 _QUEUES, _NODES, _NEW_PER_READING = 15, 100, 3
@@ -38,14 +37,9 @@ def change_cluster(slurm: StandIn, reading: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--readings", type=int, default=2000)
-    readings, port = parser.parse_args().readings, free_port()
-    collector = {
-        "receivers": {"otlp": {"protocols": {"http": {"endpoint": f"127.0.0.1:{port}"}}}},
-        "exporters": {"debug": {}},
-        "service": {"pipelines": {"metrics": {"receivers": ["otlp"], "exporters": ["debug"]}}},
-    }
-    flags = ("--log-level", "debug", "--enable", "users,nodes", "--otlp-endpoint", f"http://127.0.0.1:{port}")
-    with tempfile.TemporaryDirectory() as name, Collector(Path(name), collector):
+    readings = parser.parse_args().readings
+    with tempfile.TemporaryDirectory() as name, Sink(Path(name)) as sink:
+        flags = ("--log-level", "debug", "--enable", "users,nodes", "--otlp-endpoint", sink.http_url)
         slurm = StandIn(name)
         # squeue waits for its turn, so each reading sees one change, and the agent is measured at rest.
         squeue = slurm.folder / "squeue"

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs benchmark
+.PHONY: demo test lint docs golden benchmark
 
 demo: $(VENV)/.agent
 	$(BIN)/otel-slurm once --demo
@@ -19,6 +19,9 @@ lint: $(VENV)/.lint
 docs: $(VENV)/.test
 	$(BIN)/python docs/generate_metrics.py
 	$(BIN)/python examples/grafana/generate.py
+
+golden: $(VENV)/.test
+	$(BIN)/python -m tests.golden.outputs
 
 benchmark: $(VENV)/.test
 	$(BIN)/python -m benchmarks.cost $(ARGS)

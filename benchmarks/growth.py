@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.process import cpu_seconds, memory_mib, print_heading, print_row
 from otel_slurm.slurm.commands.squeue import Layout
-from otel_slurm.slurm.recording import Recording
+from otel_slurm.slurm.recording.file import Recording
 from tests.support.agent import RunningAgent
 
 

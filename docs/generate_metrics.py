@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from otel_slurm.catalogue import FAMILIES
-from otel_slurm.metrics.family import Family
+from otel_slurm.engine.family import Family
+from otel_slurm.families.catalogue import FAMILIES
 
 _NOTE = "<!-- Made by generate_metrics.py from the declarations in otel_slurm/. Do not edit. -->"
 _NATIVE = """# Metrics
 
-Every series also has `cluster`. [Counting rules](counting.md) explains the attributes and states.
+Every series also has `cluster`. [Counting rules](interpret.md) explains the attributes and states.
 `Q` stands for `queue`, `pool`, `priority_class`. The second name of each metric is the one in Prometheus.
 A gauge marked † is sent once more, as 0, when its series vanishes."""
 _PROFILES = """# Profile metrics
 
 The series that `--profile NAME` adds. All are gauges without a unit, and also have the label `cluster`.
-[Moving from another exporter](migration.md) has the differences from each tool."""
+[Moving from another exporter](migrate.md) has the differences from each tool."""
 
 
 def pages() -> dict[str, str]:

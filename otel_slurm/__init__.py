@@ -1,8 +1,8 @@
-"""The OpenTelemetry metrics agent for Slurm clusters. docs/library.md describes this API."""
+"""The OpenTelemetry metrics agent for Slurm clusters. docs/develop.md describes this API."""
 
 from otel_slurm.config import Cluster, Config, Rest, load_config
-from otel_slurm.errors import AgentError, ConfigError
-from otel_slurm.library import Instrumentation, instrument, views
+from otel_slurm.runtime.library import Instrumentation, instrument, views
+from otel_slurm.support.errors import AgentError, ConfigError
 from otel_slurm.version import __version__
 
 __all__ = [

@@ -22,6 +22,12 @@ def pytest_runtest_makereport():
     return report
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"needs_slurm", "needs_collector", "needs_prometheus"} & set(item.fixturenames):
+            item.add_marker("live")
+
+
 def _skip_if(reason):
     if reason:
         pytest.skip(reason)

@@ -6,8 +6,8 @@ import runpy
 import pytest
 
 from otel_slurm import config
-from otel_slurm.catalogue import FAMILIES
 from otel_slurm.cli.run import run
+from otel_slurm.families.catalogue import FAMILIES
 from tests.support.agent import ROOT, once
 
 DOCS = ROOT / "docs"
@@ -38,7 +38,7 @@ def test_the_reference_has_the_names_that_prometheus_gets():
 
 
 def test_every_key_and_flag_is_documented():
-    manual = text_of(DOCS / "configuration.md") + text_of(DOCS / "grafana-cloud.md")
+    manual = text_of(DOCS / "configure.md") + text_of(DOCS / "send.md")
     tables = (
         config.Config,
         config.Cluster,

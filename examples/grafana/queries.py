@@ -3,7 +3,7 @@
 Each query adds up within one agent (one job and instance), then takes the largest agent's answer.
 """
 
-from otel_slurm.catalogue import FAMILIES
+from otel_slurm.families.catalogue import FAMILIES
 
 _ATTRIBUTES = {metric.prometheus_name: metric.attributes for family in FAMILIES for metric in family.metrics}
 STEP = "$__rate_interval"

@@ -11,8 +11,8 @@ from otel_slurm.cli.inventory import inventory
 from otel_slurm.cli.once import once
 from otel_slurm.cli.record import record
 from otel_slurm.cli.run import run
-from otel_slurm.errors import AgentError, ConfigError
-from otel_slurm.text import printable, redact
+from otel_slurm.support.errors import AgentError, ConfigError
+from otel_slurm.support.text import printable, redact
 from otel_slurm.version import __version__
 
 

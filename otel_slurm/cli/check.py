@@ -1,36 +1,33 @@
 """otel-slurm check"""
 
-import logging
+import time
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import click
+from opentelemetry.sdk.metrics.export import Gauge, Metric, NumberDataPoint
 
-from otel_slurm.catalogue import choose_families
 from otel_slurm.cli.options import with_config
 from otel_slurm.cli.single import read_once
 from otel_slurm.config import Cluster, Config, Destination, Server
-from otel_slurm.errors import AgentError
-from otel_slurm.export.destination import send_test_point
-from otel_slurm.export.page import Page
-from otel_slurm.export.sender import Accepted, Away
-from otel_slurm.export.server import MetricsServer
-from otel_slurm.metrics.meter import Reading
-from otel_slurm.model import Snapshot
-from otel_slurm.text import printable, redact
-from otel_slurm.watch import Watch
+from otel_slurm.engine.metric_set import MetricSet
+from otel_slurm.export.collection import Collection
+from otel_slurm.export.otlp.destination import attempt, open_sender
+from otel_slurm.export.otlp.metrics import METRICS, encode_batches
+from otel_slurm.export.otlp.sender import Accepted, Retryable
+from otel_slurm.export.prometheus.page import Page
+from otel_slurm.export.prometheus.server import MetricsServer, PortInUse
+from otel_slurm.export.resource import agent_resource
+from otel_slurm.families.catalogue import choose_families
+from otel_slurm.families.cluster.agent import SERIES
+from otel_slurm.model.snapshot import Snapshot
+from otel_slurm.runtime import problem_log
+from otel_slurm.runtime.monitor import ClusterMonitor
+from otel_slurm.support.errors import AgentError, SetupError
+from otel_slurm.support.text import printable, redact
 
 _OLDEST, _NEWEST = "22.05", "26.05"
 _COLOURS = {"ok": "green", "note": "cyan", "warn": "yellow", "FAIL": "red"}
-_REMEDIES = {
-    "token": "get a new one with `scontrol token`, or set token_file or token_command so that it is renewed",
-    "timeout": "see whether slurmctld answers `scontrol ping`; if it is only slow, raise timeout",
-    "Unable to contact": "start slurmctld, or check SlurmctldHost in the slurm.conf that the agent uses",
-    "unge": "start munged on this host, with the cluster's key",
-    "denied": "give the agent's user AdminLevel=Operator, or run it as SlurmUser",
-    "configuration source": "set slurm_conf, or SLURM_CONF, to the cluster's slurm.conf",
-    "cannot reach": "start slurmrestd, or check its url",
-}
 
 
 class Finding(NamedTuple):
@@ -39,12 +36,11 @@ class Finding(NamedTuple):
     remedy: str = ""
 
 
-@click.command()
 @with_config
 def check(config: Config) -> int:
-    """Try each source and destination, and say what is wrong and how to mend it."""
+    """Try each source and destination, and say what is wrong and how to fix it."""
     choose_families(config)  # a wrong name is a usage error, not a finding
-    logging.getLogger("otel_slurm.watch").disabled = True  # the findings say the same
+    problem_log.log.disabled = True  # the findings say the same
     failures = 0
     names = []
     for cluster in config.clusters:
@@ -69,15 +65,16 @@ def _print(heading: str, findings: list[Finding]) -> int:
 
 def _check_cluster(config: Config, cluster: Cluster) -> tuple[str, list[Finding]]:
     try:
-        watch = Watch(config, cluster, repeating=False)
+        monitor = ClusterMonitor(config, cluster, repeating=False)
+    except SetupError as error:
+        return cluster.name or "unknown", [Finding("FAIL", error.problem, error.remedy)]
     except AgentError as error:
-        problem, _, remedy = str(error).partition("; ")
-        return cluster.name or "unknown", [Finding("FAIL", problem, remedy or "correct the setting")]
-    [snapshot] = read_once(watch.reader)
-    reading = watch.measure(snapshot)
+        return cluster.name or "unknown", [Finding("FAIL", str(error), "correct the setting")]
+    [snapshot] = read_once(monitor.poller)
+    reading = monitor.evaluate(snapshot)
     return snapshot.cluster, [
         *_version(snapshot),
-        *_sources(snapshot, watch),
+        *_sources(snapshot, monitor),
         *_privileges(snapshot),
         *_retention(snapshot, config.interval),
         *_series(reading, config.max_series),
@@ -98,19 +95,15 @@ def _version(snapshot: Snapshot) -> Iterator[Finding]:
             )
 
 
-def _sources(snapshot: Snapshot, watch: Watch) -> Iterator[Finding]:
-    for source in watch.reader.sources:
+def _sources(snapshot: Snapshot, monitor: ClusterMonitor) -> Iterator[Finding]:
+    for source in monitor.poller.sources:
         status = snapshot.status.get(source)
         if status is None:
             yield Finding(
                 "note", f"{source}: this cluster or API does not offer it, so its metrics are absent"
             )
         elif status.error:
-            known = (remedy for sign, remedy in _REMEDIES.items() if sign in status.error)
-            remedy = next(
-                known, "repeat the query as the agent's user; docs/troubleshooting.md has the usual causes"
-            )
-            yield Finding("FAIL", f"{source}: {status.error}", remedy)
+            yield Finding("FAIL", f"{source}: {status.error}", status.remedy)
         else:
             yield Finding("ok", f"{source}: read in {status.duration:.2f} s")
 
@@ -143,7 +136,7 @@ def _retention(snapshot: Snapshot, interval: float) -> Iterator[Finding]:
         )
 
 
-def _series(reading: Reading, max_series: int) -> Iterator[Finding]:
+def _series(reading: MetricSet, max_series: int) -> Iterator[Finding]:
     counts = reading.series_by_family
     by_family = ", ".join(f"{family} {count}" for family, count in counts.items())
     yield Finding("ok", f"{sum(counts.values())} series of {max_series}: {by_family}")
@@ -157,18 +150,26 @@ def _series(reading: Reading, max_series: int) -> Iterator[Finding]:
 
 def _check_destination(destination: Destination, cluster: str) -> Finding:
     try:
-        outcome = send_test_point(destination, cluster)
+        outcome = attempt(open_sender(destination, METRICS), _test_request(cluster))
     except AgentError as error:
         return Finding("FAIL", str(error), "correct the destination's settings")
     if isinstance(outcome, Accepted):
         return Finding("ok", f"{destination.endpoint} accepted a test export by {destination.protocol}")
-    if isinstance(outcome, Away):
+    if isinstance(outcome, Retryable):
         remedy = (
             "start the receiver; check the endpoint, its port (usually 4318 for HTTP, 4317 for gRPC) and TLS"
         )
     else:
         remedy = "check the credentials and the endpoint against the receiver's own settings"
     return Finding("FAIL", f"{destination.endpoint}: {outcome.reason}", remedy)
+
+
+def _test_request(cluster: str) -> bytes:
+    """One point of a series of its own, which disturbs neither a running agent's data nor any alert."""
+    point = NumberDataPoint({"cluster": cluster, "family": "check"}, 0, time.time_ns(), 1)
+    metric = Metric(SERIES.name, SERIES.description, SERIES.unit, Gauge([point]))
+    [request] = encode_batches(Collection(agent_resource("check"), [metric]), 1)
+    return request
 
 
 def _check_server(settings: Server, pushes: bool) -> Finding:
@@ -181,9 +182,9 @@ def _check_server(settings: Server, pushes: bool) -> Finding:
     try:
         with MetricsServer(settings, Page(), lambda: True) as server:
             return Finding("ok", f"can serve {server.url}")
+    except PortInUse:
+        return Finding(
+            "warn", f"{settings.listen} is in use", "unless that is the agent itself, change --listen"
+        )
     except AgentError as error:
-        if "already in use" in str(error):
-            return Finding(
-                "warn", f"{settings.listen} is in use", "unless that is the agent itself, change --listen"
-            )
         return Finding("FAIL", str(error), "correct the [server] settings")

@@ -10,33 +10,34 @@ import click
 from otel_slurm.cli.options import only_cluster, with_config
 from otel_slurm.cli.single import essential_error, read_once
 from otel_slurm.config import Config
-from otel_slurm.errors import AgentError
-from otel_slurm.metrics.cohorts import Cohort, group_by
-from otel_slurm.metrics.states import has_jobs, is_available, node_state, resource_states
-from otel_slurm.metrics.view import View
-from otel_slurm.model import ESSENTIAL, Node
-from otel_slurm.slurm.hostlist import expand_hosts
-from otel_slurm.watch import Watch
+from otel_slurm.engine.cohorts import Cohort
+from otel_slurm.engine.context import FamilyContext
+from otel_slurm.model.node_states import has_jobs, is_available, node_state, resource_states
+from otel_slurm.model.nodes import Node
+from otel_slurm.model.snapshot import ESSENTIAL
+from otel_slurm.runtime.monitor import ClusterMonitor
+from otel_slurm.slurm.formats.hostlist import expand_hosts
+from otel_slurm.support.errors import AgentError
+from otel_slurm.support.grouping import group_by
 
 Record = dict[str, Any]
 
 
-@click.command()
 @with_config
 def inventory(config: Config) -> int:
     """Print the cluster, its pools, nodes and jobs as JSON."""
     sources = (*ESSENTIAL, "config", "partitions", "job_names")
-    watch = Watch(config, only_cluster(config), repeating=False, only=sources, user_names=True)
-    [snapshot] = read_once(watch.reader)
+    monitor = ClusterMonitor(config, only_cluster(config), repeating=False, only=sources, user_names=True)
+    [snapshot] = read_once(monitor.poller)
     if error := essential_error(snapshot):
         raise AgentError(error)
-    watch.log_sources(snapshot.cluster, snapshot.status, snapshot.shortfalls)
-    view = watch.meter.view(snapshot)
+    monitor.problems.of_sources(snapshot.cluster, snapshot.status, snapshot.shortfalls)
+    context = monitor.evaluator.context(snapshot)
     found = {
-        "cluster": _cluster(view),
-        "pools": list(_pools(view)),
-        "nodes": list(map(_node, view.nodes)),
-        "jobs": sorted(_jobs(view), key=lambda job: job["id"]),
+        "cluster": _cluster(context),
+        "pools": list(_pools(context)),
+        "nodes": list(map(_node, context.nodes)),
+        "jobs": sorted(_jobs(context), key=lambda job: job["id"]),
     }
     click.echo(json.dumps(found, indent=1))
     return 0
@@ -54,26 +55,26 @@ def _job_counts(cohorts: Sequence[Cohort]) -> Record:
     return {f"jobs_{s}": sum(c.tasks for c in cohorts if c.spec.state == s) for s in ("pending", "running")}
 
 
-def _cluster(view: View) -> Record:
-    cpus = _cpus(view.alike_nodes)
+def _cluster(context: FamilyContext) -> Record:
+    cpus = _cpus(context.alike_nodes)
     return {
-        "name": view.snapshot.cluster,
-        "version": view.snapshot.config.version,
+        "name": context.snapshot.cluster,
+        "version": context.snapshot.config.version,
         "cpus_total": cpus.total(),
         "cpus_allocated": cpus["allocated"],
         "cpus_idle": cpus["idle"],
-        **_job_counts(view.cohorts),
-        "max_jobs": view.snapshot.config.max_jobs,
-        "cpu_distribution": dict(sorted(Counter(node.cpus for node in view.nodes).items())),
+        **_job_counts(context.cohorts),
+        "max_jobs": context.snapshot.config.max_jobs,
+        "cpu_distribution": dict(sorted(Counter(node.cpus for node in context.nodes).items())),
     }
 
 
-def _pools(view: View) -> Iterator[Record]:
-    partitions = {partition.name: partition for partition in view.snapshot.partitions}
-    for name in view.pools:
+def _pools(context: FamilyContext) -> Iterator[Record]:
+    partitions = {partition.name: partition for partition in context.snapshot.partitions}
+    for name in context.pools:
         partition = partitions.get(name)
-        cpus = _cpus(alike for alike in view.alike_nodes if name in alike[0].partitions)
-        cohorts = [cohort for cohort in (*view.pending, *view.running) if name in cohort.pools]
+        cpus = _cpus(alike for alike in context.alike_nodes if name in alike[0].partitions)
+        cohorts = [cohort for cohort in (*context.pending, *context.running) if name in cohort.pools]
         users = sorted(group_by(cohorts, lambda cohort: cohort.spec.user).items())
         yield {
             "name": name,
@@ -103,9 +104,9 @@ def _node(node: Node) -> Record:
     }
 
 
-def _jobs(view: View) -> Iterator[Record]:
-    names = dict(view.snapshot.job_names)
-    for cohort in view.cohorts:
+def _jobs(context: FamilyContext) -> Iterator[Record]:
+    names = dict(context.snapshot.job_names)
+    for cohort in context.cohorts:
         spec, cpus = cohort.spec, cohort.spec.resources.get("cpu")
         for job in cohort.jobs:
             yield {

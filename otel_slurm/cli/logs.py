@@ -3,7 +3,7 @@
 import logging
 import os
 
-from otel_slurm.text import printable, redact
+from otel_slurm.support.text import printable, redact
 
 LEVELS = ("debug", "info", "warning", "warn", "error")
 

@@ -7,39 +7,38 @@ from typing import Any
 
 import click
 
-from otel_slurm.agent import open_pipeline
 from otel_slurm.cli.options import with_config
 from otel_slurm.cli.single import essential_error, read_once
 from otel_slurm.config import Config
-from otel_slurm.export.exposition import Exposition
+from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.export.instruments import attributes
-from otel_slurm.export.page import join_sections
-from otel_slurm.metrics.meter import Reading
-from otel_slurm.text import printable
-from otel_slurm.watch import Watch
+from otel_slurm.export.prometheus.exposition import Exposition
+from otel_slurm.export.prometheus.page import join_sections
+from otel_slurm.runtime.cluster_loop import open_bridge
+from otel_slurm.runtime.monitor import ClusterMonitor
+from otel_slurm.support.text import printable
 
 
-@click.command()
+@with_config
 @click.option(
     "--format", "output", type=click.Choice(["table", "prometheus", "json"], False), default="table"
 )
-@with_config
 def once(config: Config, output: str) -> int:
     """Take one reading and print it. Exits 1 if jobs or nodes could not be read."""
-    watches = [Watch(config, cluster, repeating=False) for cluster in config.clusters]
-    snapshots = read_once(*(watch.reader for watch in watches))
-    readings = [watch.measure(snapshot) for watch, snapshot in zip(watches, snapshots, strict=True)]
+    monitors = [ClusterMonitor(config, cluster, repeating=False) for cluster in config.clusters]
+    snapshots = read_once(*(monitor.poller for monitor in monitors))
+    readings = [monitor.evaluate(snapshot) for monitor, snapshot in zip(monitors, snapshots, strict=True)]
     if output == "table":
-        from otel_slurm.cli.table import print_overview  # rich is slow to import
+        from otel_slurm.cli.table import print_overview
 
-        for watch, snapshot in zip(watches, snapshots, strict=True):
-            print_overview(watch.meter.view(snapshot))
+        for monitor, snapshot in zip(monitors, snapshots, strict=True):
+            print_overview(monitor.evaluator.context(snapshot))
     elif output == "json":
         click.echo(json.dumps({"clusters": list(map(_as_json, readings))}, indent=1))
     else:
-        pipelines = [open_pipeline(config, *pair) for pair in zip(config.clusters, watches, strict=True)]
-        pairs = zip(pipelines, readings, strict=True)
-        _print_page(join_sections(Exposition().render(pipeline.collect(r)) for pipeline, r in pairs))
+        bridges = [open_bridge(config, *pair) for pair in zip(config.clusters, monitors, strict=True)]
+        pairs = zip(bridges, readings, strict=True)
+        _print_page(join_sections(Exposition().render(bridge.collect(r)) for bridge, r in pairs))
     return int(any(map(essential_error, snapshots)))
 
 
@@ -49,7 +48,7 @@ def _print_page(page: bytes) -> None:
     click.echo(page, nl=False)
 
 
-def _as_json(reading: Reading) -> dict[str, Any]:
+def _as_json(reading: MetricSet) -> dict[str, Any]:
     return {
         "name": reading.cluster,
         "time": reading.time,
@@ -58,7 +57,7 @@ def _as_json(reading: Reading) -> dict[str, Any]:
     }
 
 
-def _metrics(reading: Reading) -> Iterator[dict[str, Any]]:
+def _metrics(reading: MetricSet) -> Iterator[dict[str, Any]]:
     """There are no histograms: they need two readings."""
     for metric, series in reading.series.items():
         points = [

@@ -11,15 +11,15 @@ from otel_slurm.cli.logs import LEVELS, standard_level, start_logging
 from otel_slurm.config import Cluster, Config, Rest, Server, load_config
 from otel_slurm.config.environment import with_environment
 from otel_slurm.config.schema import Protocol, QueueField, changed, not_one_of
-from otel_slurm.errors import ConfigError
+from otel_slurm.support.errors import ConfigError
 
 DEMO = Cluster(name="demo", replay=str(Path(__file__).parent.parent / "demo.zip"))
 
 
-def _option(flag: str, name: str | None = None, **settings: Any) -> Any:
+def _option(flag: str, name: str | None = None, **settings: Any) -> click.Option:
     """Each flag has a variable of the same name."""
     variable = "OTEL_SLURM_" + flag.removeprefix("--").upper().replace("-", "_")
-    return click.option(flag, *([name] if name else []), **{"envvar": variable, **settings})
+    return click.Option([flag, name] if name else [flag], **{"envvar": variable, **settings})
 
 
 def _choice(choices: tuple[str, ...]) -> click.Choice[str]:
@@ -77,18 +77,23 @@ _OPTIONS = (
 )
 
 
-def with_config(command: Callable[..., int]) -> Callable[..., int]:
-    """Adds the shared flags. The command gets the resulting Config, then its own arguments."""
-    own = command.__code__.co_varnames[1 : command.__code__.co_argcount]
+def with_config(command: Callable[..., int], log_times: bool = False) -> click.Command:
+    """Makes a command with the shared flags. It gets the resulting Config, then its own arguments."""
 
     @functools.wraps(command)
-    def configured(**flags: Any) -> int:
-        start_logging(flags["log_level"], with_times=command.__name__ == "run")
-        return command(_config(flags), **{name: flags[name] for name in own})
+    def configured(**arguments: Any) -> int:
+        flags = {str(option.name): arguments.pop(str(option.name)) for option in _OPTIONS}
+        start_logging(flags["log_level"], log_times)
+        return command(_config(flags), **arguments)
 
-    for option in reversed(_OPTIONS):
-        configured = option(configured)
-    return configured
+    made = click.command()(configured)
+    made.params += _OPTIONS
+    return made
+
+
+def service_with_config(command: Callable[..., int]) -> click.Command:
+    """The same for a command that keeps running, whose log lines need the time."""
+    return with_config(command, log_times=True)
 
 
 def only_cluster(config: Config) -> Cluster:

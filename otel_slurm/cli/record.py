@@ -6,23 +6,24 @@ from pathlib import Path
 
 import click
 
-from otel_slurm.catalogue import FAMILIES, choose_families, sources_of
 from otel_slurm.cli.options import only_cluster, with_config
 from otel_slurm.cli.single import essential_error, read_once
 from otel_slurm.config import Config
-from otel_slurm.errors import AgentError, ConfigError
+from otel_slurm.families.catalogue import FAMILIES, choose_families, sources_of
+from otel_slurm.runtime.monitor import SINGLE_READING_LOOK_BACK
+from otel_slurm.runtime.poller import Poller
 from otel_slurm.slurm.connect import connect_recording
-from otel_slurm.slurm.privacy.anonymize import anonymized
-from otel_slurm.slurm.privacy.credentials import without_credentials
-from otel_slurm.text import printable
+from otel_slurm.slurm.recording.anonymize import anonymized
+from otel_slurm.slurm.recording.credentials import without_credentials
+from otel_slurm.support.errors import AgentError, ConfigError
+from otel_slurm.support.text import printable
 
 log = logging.getLogger(__name__)
 
 
-@click.command()
+@with_config
 @click.argument("path", type=click.Path(path_type=Path))
 @click.option("--anonymize", is_flag=True, help="Replace every name, and drop free text, for a bug report.")
-@with_config
 def record(config: Config, path: Path, anonymize: bool) -> int:
     """Save Slurm's raw replies to one reading in the zip file PATH, for --replay."""
     if os.path.lexists(path):
@@ -31,8 +32,9 @@ def record(config: Config, path: Path, anonymize: bool) -> int:
     if cluster.replay:
         raise ConfigError("record reads a live cluster, not a recording")
     families = {*choose_families(config), *(family for family in FAMILIES if family.role == "default")}
-    reader, recording = connect_recording(config, cluster, sources_of(families))
-    [snapshot] = read_once(reader)
+    backend, recording = connect_recording(config, cluster)
+    poller = Poller(backend, sources_of(families), config, cluster.name, SINGLE_READING_LOOK_BACK)
+    [snapshot] = read_once(poller)
     for source, status in snapshot.status.items():
         if status.error:
             log.warning("recorded a failure of %s: %s", source, status.error)

@@ -3,16 +3,13 @@
 import signal
 import time
 
-import click
-
-from otel_slurm.agent import Agent
 from otel_slurm.cli.allocator import tune_allocator
-from otel_slurm.cli.options import with_config
+from otel_slurm.cli.options import service_with_config
 from otel_slurm.config import Config
+from otel_slurm.runtime.agent import Agent
 
 
-@click.command()
-@with_config
+@service_with_config
 def run(config: Config) -> int:
     """Run the agent: read Slurm each interval, serve /metrics and push OTLP."""
     received: list[int] = []  # not an Event: a handler must not take a lock that its own thread may hold

@@ -6,16 +6,16 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from otel_slurm.model import ESSENTIAL, Snapshot
-from otel_slurm.slurm.reader import Reader
+from otel_slurm.model.snapshot import ESSENTIAL, Snapshot
+from otel_slurm.runtime.poller import Poller
 
 
-def read_once(*readers: Reader) -> list[Snapshot]:
+def read_once(*pollers: Poller) -> list[Snapshot]:
     """Side by side. Interrupting it ends the commands that it started."""
-    with _exit_on_sigterm(), ThreadPoolExecutor(len(readers)) as pool, contextlib.ExitStack() as stack:
-        for reader in readers:
-            stack.callback(reader.close)
-        return list(pool.map(Reader.read, readers))
+    with _exit_on_sigterm(), ThreadPoolExecutor(len(pollers)) as pool, contextlib.ExitStack() as stack:
+        for poller in pollers:
+            stack.callback(poller.close)
+        return list(pool.map(Poller.read, pollers))
 
 
 @contextlib.contextmanager

@@ -1,6 +1,6 @@
 """The overview that `once` prints: capacity, who waits, and why."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -8,51 +8,63 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from otel_slurm.metrics import capacity
-from otel_slurm.metrics.budget import summed
-from otel_slurm.metrics.cohorts import Cohort, group_by
-from otel_slurm.metrics.states import FAULT_STATES, RESOURCE_STATES, node_state
-from otel_slurm.metrics.tally import merged
-from otel_slurm.metrics.view import View
-from otel_slurm.text import printable
+from otel_slurm.engine.cohorts import Cohort
+from otel_slurm.engine.context import FamilyContext
+from otel_slurm.engine.spec import Series, summed
+from otel_slurm.engine.tally import merged
+from otel_slurm.families.cluster import capacity
+from otel_slurm.model.node_states import FAULT_STATES, RESOURCE_STATES, node_state
+from otel_slurm.support.grouping import group_by
+from otel_slurm.support.text import printable
 
 _MOST_ROWS = 15
 
 
-def print_overview(view: View) -> None:
-    console, snapshot = Console(highlight=False), view.snapshot
+def print_overview(context: FamilyContext) -> None:
+    console, snapshot = Console(highlight=False), context.snapshot
     version = f", Slurm {snapshot.config.version}" if snapshot.config.version else ""
     console.print(_text(f"Cluster {snapshot.cluster}{version}", "bold"))
     jobs: Counter[str] = Counter()
-    for cohort in view.cohorts:
+    for cohort in context.cohorts:
         jobs[cohort.spec.state] += cohort.tasks
     console.print(_text(f"Jobs:  {_counts(jobs) if snapshot.has('jobs') else 'could not be read'}"))
-    nodes = Counter(map(node_state, view.nodes))
+    nodes = Counter(map(node_state, context.nodes))
     console.print(_text(f"Nodes: {_counts(nodes) if snapshot.has('nodes') else 'could not be read'}"))
-    for table in (*_capacity(view), _queues(view), _waiting(view), _faults(view)):
+    amounts = summed(capacity.measure_resources(context))
+    for table in (
+        _resources(amounts),
+        _pools(context, amounts),
+        _queues(context),
+        _waiting(context),
+        _faults(context),
+    ):
         if table.row_count:
             console.print()
             console.print(table)
 
 
-def _capacity(view: View) -> tuple[Table, Table]:
-    amounts = summed(capacity.measure_resources(view))
-    cluster = {
-        key: amount for (metric, key), amount in amounts.items() if metric is capacity.CLUSTER_RESOURCES
-    }
-    states = [
-        s
-        for s in RESOURCE_STATES
-        if s in ("allocated", "idle") or any(n for k, n in cluster.items() if k[1] == s)
+def _resources(amounts: Series) -> Table:
+    by_resource: dict[str, dict[str, float]] = defaultdict(dict)
+    for (metric, key), amount in amounts.items():
+        if metric is capacity.CLUSTER_RESOURCES:
+            resource, state = key
+            by_resource[resource][state] = amount
+    shown_states = [
+        state
+        for state in RESOURCE_STATES
+        if state in ("allocated", "idle") or any(states[state] for states in by_resource.values())
     ]
-    resources = [
-        [
-            name,
-            *(_amount(name, sum(cluster[name, s] for s in part)) for part in (*zip(states), RESOURCE_STATES)),
-        ]
-        for name in dict.fromkeys(name for name, _ in cluster)
+    rows = []
+    for resource, states in by_resource.items():
+        numbers = [*(states[state] for state in shown_states), sum(states.values())]
+        rows.append([resource, *(_amount(resource, number) for number in numbers)])
+    return _table("Capacity", ["resource"], [*shown_states, "total"], rows)
+
+
+def _pools(context: FamilyContext, amounts: Series) -> Table:
+    of_pools = [
+        (key, amount) for (metric, key), amount in amounts.items() if metric is capacity.POOL_RESOURCES
     ]
-    of_pools = [(key, n) for (metric, key), n in amounts.items() if metric is capacity.POOL_RESOURCES]
 
     def idle(pool: str, resource: str) -> str:
         found = [(key[3], amount) for key, amount in of_pools if key[0] == pool and key[2] == resource]
@@ -60,33 +72,28 @@ def _capacity(view: View) -> tuple[Table, Table]:
         return f"{free:,} of {sum(amount for _, amount in found):,}" if found else "-"
 
     def jobs(cohorts: Sequence[Cohort], pool: str) -> str:
-        return f"{sum(c.tasks for c in cohorts if pool in c.pools):,}" if view.snapshot.has("jobs") else "?"
+        if not context.snapshot.has("jobs"):
+            return "?"
+        return f"{sum(cohort.tasks for cohort in cohorts if pool in cohort.pools):,}"
 
-    pools = [
-        [p, idle(p, "cpu"), idle(p, "gpu"), jobs(view.running, p), jobs(view.pending, p)] for p in view.pools
+    rows = [
+        [pool, idle(pool, "cpu"), idle(pool, "gpu"), jobs(context.running, pool), jobs(context.pending, pool)]
+        for pool in context.pools
     ]
-    return (
-        _table("Capacity", ["resource"], [*states, "total"], resources),
-        _table(
-            "Pools (partitions)",
-            ["pool"],
-            ["idle CPUs", "idle GPUs", "running", "pending"],
-            pools,
-            len(pools),
-        ),
-    )
+    headings = ["idle CPUs", "idle GPUs", "running", "pending"]
+    return _table("Pools (partitions)", ["pool"], headings, rows, most=len(rows))
 
 
-def _queues(view: View) -> Table:
+def _queues(context: FamilyContext) -> Table:
     ranked = sorted(
-        group_by(view.running, lambda c: c.queue).items(), key=lambda item: -_total(item[1], "cpu")
+        group_by(context.running, lambda c: c.queue).items(), key=lambda item: -_total(item[1], "cpu")
     )
     rows = [[queue, *_sizes(cohorts)] for queue, cohorts in ranked]
     return _table("Who runs", ["queue"], ["jobs", "CPUs", "GPUs"], rows)
 
 
-def _waiting(view: View) -> Table:
-    groups = group_by(view.pending, lambda c: (c.queue, ",".join(c.pools), c.spec.reason))
+def _waiting(context: FamilyContext) -> Table:
+    groups = group_by(context.pending, lambda c: (c.queue, ",".join(c.pools), c.spec.reason))
     rows = [
         [*key, *_sizes(cohorts), _age(max(merged(cohort.ages() for cohort in cohorts), default=None))]
         for key, cohorts in sorted(groups.items(), key=lambda item: -sum(cohort.tasks for cohort in item[1]))
@@ -94,12 +101,12 @@ def _waiting(view: View) -> Table:
     return _table("Who waits, and why", ["queue", "pool", "reason"], ["jobs", "CPUs", "GPUs", "oldest"], rows)
 
 
-def _faults(view: View) -> Table:
+def _faults(context: FamilyContext) -> Table:
     faulty = sorted(
-        (n for n in view.nodes if node_state(n) in FAULT_STATES), key=lambda n: -(n.reason_time or 0)
+        (n for n in context.nodes if node_state(n) in FAULT_STATES), key=lambda n: -(n.reason_time or 0)
     )
     rows = [
-        [n.name, node_state(n), n.reason[:100], _age(n.reason_time and view.now - n.reason_time)]
+        [n.name, node_state(n), n.reason[:100], _age(n.reason_time and context.now - n.reason_time)]
         for n in faulty
     ]
     return _table("Nodes out of service", ["node", "state", "reason"], ["for"], rows)
@@ -150,7 +157,7 @@ def _amount(resource: str, amount: float) -> str:
 def _age(seconds: int | None) -> str:
     if seconds is None:
         return "?"
-    unit, size = next(
-        ((u, s) for u, s in (("d", 86400), ("h", 3600), ("min", 60)) if seconds >= 2 * s), ("s", 1)
-    )
-    return f"{max(0, seconds) // size} {unit}"
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size} {unit}"
+    return f"{max(0, seconds)} s"

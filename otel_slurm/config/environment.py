@@ -20,9 +20,9 @@ from otel_slurm.config.schema import (
     not_one_of,
     split_address,
 )
-from otel_slurm.credentials import header_value, read_variable
-from otel_slurm.errors import ConfigError
-from otel_slurm.text import keep_secret
+from otel_slurm.support.credentials import header_value, read_variable
+from otel_slurm.support.errors import ConfigError
+from otel_slurm.support.text import keep_secret
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""Every setting, with its default. docs/configuration.md explains them."""
+"""Every setting, with its default. docs/configure.md explains them."""
 
 import difflib
 import math
@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct, field
 from msgspec.structs import asdict
 
-from otel_slurm.errors import ConfigError
+from otel_slurm.support.errors import ConfigError
 
 Protocol = Literal["http/protobuf", "grpc"]
 Compression = Literal["gzip", "none"]

@@ -1,7 +1,7 @@
 """The Authorization header that a destination is sent, or that a scraper must send."""
 
 from otel_slurm.config import Destination, Server
-from otel_slurm.credentials import basic_authorization, read_secret
+from otel_slurm.support.credentials import basic_authorization, read_secret
 
 
 def authorization(settings: Server | Destination) -> str | None:

@@ -5,24 +5,25 @@ from functools import partial
 
 from opentelemetry.metrics import CallbackOptions, Meter, MeterProvider, Observation
 
-from otel_slurm.metrics.meter import Reading
-from otel_slurm.metrics.points import Key, Metric
+from otel_slurm.engine.metric_set import MetricSet
+from otel_slurm.engine.spec import Key, MetricSpec
 from otel_slurm.version import __version__
 
 SCOPE = "otel_slurm"
 UNLIMITED = 10**9  # the series budget is the limit; the SDK's own counts every series it has ever seen
 
-Readings = Callable[[Metric, CallbackOptions], Iterable[Reading]]
+# Asked in each callback for the readings to report, one for each cluster.
+Readings = Callable[[MetricSpec, CallbackOptions], Iterable[MetricSet]]
 
 
-def attributes(cluster: str, metric: Metric, key: Key) -> dict[str, str]:
+def attributes(cluster: str, metric: MetricSpec, key: Key) -> dict[str, str]:
     return dict(zip(metric.attributes, key, strict=True), cluster=cluster)
 
 
-def register_observables(provider: MeterProvider, metrics: Iterable[Metric], readings: Readings) -> Meter:
+def register_observables(provider: MeterProvider, metrics: Iterable[MetricSpec], readings: Readings) -> Meter:
     """Histograms cannot be observed, and are left to the caller."""
 
-    def observe(metric: Metric, options: CallbackOptions) -> Iterator[Observation]:
+    def observe(metric: MetricSpec, options: CallbackOptions) -> Iterator[Observation]:
         for reading in readings(metric, options):
             for key, value in reading.series.get(metric, {}).items():
                 # OTLP's integers have 64 bits; the memory that a huge array asks for can need more.

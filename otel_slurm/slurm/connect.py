@@ -1,40 +1,33 @@
-"""Builds the reader that a cluster's settings call for."""
+"""Builds the backend that a cluster's settings call for."""
 
 import time
-from collections.abc import Collection
 
 from otel_slurm.config import Cluster, Config
-from otel_slurm.model import SourceName
+from otel_slurm.slurm.backend import Backend
+from otel_slurm.slurm.commands.backend import Caller, CommandBackend
 from otel_slurm.slurm.commands.runner import Runner
-from otel_slurm.slurm.commands.source import Caller, CommandSource
-from otel_slurm.slurm.reader import Reader
-from otel_slurm.slurm.recording import Recorder, Recording, Replay
+from otel_slurm.slurm.recording.file import Recording
+from otel_slurm.slurm.recording.transports import Recorder, Replay
+from otel_slurm.slurm.rest.backend import RestBackend
 from otel_slurm.slurm.rest.client import RestClient
-from otel_slurm.slurm.rest.source import RestSource
-from otel_slurm.slurm.source import MIB, Source, Transport
-
-HISTORY = 3600  # how far back a single reading looks in accounting
+from otel_slurm.slurm.transport import Transport
+from otel_slurm.support.units import MIB
 
 
-def connect(
-    config: Config, cluster: Cluster, wanted: Collection[SourceName], *, user_names: bool, history: int = 0
-) -> Reader:
+def connect(config: Config, cluster: Cluster, user_names: bool) -> tuple[Backend, float | None]:
+    """The backend and, for a replay, the time of the recording."""
     if cluster.replay:
         recording = Recording.load(cluster.replay)
-        source = _replayed(recording, config)
-        return Reader(source, wanted, config, cluster.name, HISTORY, recording.time)
-    source = _live(_transport(config, cluster), config, cluster, user_names)
-    return Reader(source, wanted, config, cluster.name, history)
+        return _replayed(recording, config), recording.time
+    return _live(_transport(config, cluster), config, cluster, user_names), None
 
 
-def connect_recording(
-    config: Config, cluster: Cluster, wanted: Collection[SourceName]
-) -> tuple[Reader, Recording]:
-    """The recording fills as the reader reads."""
+def connect_recording(config: Config, cluster: Cluster) -> tuple[Backend, Recording]:
+    """The recording fills as the backend is read."""
     uid = Caller.current(cluster.slurm_conf).uid
     recording = Recording("rest" if cluster.rest else "commands", time.time(), uid, {}, {})
-    source = _live(Recorder(_transport(config, cluster), recording), config, cluster, user_names=True)
-    return Reader(source, wanted, config, cluster.name, HISTORY), recording
+    recorder = Recorder(_transport(config, cluster), recording)
+    return _live(recorder, config, cluster, user_names=True), recording
 
 
 def _transport(config: Config, cluster: Cluster) -> Transport:
@@ -42,13 +35,13 @@ def _transport(config: Config, cluster: Cluster) -> Transport:
     return RestClient(cluster.rest, max_bytes) if cluster.rest else Runner(cluster, max_bytes)
 
 
-def _live(transport: Transport, config: Config, cluster: Cluster, user_names: bool) -> Source:
+def _live(transport: Transport, config: Config, cluster: Cluster, user_names: bool) -> Backend:
     if cluster.rest:
-        return RestSource(transport, cluster.rest.max_jobs)
-    return CommandSource(transport, Caller.current(cluster.slurm_conf), user_names, config.max_usage_jobs)
+        return RestBackend(transport, cluster.rest.max_jobs)
+    return CommandBackend(transport, Caller.current(cluster.slurm_conf), user_names, config.max_usage_jobs)
 
 
-def _replayed(recording: Recording, config: Config) -> Source:
+def _replayed(recording: Recording, config: Config) -> Backend:
     if recording.source == "rest":
-        return RestSource(Replay(recording), max_jobs=2**32)  # there is no slurmrestd to protect
-    return CommandSource(Replay(recording), Caller(recording.uid), True, config.max_usage_jobs)
+        return RestBackend(Replay(recording), max_jobs=2**32)  # there is no slurmrestd to protect
+    return CommandBackend(Replay(recording), Caller(recording.uid), True, config.max_usage_jobs)

@@ -11,8 +11,10 @@ import threading
 import time
 from collections.abc import Mapping
 
-from otel_slurm.errors import SourceError
-from otel_slurm.slurm.source import MIB, Query, Reply, TimedOut, TooLarge
+from otel_slurm.slurm.backend import PollContext
+from otel_slurm.slurm.transport import Reply, TimedOut, TooLarge
+from otel_slurm.support.errors import SourceError
+from otel_slurm.support.units import MIB
 
 _STDERR_KEPT = 16 * 1024
 _SMALL_READ = 32 * 1024
@@ -28,16 +30,16 @@ class Processes:
         self._closed = False
 
     def run(
-        self, program: str, request: tuple[str, ...], query: Query, env: Mapping[str, str] | None
+        self, program: str, request: tuple[str, ...], poll: PollContext, env: Mapping[str, str] | None
     ) -> Reply:
-        if query.remaining() <= 0:
-            raise TimedOut(request[0], query)
+        if poll.remaining() <= 0:
+            raise TimedOut(request[0], poll)
         with self._start(program, request, env) as process:
             try:
-                stdout, stderr = self._drain(process, request[0], query)
-                status = process.wait(max(query.remaining(), 0.1))
+                stdout, stderr = self._drain(process, request[0], poll)
+                status = process.wait(max(poll.remaining(), 0.1))
             except subprocess.TimeoutExpired:
-                raise TimedOut(request[0], query) from None
+                raise TimedOut(request[0], poll) from None
             finally:
                 with self._lock:
                     self._running.discard(process)
@@ -70,7 +72,7 @@ class Processes:
             self._running.add(process)
             return process
 
-    def _drain(self, process: subprocess.Popen[bytes], name: str, query: Query) -> tuple[bytes, bytes]:
+    def _drain(self, process: subprocess.Popen[bytes], name: str, poll: PollContext) -> tuple[bytes, bytes]:
         assert process.stdout and process.stderr
         stdout, stderr = io.BytesIO(), io.BytesIO()
         with contextlib.suppress(OSError, AttributeError):
@@ -79,9 +81,9 @@ class Processes:
             selector.register(process.stdout, selectors.EVENT_READ, stdout)
             selector.register(process.stderr, selectors.EVENT_READ, stderr)
             while selector.get_map():
-                if query.remaining() <= 0:
-                    raise TimedOut(name, query)
-                for key, _ in selector.select(query.remaining()):
+                if poll.remaining() <= 0:
+                    raise TimedOut(name, poll)
+                for key, _ in selector.select(poll.remaining()):
                     chunk = os.read(key.fd, MIB)
                     if not chunk:
                         selector.unregister(key.fileobj)

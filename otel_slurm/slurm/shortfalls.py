@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from otel_slurm.model import Shortfall, Snapshot, SourceName
+from otel_slurm.model.snapshot import Shortfall, Snapshot, SourceName
 
 _PRIVATE_WORDS: dict[SourceName, str] = {
     "jobs": "jobs",

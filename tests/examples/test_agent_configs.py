@@ -6,9 +6,9 @@ import shutil
 import pytest
 from msgspec.json import encode
 
-from otel_slurm.catalogue import choose_families
 from otel_slurm.config import Config
 from otel_slurm.config.file import load_config
+from otel_slurm.families.catalogue import choose_families
 from tests.examples.stack import EXAMPLES, certificates
 from tests.support.agent import RunningAgent, get, once
 from tests.support.daemons import is_listening

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from otel_slurm.catalogue import FAMILIES
+from otel_slurm.families.catalogue import FAMILIES
 from tests.examples import promql
 
 

@@ -4,8 +4,8 @@ import base64
 
 import pytest
 
-from otel_slurm.credentials import header_value
-from otel_slurm.text import redact
+from otel_slurm.support.credentials import header_value
+from otel_slurm.support.text import redact
 from tests.support.agent import RunningAgent, cli
 from tests.support.daemons import free_port
 from tests.support.receiver import Receiver

@@ -6,11 +6,11 @@ import zipfile
 
 import pytest
 
+from tests.slurm.recording.test_recordings import FAMILIES, assert_same_numbers
 from tests.support.agent import cli
 from tests.support.daemons import wait_until
 from tests.support.readings import replay
 from tests.support.slurm import USERS, Node, Site, Slurm
-from tests.test_recordings import FAMILIES, assert_same_numbers
 
 MARK = "zq"  # in every name but those of the users, who must exist
 PASSWORD = "swordfish"

@@ -4,7 +4,7 @@ import pytest
 
 from otel_slurm.slurm.rest.jobs import parse_jobs
 from otel_slurm.slurm.rest.replies import open_reply
-from otel_slurm.slurm.source import Reply
+from otel_slurm.slurm.transport import Reply
 from tests.live.ways import WAYS, nonzero, read, shortfalls
 from tests.support.agent import get
 from tests.support.daemons import wait_until

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otel_slurm.slurm.hostlist import expand_hosts
+from otel_slurm.slurm.formats.hostlist import expand_hosts
 from tests.live.ways import WAYS, nonzero, read, shortfalls
 from tests.support.readings import GIB
 from tests.support.slurm import Node, Site, Slurm, release

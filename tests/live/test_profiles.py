@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.profiles.names import series_names
+from tests.families.profiles.names import series_names
 from tests.support.agent import RunningAgent, get, once
 from tests.support.collector import Collector
 from tests.support.daemons import free_port

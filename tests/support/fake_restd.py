@@ -8,10 +8,11 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from otel_slurm.catalogue import choose_families, sources_of
 from otel_slurm.config import Cluster, Config, Rest
+from otel_slurm.families.catalogue import choose_families, sources_of
+from otel_slurm.runtime.poller import Poller
 from otel_slurm.slurm.connect import connect
-from otel_slurm.slurm.recording import Recording
+from otel_slurm.slurm.recording.file import Recording
 from tests.support.agent import RECORDINGS
 
 _PATH = re.compile(r"/(slurm|slurmdb)/v0\.0\.(\d+)/([^?]*).*")
@@ -31,7 +32,8 @@ def rest_reader(rest, sources=None, **settings):
     """A reader in the test's own process, of the default families' sources unless told otherwise."""
     config = Config(clusters=[Cluster(rest=rest)], **settings)
     wanted = sources or sources_of(choose_families(config))
-    return connect(config, config.clusters[0], wanted, user_names=False)
+    backend, _ = connect(config, config.clusters[0], user_names=False)
+    return Poller(backend, wanted, config)
 
 
 def errors(snapshot):

@@ -2,15 +2,18 @@
 
 from msgspec.structs import replace
 
-from otel_slurm.agent import open_pipeline
-from otel_slurm.catalogue import choose_families
 from otel_slurm.config import Cluster, Config
-from otel_slurm.export.exposition import Exposition
+from otel_slurm.engine.evaluator import Evaluator
 from otel_slurm.export.instruments import attributes
-from otel_slurm.export.page import join_sections
-from otel_slurm.metrics.meter import Meter
-from otel_slurm.model import Job, JobSpec, Node, Snapshot, SourceStatus
-from otel_slurm.watch import Watch
+from otel_slurm.export.prometheus.exposition import Exposition
+from otel_slurm.export.prometheus.page import join_sections
+from otel_slurm.families.catalogue import choose_families
+from otel_slurm.history.readings import JobTracker
+from otel_slurm.model.jobs import Job, JobSpec
+from otel_slurm.model.nodes import Node
+from otel_slurm.model.snapshot import Snapshot, SourceStatus
+from otel_slurm.runtime.cluster_loop import open_bridge
+from otel_slurm.runtime.monitor import ClusterMonitor
 from tests.support.page import Page
 
 NOW = 1_800_000_000
@@ -20,8 +23,8 @@ GIB = 1024**3
 def replay(path, **settings):
     """The page for a recording, through the parsers, the families and the SDK."""
     config = Config(clusters=[Cluster(replay=str(path))], **settings)
-    watch = Watch(config, config.clusters[0], repeating=False)
-    collection = open_pipeline(config, config.clusters[0], watch).collect(watch.take())
+    monitor = ClusterMonitor(config, config.clusters[0], repeating=False)
+    collection = open_bridge(config, config.clusters[0], monitor).collect(monitor.take())
     return Page.parse(join_sections([Exposition().render(collection)]))
 
 
@@ -45,13 +48,15 @@ class Families:
 
     def __init__(self, repeating=True, **settings):
         config = Config(**settings)
-        self.meter = Meter(choose_families(config), config, config.clusters[0], repeating)
+        self.tracker = JobTracker()
+        self.evaluator = Evaluator(choose_families(config), config, config.clusters[0], repeating)
 
-    def __call__(self, time=NOW, failed=(), **sources):
+    def __call__(self, time=NOW, failed=(), shortfalls=(), **sources):
         status = {
             name: SourceStatus("it failed" if name in failed else None, 0, 0) for name in (*sources, *failed)
         }
-        self.reading = self.meter.measure(Snapshot(cluster="test", time=time, status=status, **sources))
+        snapshot = Snapshot(cluster="test", time=time, status=status, shortfalls=shortfalls, **sources)
+        self.reading = self.evaluator.evaluate(snapshot, self.tracker.update(snapshot))
         return as_page(self.reading)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from otel_slurm.cli.options import DEMO
 from otel_slurm.slurm.commands.squeue import Layout
-from otel_slurm.slurm.recording import Recording
+from otel_slurm.slurm.recording.file import Recording
 
 DEMO_RECORDING = Recording.load(DEMO.replay)
 _SCONTROL = {

@@ -1,1 +1,1 @@
-"""The source that runs Slurm's own commands and reads their text."""
+"""The backend that runs Slurm's own commands and reads their text."""

@@ -2,11 +2,12 @@
 
 import re
 
-from otel_slurm.errors import SourceError
-from otel_slurm.model import Limit
+from otel_slurm.model.accounts import Limit
+from otel_slurm.slurm.backend import Parsed, parse_rows
 from otel_slurm.slurm.commands.records import record_lines
-from otel_slurm.slurm.limits import Scope, limit
-from otel_slurm.slurm.source import Parsed, Reply, parse_rows
+from otel_slurm.slurm.formats.limits import Scope, limit
+from otel_slurm.slurm.transport import Reply
+from otel_slurm.support.errors import SourceError
 
 # Naming one user leaves out the associations of all others, which are most of the reply.
 LIMITS = ("scontrol", "--oneliner", "show", "assoc_mgr", "flags=assoc,qos", "users=root")

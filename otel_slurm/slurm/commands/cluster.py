@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from otel_slurm.errors import SourceError
-from otel_slurm.model import Controller, License, Partition, Reservation
-from otel_slurm.slurm import values
+from otel_slurm.model.cluster import License, Partition, Reservation
+from otel_slurm.model.scheduler import Controller
+from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.commands.records import key_values, parse_records
-from otel_slurm.slurm.source import Parsed, Reply
+from otel_slurm.slurm.formats import values
+from otel_slurm.slurm.transport import Reply
+from otel_slurm.support.errors import SourceError
 
 Value = TypeVar("Value")
 

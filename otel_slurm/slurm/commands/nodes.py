@@ -3,11 +3,13 @@
 import re
 from functools import lru_cache
 
-from otel_slurm.model import Node
-from otel_slurm.slurm import values
+from otel_slurm.model.nodes import Node
+from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.commands.records import key_values, parse_records
-from otel_slurm.slurm.gres import counts_gpus_for_slices, node_gres
-from otel_slurm.slurm.source import MIB, Parsed, Reply
+from otel_slurm.slurm.formats import values
+from otel_slurm.slurm.formats.gres import counts_gpus_for_slices, node_gres
+from otel_slurm.slurm.transport import Reply
+from otel_slurm.support.units import MIB
 
 COMMAND = ("scontrol", "--all", "--details", "--oneliner", "show", "node")
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from otel_slurm.errors import SourceError
-from otel_slurm.slurm.source import Parsed, parse_rows
+from otel_slurm.slurm.backend import Parsed, parse_rows
+from otel_slurm.support.errors import SourceError
 
 Value = TypeVar("Value")
 

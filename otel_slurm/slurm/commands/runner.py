@@ -4,9 +4,10 @@ import os
 import shutil
 
 from otel_slurm.config import Cluster
-from otel_slurm.errors import AgentError
+from otel_slurm.slurm.backend import PollContext
 from otel_slurm.slurm.processes import Processes
-from otel_slurm.slurm.source import Query, Reply
+from otel_slurm.slurm.transport import Reply
+from otel_slurm.support.errors import SetupError
 
 _SCRUBBED = (
     *("SQUEUE_", "SINFO_", "SACCT_", "SCONTROL_", "SSHARE_", "SSTAT_"),  # filter or multiply rows, silently
@@ -29,7 +30,7 @@ def slurm_environment(cluster: Cluster) -> dict[str, str]:
 
 
 class Runner:
-    """The transport of the command source."""
+    """The transport of the command backend."""
 
     def __init__(self, cluster: Cluster, max_bytes: int) -> None:
         self._folder = cluster.bin_dir
@@ -38,17 +39,17 @@ class Runner:
         place = f"in {self._folder}" if self._folder else "on PATH"
         for command in _ESSENTIAL:
             if not shutil.which(command, path=self._folder):
-                raise AgentError(
-                    f"Slurm's command {command} is not {place}; "
-                    "install Slurm's client, or set bin_dir, or use --rest-url, or try --demo"
+                raise SetupError(
+                    f"Slurm's command {command} is not {place}",
+                    "install Slurm's client, or set bin_dir, or use --rest-url, or try --demo",
                 )
         # Slurm's commands would wait a minute for the file to appear.
         if (conf := self._environment.get("SLURM_CONF")) and not os.access(conf, os.R_OK):
-            raise AgentError(f"cannot read the slurm.conf at {conf}; check slurm_conf and SLURM_CONF")
+            raise SetupError(f"cannot read the slurm.conf at {conf}", "check slurm_conf and SLURM_CONF")
 
-    def ask(self, name: str, request: tuple[str, ...], query: Query) -> Reply:
+    def ask(self, name: str, request: tuple[str, ...], poll: PollContext) -> Reply:
         program = f"{self._folder}/{request[0]}" if self._folder else request[0]
-        return self._processes.run(program, request, query, self._environment)
+        return self._processes.run(program, request, poll, self._environment)
 
     def close(self) -> None:
         self._processes.close()

@@ -2,10 +2,11 @@
 
 import re
 
-from otel_slurm.errors import SourceError
-from otel_slurm.model import Diag, RpcTotal
-from otel_slurm.slurm import diag
-from otel_slurm.slurm.source import Parsed, Reply
+from otel_slurm.model.scheduler import Diag, RpcTotal
+from otel_slurm.slurm.backend import Parsed
+from otel_slurm.slurm.formats import diag
+from otel_slurm.slurm.transport import Reply
+from otel_slurm.support.errors import SourceError
 
 COMMAND = ("sdiag",)
 

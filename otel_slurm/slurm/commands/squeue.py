@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Generic, NamedTuple, TypeVar
 
-from otel_slurm.model import Job, JobSpec
-from otel_slurm.slurm import values
-from otel_slurm.slurm.arrays import TRUNCATED_REMEDY, count_tasks
-from otel_slurm.slurm.jobs import Federation, job_spec
-from otel_slurm.slurm.source import MIB, Parsed, Reply, parse_rows
-from otel_slurm.slurm.tres import Request, job_resources, sockets_per_node
+from otel_slurm.model.jobs import Job, JobSpec
+from otel_slurm.slurm.backend import Parsed, parse_rows
+from otel_slurm.slurm.formats import values
+from otel_slurm.slurm.formats.arrays import TRUNCATED_REMEDY, count_tasks
+from otel_slurm.slurm.formats.jobs import Federation, job_spec
+from otel_slurm.slurm.formats.tres import Request, job_resources, sockets_per_node
+from otel_slurm.slurm.transport import Reply
+from otel_slurm.support.units import MIB
 
 Value = TypeVar("Value")
 

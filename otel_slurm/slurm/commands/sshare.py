@@ -1,9 +1,11 @@
 """Reads the fair-share tree from sshare."""
 
-from otel_slurm.model import NONE, Share
-from otel_slurm.slurm import values
+from otel_slurm.model.accounts import Share
+from otel_slurm.model.names import NONE
+from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.commands.tables import parse_table
-from otel_slurm.slurm.source import Parsed, Reply
+from otel_slurm.slurm.formats import values
+from otel_slurm.slurm.transport import Reply
 
 
 def shares_command(users: bool) -> tuple[str, ...]:

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from otel_slurm.errors import SourceError
-from otel_slurm.slurm.source import Parsed, Reply, parse_rows
+from otel_slurm.slurm.backend import Parsed, parse_rows
+from otel_slurm.slurm.transport import Reply
+from otel_slurm.support.errors import SourceError
 
 Value = TypeVar("Value")
 

@@ -3,14 +3,18 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from otel_slurm.model import NONE, Job, Run, StepUsage
-from otel_slurm.slurm import values
+from otel_slurm.model.jobs import Job
+from otel_slurm.model.names import NONE
+from otel_slurm.model.runs import Run, StepUsage
+from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.commands.tables import parse_table
-from otel_slurm.slurm.jobs import user_name
-from otel_slurm.slurm.source import MIB, Parsed, Reply
-from otel_slurm.slurm.tres import split_tres
-from otel_slurm.slurm.window import with_steps
-from otel_slurm.text import one_line
+from otel_slurm.slurm.formats import values
+from otel_slurm.slurm.formats.jobs import user_name
+from otel_slurm.slurm.formats.runs import with_steps
+from otel_slurm.slurm.formats.tres import split_tres
+from otel_slurm.slurm.transport import Reply
+from otel_slurm.support.text import one_line
+from otel_slurm.support.units import MIB
 
 _RUN_COLUMNS = (
     "JobIDRaw,UID,User,Account,Partition,QOS,Start,End,ElapsedRaw,AllocTRES,TotalCPU,TRESUsageInTot"

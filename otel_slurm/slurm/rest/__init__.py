@@ -1,1 +1,1 @@
-"""The source that asks slurmrestd."""
+"""The backend that asks slurmrestd."""

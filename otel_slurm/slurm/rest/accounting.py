@@ -4,13 +4,15 @@ from urllib.parse import urlencode
 
 from msgspec import Struct
 
-from otel_slurm.model import FINISHED_STATES, NONE, Run
-from otel_slurm.slurm import values
+from otel_slurm.model.jobs import FINISHED_STATES
+from otel_slurm.model.names import NONE
+from otel_slurm.model.runs import Run
+from otel_slurm.slurm.backend import Parsed
+from otel_slurm.slurm.formats import values
+from otel_slurm.slurm.formats.runs import with_steps
 from otel_slurm.slurm.rest import fields
 from otel_slurm.slurm.rest.fields import Number, decode_rows
 from otel_slurm.slurm.rest.replies import Envelope, rows
-from otel_slurm.slurm.source import Parsed
-from otel_slurm.slurm.window import with_steps
 
 _END_STATES = [state.upper() for state in (*FINISHED_STATES, "requeued", "resizing")]
 

@@ -4,9 +4,10 @@ import logging
 import threading
 from concurrent.futures import Future
 
-from otel_slurm.errors import NotOffered, SourceError
+from otel_slurm.slurm.backend import PollContext
 from otel_slurm.slurm.rest.replies import Envelope, NoSuchPath, Release, open_reply
-from otel_slurm.slurm.source import Query, Reply, Transport
+from otel_slurm.slurm.transport import Reply, Transport
+from otel_slurm.support.errors import NotOffered, SourceError
 
 log = logging.getLogger(__name__)
 
@@ -25,15 +26,15 @@ class _SharedReplies:
         self._reading: float | None = None
         self._replies: dict[tuple[str, ...], Future[Reply]] = {}
 
-    def ask(self, name: str, request: tuple[str, ...], query: Query) -> Reply:
+    def ask(self, name: str, request: tuple[str, ...], poll: PollContext) -> Reply:
         own: Future[Reply] = Future()
         with self._lock:
-            if self._reading != query.began:
-                self._reading, self._replies = query.began, {}
+            if self._reading != poll.began:
+                self._reading, self._replies = poll.began, {}
             reply = self._replies.setdefault(request, own)
         if reply is own:
             try:
-                own.set_result(self._transport.ask(name, request, query))
+                own.set_result(self._transport.ask(name, request, poll))
             except Exception as error:
                 own.set_exception(error)
         return reply.result()
@@ -47,17 +48,17 @@ class Api:
         self._version: int | None = None
         self.release = Release()
 
-    def version(self, query: Query) -> int:
+    def version(self, poll: PollContext) -> int:
         with self._lock:
             if self._version is None:
-                self._version = self._discover(query)
+                self._version = self._discover(poll)
             return self._version
 
     def get(
         self,
         name: str,
         path: str,
-        query: Query,
+        poll: PollContext,
         since: int = OLDEST,
         optional: bool = False,
         shared: bool = False,
@@ -69,26 +70,26 @@ class Api:
                 raise NotOffered(f"the API v0.0.{version} has no {name}")
             ask = self._shared.ask if shared else self._transport.ask
             try:
-                return self._open(ask(name, (path.format(f"v0.0.{version}"),), query), version)
+                return self._open(ask(name, (path.format(f"v0.0.{version}"),), poll), version)
             except NoSuchPath:
-                if optional and self._serves(version, query):
+                if optional and self._serves(version, poll):
                     raise NotOffered(f"slurmrestd does not serve {name}") from None
                 raise
 
-        version = self.version(query)
+        version = self.version(poll)
         try:
             return get_from(version)
         except NoSuchPath:
-            if self._serves(version, query):
+            if self._serves(version, poll):
                 raise
         self._forget(version)
-        return get_from(self.version(query))
+        return get_from(self.version(poll))
 
-    def ping(self, query: Query, shared: bool = True) -> Envelope:
-        return self.get("ping", _PING, query, shared=shared)
+    def ping(self, poll: PollContext, shared: bool = True) -> Envelope:
+        return self.get("ping", _PING, poll, shared=shared)
 
-    def diag(self, query: Query, shared: bool = True) -> Envelope:
-        return self.get("diag", "/slurm/{}/diag", query, shared=shared)
+    def diag(self, poll: PollContext, shared: bool = True) -> Envelope:
+        return self.get("diag", "/slurm/{}/diag", poll, shared=shared)
 
     def _open(self, reply: Reply, version: int) -> Envelope:
         envelope = open_reply(reply)
@@ -103,17 +104,17 @@ class Api:
             if self._version == version:
                 self._version = None
 
-    def _probe(self, version: int, query: Query) -> Reply:
-        return self._shared.ask("ping", (_PING.format(f"v0.0.{version}"),), query)
+    def _probe(self, version: int, poll: PollContext) -> Reply:
+        return self._shared.ask("ping", (_PING.format(f"v0.0.{version}"),), poll)
 
-    def _serves(self, version: int, query: Query) -> bool:
-        return self._probe(version, query).status != 404
+    def _serves(self, version: int, poll: PollContext) -> bool:
+        return self._probe(version, poll).status != 404
 
-    def _discover(self, query: Query) -> int:
+    def _discover(self, poll: PollContext) -> int:
         for version in _CANDIDATES:
-            if not self._serves(version, query):
+            if not self._serves(version, poll):
                 continue
-            self.release = open_reply(self._probe(version, query)).release
+            self.release = open_reply(self._probe(version, poll)).release
             if version > NEWEST:
                 log.warning(
                     "slurmrestd offers only the API v0.0.%d, newer than any known; trying it", version

@@ -3,11 +3,13 @@
 import msgspec
 from msgspec import Struct, field
 
-from otel_slurm.model import NONE, License, Partition, Reservation, Share, Site
+from otel_slurm.model.accounts import Share
+from otel_slurm.model.cluster import License, Partition, Reservation, SlurmSettings
+from otel_slurm.model.names import NONE
+from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.rest import fields
 from otel_slurm.slurm.rest.fields import Number, Words, decode_object, decode_rows
 from otel_slurm.slurm.rest.replies import Envelope, rows
-from otel_slurm.slurm.source import Parsed
 
 
 class Time(Struct, frozen=True):
@@ -122,7 +124,7 @@ def parse_shares(envelope: Envelope) -> Parsed[list[Share]]:
     )
 
 
-def with_conf(site: Site, envelope: Envelope) -> Site:
+def with_conf(site: SlurmSettings, envelope: Envelope) -> SlurmSettings:
     conf = decode_object(envelope.slurm_conf, Conf, "configuration")
     return msgspec.structs.replace(
         site,

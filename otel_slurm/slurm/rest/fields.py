@@ -7,9 +7,9 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from otel_slurm.errors import SourceError
-from otel_slurm.slurm import values
-from otel_slurm.slurm.source import Parsed, describe, parse_rows
+from otel_slurm.slurm.backend import Parsed, describe, parse_rows
+from otel_slurm.slurm.formats import values
+from otel_slurm.support.errors import SourceError
 
 Shape = TypeVar("Shape")
 Value = TypeVar("Value")

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from otel_slurm.errors import NotOffered, SourceError
+from otel_slurm.slurm.backend import PollContext
 from otel_slurm.slurm.rest import scheduler
 from otel_slurm.slurm.rest.api import Api
 from otel_slurm.slurm.rest.fields import Number, decode_object, decode_rows, integer
 from otel_slurm.slurm.rest.replies import Envelope, GaveUpWaiting, rows
-from otel_slurm.slurm.source import Query, TimedOut, TooLarge
+from otel_slurm.slurm.transport import TimedOut, TooLarge
+from otel_slurm.support.errors import NotOffered, SourceError
 
 _LONGEST_PAUSE = 1800
 # /jobs/state is far cheaper than /jobs, but lists each array task, at a cost that grows faster than the list.
@@ -65,28 +66,28 @@ class JobGuard:
         self._paused_until = 0.0
         self._paused_for = ""
 
-    def ask_for_jobs(self, query: Query) -> Envelope:
-        if not self._in_flight.acquire(timeout=max(0, query.remaining())):
+    def ask_for_jobs(self, poll: PollContext) -> Envelope:
+        if not self._in_flight.acquire(timeout=max(0, poll.remaining())):
             raise SourceError("an earlier job request to slurmrestd is still in flight")
         try:
             if (wait := self._paused_until - self._clock()) > 0:
                 raise SourceError(f"{self._paused_for}; it is not asked for jobs again for {wait:.0f} s")
-            return self._ask(query)
+            return self._ask(poll)
         finally:
             self._in_flight.release()
 
-    def _ask(self, query: Query) -> Envelope:
-        counters, unfinished = _scheduler_counts(self._api.diag(query))
+    def _ask(self, poll: PollContext) -> Envelope:
+        counters, unfinished = _scheduler_counts(self._api.diag(poll))
         last = self._last if self._last and self._clock() - self._last.time < _LISTING_TRUSTED else None
         tasks = max(unfinished, self._lately_submitted(counters))
         try:
             if not last or last.records + counters.since(last.counters).records > self._max_jobs:
                 self._last = None
-                self._refuse_too_many(tasks, query)
-            envelope = self._api.get("jobs", "/slurm/{}/jobs", query)
+                self._refuse_too_many(tasks, poll)
+            envelope = self._api.get("jobs", "/slurm/{}/jobs", poll)
         except (TimedOut, GaveUpWaiting, TooLarge) as error:
             # slurmrestd goes on working after we hang up, so asking again would pile requests up.
-            self._pause = min(2 * (self._pause or query.timeout), max(_LONGEST_PAUSE, query.timeout))
+            self._pause = min(2 * (self._pause or poll.timeout), max(_LONGEST_PAUSE, poll.timeout))
             self._paused_until = self._clock() + self._pause
             self._paused_for = str(error)
             raise
@@ -101,8 +102,8 @@ class JobGuard:
             self._recent.popleft()
         return counters.since(self._recent[0][1]).tasks
 
-    def _refuse_too_many(self, tasks: int, query: Query) -> None:
-        records = self._count_records(query) if tasks <= _MOST_TASKS_COUNTED else None
+    def _refuse_too_many(self, tasks: int, poll: PollContext) -> None:
+        records = self._count_records(poll) if tasks <= _MOST_TASKS_COUNTED else None
         if (tasks if records is None else records) > self._max_jobs:
             held = f"{tasks} jobs and array tasks" if records is None else f"{records} job records"
             raise SourceError(
@@ -110,9 +111,9 @@ class JobGuard:
                 "listing them could exhaust slurmrestd, so use Slurm's commands, or raise the limit"
             )
 
-    def _count_records(self, query: Query) -> int | None:
+    def _count_records(self, poll: PollContext) -> int | None:
         try:
-            states = self._api.get("job_states", "/slurm/{}/jobs/state/", query, since=40, optional=True)
+            states = self._api.get("job_states", "/slurm/{}/jobs/state/", poll, since=40, optional=True)
         except NotOffered:
             return None
         ids = decode_rows(rows(states.jobs, "jobs"), _JobState, lambda job: str(job.job_id).partition("_")[0])

@@ -6,14 +6,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from otel_slurm.model import FINISHED_STATES, JOB_FLAGS, Job, JobSpec
-from otel_slurm.slurm.arrays import TRUNCATED_REMEDY, count_tasks
-from otel_slurm.slurm.gres import count_devices
-from otel_slurm.slurm.jobs import Federation, job_spec
+from otel_slurm.model.jobs import FINISHED_STATES, JOB_FLAGS, Job, JobSpec
+from otel_slurm.slurm.backend import Parsed
+from otel_slurm.slurm.formats.arrays import TRUNCATED_REMEDY, count_tasks
+from otel_slurm.slurm.formats.gres import count_devices
+from otel_slurm.slurm.formats.jobs import Federation, job_spec
+from otel_slurm.slurm.formats.tres import Devices, Request, job_resources, sockets_per_node
 from otel_slurm.slurm.rest import fields
 from otel_slurm.slurm.rest.fields import Number, Words, decode_rows
-from otel_slurm.slurm.source import Parsed
-from otel_slurm.slurm.tres import Devices, Request, job_resources, sockets_per_node
 
 _BASE_STATES = ("pending", "running", "suspended", *FINISHED_STATES)
 

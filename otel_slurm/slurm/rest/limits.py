@@ -5,13 +5,13 @@ from typing import Any
 
 import msgspec
 
-from otel_slurm.model import Limit
-from otel_slurm.slurm.limits import Scope, limit
+from otel_slurm.model.accounts import Limit
+from otel_slurm.slurm.backend import Parsed
+from otel_slurm.slurm.formats.limits import Scope, limit
 from otel_slurm.slurm.rest import fields
 from otel_slurm.slurm.rest.accounting import Tres
 from otel_slurm.slurm.rest.fields import Number, decode_rows
 from otel_slurm.slurm.rest.replies import Envelope, rows
-from otel_slurm.slurm.source import Parsed
 
 # scontrol's name for each limit, and its place in a record.
 ACCOUNT_LIMITS = {

@@ -3,13 +3,14 @@
 import msgspec
 from msgspec import Struct
 
-from otel_slurm.model import Node
-from otel_slurm.slurm import values
-from otel_slurm.slurm.gres import counts_gpus_for_slices, node_gres
+from otel_slurm.model.nodes import Node
+from otel_slurm.slurm.backend import Parsed
+from otel_slurm.slurm.formats import values
+from otel_slurm.slurm.formats.gres import counts_gpus_for_slices, node_gres
+from otel_slurm.slurm.formats.tres import split_tres
 from otel_slurm.slurm.rest import fields
 from otel_slurm.slurm.rest.fields import Number, Words, decode_rows
-from otel_slurm.slurm.source import MIB, Parsed
-from otel_slurm.slurm.tres import split_tres
+from otel_slurm.support.units import MIB
 
 _BASE_STATES = ("down", "error", "mixed", "allocated", "idle", "future", "invalid", "unknown")
 

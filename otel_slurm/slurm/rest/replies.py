@@ -5,25 +5,26 @@ import re
 import msgspec
 from msgspec import Struct, field
 
-from otel_slurm.errors import SourceError
-from otel_slurm.slurm.source import Reply
-from otel_slurm.text import one_line
+from otel_slurm.slurm.failures import TokenProblem, cause_of
+from otel_slurm.slurm.transport import Reply
+from otel_slurm.support.errors import SourceError
+from otel_slurm.support.text import one_line
 
 _AUTH_WORDS = re.compile(r"authenticat|token|jwt|credential", re.IGNORECASE)
 _OTHER_CAUSE = re.compile(r"Unable to contact slurm controller|permission denied", re.IGNORECASE)
 _NOTHING_FOUND = 9003
 # slurmrestd answers these with a list even if it is empty, so "no content" is somebody else's answer.
 _NEVER_WITHOUT_CONTENT = re.compile(r"/slurm/[^/]+/(jobs|nodes|partitions)")
-# Some releases print a bare inf. Strings are matched too, so that an account "infra" is left alone.
-_STRING_OR_NON_FINITE = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*"?)|-?\b(?:inf(?:inity)?|nan)\b', re.IGNORECASE)
+# Strings are matched too, so that an account "infra" is left alone.
+_STRING_OR_NON_FINITE = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*"?)|-?\b(?:inf(?:inity)?|nan)\b', re.IGNORECASE)
 
 
-class AuthError(SourceError):
+class AuthError(TokenProblem):
     def __init__(self, detail: str) -> None:
         super().__init__(f"the token is bad or expired: {detail}")
 
 
-class TokenOrDaemon(SourceError):
+class TokenOrDaemon(TokenProblem):
     """Before 24.11 the two causes look the same."""
 
     def __init__(self, detail: str) -> None:
@@ -83,20 +84,15 @@ def rows(found: list[msgspec.Raw] | None, what: str) -> list[msgspec.Raw]:
     return found
 
 
-def looks_like_json(body: bytes) -> bool:
-    return body[:100].lstrip().startswith(b"{")
-
-
-def valid_json(body: bytes) -> bytes:
-    """Mends what Slurm lets through: bytes that are not UTF-8, and numbers that are not finite."""
-    body = body.decode(errors="replace").encode()
-    return _STRING_OR_NON_FINITE.sub(lambda match: match[1] or b"null", body)
+def without_non_finite(text: str) -> str:
+    """Some releases print a bare inf or nan, which is not JSON."""
+    return _STRING_OR_NON_FINITE.sub(lambda match: match[1] or "null", text)
 
 
 def open_reply(reply: Reply) -> Envelope:
     if reply.status == 204 and not _NEVER_WITHOUT_CONTENT.match(reply.request[0]):
         return Envelope(jobs=[], reservations=[], licenses=[], associations=[], qos=[])
-    envelope = _decode(reply.body)
+    envelope = _decode(reply)
     problems = [p for p in (envelope and envelope.errors) or [] if p.error_number != _NOTHING_FOUND]
     if envelope and reply.status == 200 and not problems:
         return envelope
@@ -120,7 +116,7 @@ def _failure(reply: Reply, errors: str, envelope: Envelope | None) -> SourceErro
     if _AUTH_WORDS.search(errors or ("" if envelope else said)):
         return AuthError(answer)
     if _OTHER_CAUSE.search(errors):
-        return SourceError(answer)
+        return cause_of(errors)(answer)
     if status in (401, 403, 511):
         return AuthError(answer)
     return TokenOrDaemon(answer) if status == 500 else SourceError(answer)
@@ -130,13 +126,14 @@ def is_auth_failure(text: str) -> bool:
     return _AUTH_WORDS.search(text) is not None
 
 
-def _decode(body: bytes) -> Envelope | None:
+def _decode(reply: Reply) -> Envelope | None:
+    """None if it is not slurmrestd's JSON."""
+    text = reply.text
     try:
-        try:
-            if not body.isascii():
-                body = body.decode(errors="replace").encode()
-            return msgspec.json.decode(body, type=Envelope)
-        except msgspec.DecodeError:
-            return msgspec.json.decode(valid_json(body), type=Envelope) if looks_like_json(body) else None
+        return msgspec.json.decode(text, type=Envelope)
+    except (msgspec.DecodeError, RecursionError):
+        pass  # looking for inf takes longer than decoding, so only a reply that fails is searched
+    try:
+        return msgspec.json.decode(without_non_finite(text), type=Envelope)
     except (msgspec.DecodeError, RecursionError):
         return None

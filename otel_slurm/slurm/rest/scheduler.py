@@ -3,14 +3,14 @@
 import msgspec
 from msgspec import Struct
 
-from otel_slurm.errors import SourceError
-from otel_slurm.model import Controller, Diag, RpcTotal
-from otel_slurm.slurm import diag
-from otel_slurm.slurm.jobs import user_name
+from otel_slurm.model.scheduler import Controller, Diag, RpcTotal
+from otel_slurm.slurm.backend import Parsed
+from otel_slurm.slurm.formats import diag
+from otel_slurm.slurm.formats.jobs import user_name
 from otel_slurm.slurm.rest import fields
 from otel_slurm.slurm.rest.fields import Number, decode_object, decode_rows
 from otel_slurm.slurm.rest.replies import AuthError, Envelope, is_auth_failure, rows
-from otel_slurm.slurm.source import Parsed
+from otel_slurm.support.errors import SourceError
 
 STATS = (*diag.STATS, "bf_table_size_sum")
 _Stats = msgspec.defstruct("_Stats", [(name, Number, None) for name in STATS])

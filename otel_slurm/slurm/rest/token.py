@@ -8,10 +8,12 @@ import time
 from typing import Any
 
 from otel_slurm.config import Rest
-from otel_slurm.credentials import checked_secret, read_secret
-from otel_slurm.errors import ConfigError, SourceError
+from otel_slurm.slurm.backend import PollContext
+from otel_slurm.slurm.failures import TokenProblem
 from otel_slurm.slurm.processes import Processes
-from otel_slurm.slurm.source import MIB, Query
+from otel_slurm.support.credentials import checked_secret, read_secret
+from otel_slurm.support.errors import ConfigError, SourceError
+from otel_slurm.support.units import MIB
 
 log = logging.getLogger(__name__)
 
@@ -30,21 +32,21 @@ class Token:
         if not settings.token_command:
             self._stored()  # a missing token is a mistake in the settings: say so at the start
 
-    def get(self, query: Query) -> str:
+    def get(self, poll: PollContext) -> str:
         if not self._settings.token_command:
             try:
                 return self._stored()
             except ConfigError as error:
-                raise SourceError(str(error)) from None
+                raise TokenProblem(str(error)) from None
         with self._lock:
             due = (
                 not self._from_command or self._distrusted or expires_within(self._from_command, _RENEW_EARLY)
             )
-            if due and self._ran_for != query.began:
-                self._ran_for = query.began
-                self._renew(query)
+            if due and self._ran_for != poll.began:
+                self._ran_for = poll.began
+                self._renew(poll)
             if not self._from_command:
-                raise SourceError(self._failure)
+                raise TokenProblem(self._failure)
             return self._from_command
 
     def distrust(self, token: str) -> None:
@@ -57,9 +59,9 @@ class Token:
     def _stored(self) -> str:
         return _bare(read_secret("token", self._settings.token_file, self._settings.token_env))
 
-    def _renew(self, query: Query) -> None:
+    def _renew(self, poll: PollContext) -> None:
         try:
-            self._from_command, self._distrusted, self._failure = self._run_command(query), False, None
+            self._from_command, self._distrusted, self._failure = self._run_command(poll), False, None
         except (ConfigError, SourceError) as error:
             # `scontrol token` fails while the controller is down, which the old token can still show.
             if self._from_command and expires_within(self._from_command, 0):
@@ -68,12 +70,12 @@ class Token:
                 log.warning("cannot renew the token, so the old one stays in use: %s", error)
             self._failure = str(error)
 
-    def _run_command(self, query: Query) -> str:
+    def _run_command(self, poll: PollContext) -> str:
         command = tuple(self._settings.token_command)
-        reply = self._processes.run(command[0], command, query, None)
+        reply = self._processes.run(command[0], command, poll, None)
         if reply.status != 0:
             # What it printed is not quoted, as that may be the token.
-            raise SourceError(f"the token_command {command[0]} failed with status {reply.status}")
+            raise TokenProblem(f"the token_command {command[0]} failed with status {reply.status}")
         return _bare(checked_secret(reply.text, "the output of token_command"))
 
 

@@ -1,0 +1,93 @@
+"""Runs the chosen families on each snapshot of one cluster, and fits their points into the budget."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from otel_slurm.config import Cluster, Config
+from otel_slurm.config.cluster_settings import ClusterSettings
+from otel_slurm.engine.budget import Budget, Fitted, Output
+from otel_slurm.engine.context import FamilyContext
+from otel_slurm.engine.counters import CounterStore
+from otel_slurm.engine.family import Family, FamilyReport
+from otel_slurm.engine.metric_set import MetricSet
+from otel_slurm.engine.spec import Key, MetricSpec, summed
+from otel_slurm.history.changes import Changes
+from otel_slurm.model.delivery import DeliveryCounts
+from otel_slurm.model.snapshot import Shortfall, Snapshot
+
+_TARGET_INFO = 1  # the series that Prometheus makes of the resource
+
+
+class Evaluator:
+    def __init__(
+        self, families: Sequence[Family], config: Config, cluster: Cluster, repeating: bool = True
+    ) -> None:
+        """When series run short, the last of `families` gives way first."""
+        self._families = families
+        self._settings = ClusterSettings(config, cluster)
+        self._counters = CounterStore(config.max_series, repeating)
+        self._reporter_series = {
+            family.name: len(families) * sum(reporter.series_per_family for reporter in family.reporters)
+            for family in families
+        }
+        self._budget = Budget(config.max_series, reserved=sum(self._reporter_series.values()) + _TARGET_INFO)
+        self._memory: dict[type, Any] = {}
+        self._last_shortfalls: list[Shortfall] = []
+
+    def context(self, snapshot: Snapshot) -> FamilyContext:
+        return FamilyContext(snapshot, self._settings, self._counters, self._memory)
+
+    def evaluate(
+        self,
+        snapshot: Snapshot,
+        changes: Changes | None = None,
+        deliveries: Mapping[str, DeliveryCounts] | None = None,
+    ) -> MetricSet:
+        context = self.context(snapshot)
+        context.changes = changes or Changes()
+        context.deliveries = deliveries or {}
+        context.shortfalls = self._last_shortfalls = self._shortfalls(snapshot, context.changes)
+
+        self._counters.folded.clear()
+        fitted = self._budget.fit(list(self._outputs(context)))
+        for family, names in self._counters.folded.items():
+            fitted.left_out[family] += len(names)
+            fitted.limited_by[family] = "max_series"
+
+        reports = self._reports(fitted)
+        for reporter in (reporter for family in self._families for reporter in family.reporters):
+            fitted.series |= summed(reporter.function(reports))
+
+        series: dict[MetricSpec, dict[Key, float]] = defaultdict(dict)
+        for (metric, key), value in fitted.series.items():
+            series[metric][key] = value
+        return MetricSet(
+            cluster=snapshot.cluster,
+            time=snapshot.time + snapshot.clock_offset,
+            series=dict(series),
+            histograms=fitted.histograms,
+            status=snapshot.status,
+            shortfalls=context.shortfalls,
+            series_by_family={family: report.series for family, report in reports.items()},
+            limited_by=fitted.limited_by,
+            dropped=fitted.dropped,
+        )
+
+    def _shortfalls(self, snapshot: Snapshot, changes: Changes) -> list[Shortfall]:
+        """A source that failed keeps its last shortfalls, because nothing shows that they are fixed."""
+        failed = {name for name, status in snapshot.status.items() if status.error}
+        kept = [shortfall for shortfall in self._last_shortfalls if shortfall.source in failed]
+        return [*snapshot.shortfalls, *kept, *changes.shortfalls]
+
+    def _outputs(self, context: FamilyContext) -> Iterator[Output]:
+        for family in self._families:
+            for producer in family.producers:
+                if all(context.snapshot.has(source) for source in producer.needs):
+                    yield Output.of(producer, family.name, producer.function(context))
+
+    def _reports(self, fitted: Fitted) -> dict[str, FamilyReport]:
+        series = dict(self._reporter_series)
+        for metric, count in fitted.series_by_metric().items():
+            series[metric.family] += count
+        return {family: FamilyReport(count, fitted.left_out[family]) for family, count in series.items()}

@@ -1,0 +1,100 @@
+"""A family: metric declarations, and the functions that give their points."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from otel_slurm.engine.context import FamilyContext
+from otel_slurm.engine.spec import Item, MetricSpec, Point
+from otel_slurm.model.snapshot import SourceName
+
+
+class FamilyReport(NamedTuple):
+    """How one family fared in a reading."""
+
+    series: int
+    folded: int  # queues, users, nodes or jobs that have no series of their own
+
+
+Produce = TypeVar("Produce", bound=Callable[[FamilyContext], Iterable[Item]])
+Report = TypeVar("Report", bound=Callable[[Mapping[str, FamilyReport]], Iterable[Point]])
+
+
+@dataclass(frozen=True)
+class Producer:
+    """A function of a family that makes points out of a snapshot."""
+
+    function: Callable[[FamilyContext], Iterable[Item]]
+    needs: tuple[SourceName, ...]  # without one of these it does not run, and its metrics are absent
+    turns_on: tuple[SourceName, ...]  # the sources that the agent reads for its sake
+
+
+@dataclass(frozen=True)
+class Reporter:
+    """A function of a family that makes points about all the families, after the budget has been spent."""
+
+    function: Callable[[Mapping[str, FamilyReport]], Iterable[Point]]
+    series_per_family: int  # the budget keeps this much room for it
+
+
+@dataclass(eq=False)
+class Family:
+    name: str
+    summary: str
+    role: Literal["default", "optional", "profile"] = "default"
+    user_names: bool = False  # it needs users' names, which cost a look-up each, and not only their ids
+    history: bool = False  # it counts what happened between readings
+    metrics: list[MetricSpec] = field(default_factory=list)
+    producers: list[Producer] = field(default_factory=list)
+    reporters: list[Reporter] = field(default_factory=list)
+
+    def gauge(self, name: str, unit: str, attributes: Sequence[str], description: str) -> MetricSpec:
+        """A gauge for which "gone" means unknown, such as an age or a limit."""
+        return self._declare(name, "gauge", unit, attributes, description)
+
+    def amount(self, name: str, unit: str, attributes: Sequence[str], description: str) -> MetricSpec:
+        """A gauge for which "gone" means 0, such as a count of jobs. That 0 is sent once."""
+        return self._declare(name, "gauge", unit, attributes, description, final_zero=True)
+
+    def counter(self, name: str, unit: str, attributes: Sequence[str], description: str) -> MetricSpec:
+        return self._declare(name, "counter", unit, attributes, description)
+
+    def event_counter(self, name: str, unit: str, attributes: Sequence[str], description: str) -> MetricSpec:
+        """A counter whose series appear with their first event. `increase` needs a 0 before that."""
+        return self._declare(name, "counter", unit, attributes, description, first_zero=True)
+
+    def histogram(
+        self, name: str, attributes: Sequence[str], bounds: tuple[int, ...], description: str
+    ) -> MetricSpec:
+        """A histogram of seconds."""
+        return self._declare(name, "histogram", "s", attributes, description, first_zero=True, bounds=bounds)
+
+    def reads(
+        self, *needs: SourceName, also: tuple[SourceName, ...] = (), turn_on: bool = True
+    ) -> Callable[[Produce], Produce]:
+        """Registers a function that runs when all of `needs` were read.
+
+        The sources in `also` are read too, but the function runs without them. With `turn_on=False` no
+        source is read for this function, which then runs only if another family asks for its sources.
+        """
+
+        def register(function: Produce) -> Produce:
+            self.producers.append(Producer(function, needs, (*needs, *also) if turn_on else ()))
+            return function
+
+        return register
+
+    def reports(self, series_per_family: int) -> Callable[[Report], Report]:
+        """Registers a function that gets each family's FamilyReport, by name."""
+
+        def register(function: Report) -> Report:
+            self.reporters.append(Reporter(function, series_per_family))
+            return function
+
+        return register
+
+    def _declare(
+        self, name: str, kind: Any, unit: str, attributes: Sequence[str], description: str, **traits: Any
+    ) -> MetricSpec:
+        self.metrics.append(MetricSpec(self.name, name, kind, unit, tuple(attributes), description, **traits))
+        return self.metrics[-1]

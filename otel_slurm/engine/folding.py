@@ -1,0 +1,144 @@
+"""Chooses which members of one Foldable keep their own series, and folds the rest into OTHER."""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any
+
+from otel_slurm.engine.spec import OTHER, Foldable, MetricSpec, Series, SeriesId, summed
+
+# The members that had their own series in the last reading, each with the series that need a final zero.
+LastSent = dict[str, list[SeriesId]]
+
+_OVERTAKING = 2  # how many times larger a member must be to take another's place
+
+
+def with_final_zeros(series: Series, sent_before: Iterable[SeriesId]) -> Series:
+    for series_id in sent_before:
+        series.setdefault(series_id, 0)
+    return series
+
+
+def needing_final_zero(series: Series) -> list[SeriesId]:
+    return [series_id for series_id, value in series.items() if value and series_id[0].final_zero]
+
+
+class Fold:
+    """One Foldable in one reading. It starts with every member folded."""
+
+    def __init__(self, family: str, foldable: Foldable[Any], last_sent: LastSent) -> None:
+        self.family = family
+        self.short_of_room = bool(foldable.members)
+        self._foldable = foldable
+        self._last_sent = last_sent
+        self._built: dict[str, Series] = {}
+        self._kept: dict[str, Series] = {}  # largest first
+        self._other = self._folded_series()
+        self._cost_all_folded = len(self._other)
+        self._zeros: Series = {}
+
+    @property
+    def left_out(self) -> int:
+        return len(self._foldable.members) - len(self._kept)
+
+    def cost(self) -> int:
+        return sum(map(len, self._kept.values())) + len(self._other) + len(self._zeros)
+
+    def series(self) -> Series:
+        series: Series = {}
+        for part in (*self._kept.values(), self._other, self._zeros):
+            series |= part
+        return series
+
+    def sent(self) -> LastSent:
+        parts = {**self._kept, OTHER: self._other}
+        return {name: needing_final_zero(series) for name, series in parts.items()}
+
+    def limiting_setting(self) -> str | None:
+        """The setting to raise so that no member is left out."""
+        if self.short_of_room:
+            return "max_series"
+        return self._foldable.cap.setting if self._foldable.cap else None
+
+    def add_zeros_of_vanished_members(self, room: int) -> None:
+        vanished = (name for name in self._last_sent if name not in self._foldable.members and name != OTHER)
+        their_series = (series_id for name in vanished for series_id in self._last_sent[name])
+        self._zeros = dict.fromkeys(islice(their_series, max(0, room)), 0)
+
+    def drop(self) -> list[MetricSpec]:
+        """Gives up even the folded series. Returns their metrics."""
+        metrics = {metric for metric, _ in self._other}
+        self._other = {}
+        return sorted(metrics, key=lambda metric: metric.name)
+
+    def unfold(self, allowance: int, headroom: int) -> None:
+        """Gives as many members their own series as keeps the cost within `allowance`."""
+        if allowance < self.cost():
+            return
+        ranked = self._largest_first()
+        room = allowance - len(self._zeros)
+        if self._all_fit(ranked, room):
+            self._keep(ranked)
+            if self.cost() <= allowance:
+                self.short_of_room = False
+                return
+        self._keep(self._those_that_fit(ranked, room, min(headroom, room // 4)))
+        # Members that were folded just now bring final zeros to OTHER, which the estimate left out.
+        while self._kept and (excess := self.cost() - allowance) > 0:
+            while self._kept and excess > 0:
+                _, smallest = self._kept.popitem()
+                excess -= len(smallest)
+            self._other = self._folded_series()
+
+    def _all_fit(self, names: Sequence[str], room: int) -> bool:
+        """Stops at the first that does not, so that the series of the others are never built."""
+        for name in names:
+            room -= len(self._own_series(name))
+            if room < 0:
+                return False
+        return True
+
+    def _those_that_fit(self, ranked: Sequence[str], room: int, headroom: int) -> list[str]:
+        """A member that had series keeps them if it can. A new one must leave the headroom free."""
+        chosen = []
+        used = self._cost_all_folded  # about the most that OTHER can take
+        admitting_new = True
+        for name in ranked:
+            is_new = name not in self._last_sent
+            if is_new and not admitting_new:
+                continue
+            cost = len(self._own_series(name))
+            if used + cost + (headroom if is_new else 0) <= room:
+                chosen.append(name)
+                used += cost
+            else:
+                admitting_new = False
+        return chosen
+
+    def _largest_first(self) -> list[str]:
+        foldable = self._foldable
+        # A cap picks the largest outright. Otherwise a member with series is favoured, so that few change.
+        favour = 1 if foldable.cap else _OVERTAKING
+
+        def rank(name: str) -> tuple[float, bool, str]:
+            is_new = name not in self._last_sent
+            return -foldable.size(foldable.members[name]) * (1 if is_new else favour), is_new, name
+
+        # An account that is really called "(other)" could not be told from the rest, so it is always folded.
+        ranked = sorted((name for name in foldable.members if name != OTHER), key=rank)
+        return ranked[: foldable.cap.members] if foldable.cap else ranked
+
+    def _keep(self, names: Iterable[str]) -> None:
+        self._kept = {name: self._own_series(name) for name in names}
+        self._other = self._folded_series()
+
+    def _own_series(self, name: str) -> Series:
+        if name not in self._built:
+            series = summed(self._foldable.points(name, self._foldable.members[name]))
+            self._built[name] = with_final_zeros(series, self._last_sent.get(name, ()))
+        return self._built[name]
+
+    def _folded_series(self) -> Series:
+        foldable = self._foldable
+        rest = [member for name, member in foldable.members.items() if name not in self._kept]
+        series = summed(foldable.points(OTHER, foldable.merge(rest))) if foldable.merge and rest else {}
+        return with_final_zeros(series, self._last_sent.get(OTHER, ()))

@@ -1,0 +1,77 @@
+"""A metric's declaration, and what a family's functions give for it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+Member = TypeVar("Member")
+
+OTHER = "(other)"  # stands for all the accounts, users or pools that were folded together
+Q = ("queue", "pool", "priority_class")  # account, partition and QOS
+_UNIT_SUFFIXES = {"s": "_seconds", "By": "_bytes"}
+
+
+@dataclass(frozen=True, eq=False)
+class MetricSpec:
+    family: str
+    name: str
+    kind: Literal["gauge", "counter", "histogram"]
+    unit: str
+    attributes: tuple[str, ...]
+    description: str
+    final_zero: bool = False  # a series that vanishes is sent once more, as 0
+    first_zero: bool = False  # a new series is sent as 0 first
+    bounds: tuple[int, ...] = ()  # of a histogram's buckets
+
+    @property
+    def prometheus_name(self) -> str:
+        suffix = _UNIT_SUFFIXES.get(self.unit, "") + ("_total" if self.kind == "counter" else "")
+        return self.name.replace(".", "_") + suffix
+
+    @property
+    def width(self) -> int:
+        """Series for each set of attributes: a histogram has its buckets, +Inf, the sum and the count."""
+        return len(self.bounds) + 3 if self.bounds else 1
+
+
+Key = tuple[str, ...]  # the values of a metric's attributes, in their order
+Point = tuple[MetricSpec, Key, float]  # points with the same metric and key are added up
+SeriesId = tuple[MetricSpec, Key]
+Series = dict[SeriesId, float]
+
+
+def summed(points: Iterable[Point]) -> Series:
+    series: Series = {}
+    for metric, key, value in points:
+        series[metric, key] = series.get((metric, key), 0) + value
+    return series
+
+
+@dataclass(frozen=True)
+class HistogramPoint:
+    metric: MetricSpec
+    key: Key
+    counts: tuple[int, ...]
+    sum: float
+    added: Sequence[float]  # the values observed since the last reading
+
+
+class Cap(NamedTuple):
+    """A setting that limits the number of members, whatever room the budget has."""
+
+    setting: str
+    members: int
+
+
+@dataclass(frozen=True)
+class Foldable(Generic[Member]):
+    """Series for each queue, user, node or job. The largest members keep theirs when not all fit."""
+
+    members: Mapping[str, Member]
+    points: Callable[[str, Member], Iterable[Point]]
+    size: Callable[[Member], float] = lambda _: 1
+    merge: Callable[[Iterable[Member]], Member] | None = None  # folds the rest into OTHER; None cuts it
+    cap: Cap | None = None
+
+
+Item = Point | HistogramPoint | Foldable[Any]

@@ -1,0 +1,73 @@
+"""What the HTTP and gRPC senders share: the headers of a request, and the outcomes it can have.
+
+The SDK's exporters are not used for sending: they report a redirect or a partial success as success,
+hide the server's reason, and give the environment's headers to every destination.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from google.protobuf.message import DecodeError
+
+from otel_slurm.config import Destination
+from otel_slurm.config.environment import headers_in
+from otel_slurm.export.authorization import authorization
+from otel_slurm.export.otlp.signal import Signal
+from otel_slurm.support.credentials import header_value
+from otel_slurm.support.text import one_line
+
+WRONG_CREDENTIALS = "the token or password is wrong, expired or may not write"
+
+
+@dataclass(frozen=True)
+class Accepted:
+    warning: str = ""
+
+
+@dataclass(frozen=True)
+class Rejected:
+    """Sending it again would not help."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Retryable:
+    """The destination is unreachable or busy."""
+
+    reason: str
+    retry_after: float | None = None
+
+
+Outcome = Accepted | Rejected | Retryable
+
+
+class Sender(Protocol):
+    def send(self, gzipped: bytes) -> Outcome: ...
+
+
+def request_headers(destination: Destination) -> dict[str, str]:
+    headers = {
+        name.lower(): header_value(name, value, "a header") for name, value in destination.headers.items()
+    }
+    headers |= headers_in(destination.headers_env) if destination.headers_env else {}
+    credentials = authorization(destination)
+    return headers | ({"authorization": credentials} if credentials else {})
+
+
+def read_response(body: bytes, signal: Signal) -> Outcome:
+    try:
+        return outcome_of(signal.response_type.FromString(body), signal)
+    except DecodeError:
+        return not_otlp(body)
+
+
+def outcome_of(response: Any, signal: Signal) -> Outcome:
+    message = one_line(response.partial_success.error_message)
+    if rejected := getattr(response.partial_success, signal.rejected_field):
+        return Rejected(f"{rejected} {signal.items} were rejected: {message or 'no reason given'}")
+    return Accepted(message)
+
+
+def not_otlp(body: bytes) -> Rejected:
+    return Rejected(f"the answer is not OTLP; check the endpoint: {one_line(body, 100)}")

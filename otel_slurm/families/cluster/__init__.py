@@ -1,0 +1,1 @@
+"""The native metrics of a cluster, one subject in each file."""

@@ -1,0 +1,59 @@
+"""The agent's own health: whether its numbers can be trusted, and whether they arrive."""
+
+from collections.abc import Iterator, Mapping
+
+from otel_slurm.engine.context import FamilyContext
+from otel_slurm.engine.family import Family, FamilyReport
+from otel_slurm.engine.spec import Point
+
+family = Family("agent", "Whether the numbers can be trusted, and whether they arrive.")
+
+UP = family.gauge(
+    "slurm.agent.source.up", "", ("source",), "0 if the last attempt failed; its metrics are then absent."
+)
+AGE = family.gauge(
+    "slurm.agent.source.age", "s", ("source",), "Time since the last success, at this reading."
+)
+DURATION = family.gauge("slurm.agent.source.duration", "s", ("source",), "How long the last attempt took.")
+INCOMPLETE = family.amount(
+    "slurm.agent.source.incomplete",
+    "",
+    ("source", "reason"),
+    "1 when numbers are known to be short; the log says why.",
+)
+SERIES = family.gauge("slurm.agent.series.count", "", ("family",), "Series in this reading.")
+FOLDED = family.gauge(
+    "slurm.agent.folded.count",
+    "",
+    ("family",),
+    "Queues, users, nodes or jobs that have no series of their own.",
+)
+EXPORTS = family.counter(
+    "slurm.agent.exports", "{reading}", ("destination", "outcome"), "Readings sent, rejected or dropped."
+)
+BACKLOG = family.gauge(
+    "slurm.agent.export.backlog", "{reading}", ("destination",), "Readings that wait to be sent."
+)
+
+
+@family.reads()
+def describe_agent(context: FamilyContext) -> Iterator[Point]:
+    for source, status in context.snapshot.status.items():
+        yield UP, (source,), int(status.error is None)
+        yield DURATION, (source,), round(status.duration, 3)
+        if status.age is not None:
+            yield AGE, (source,), round(status.age, 3)
+    for shortfall in context.shortfalls:
+        yield INCOMPLETE, (shortfall.source, shortfall.reason), 1
+    for destination, counts in context.deliveries.items():
+        yield EXPORTS, (destination, "sent"), counts.sent
+        yield EXPORTS, (destination, "rejected"), counts.rejected
+        yield EXPORTS, (destination, "dropped"), counts.dropped
+        yield BACKLOG, (destination,), counts.backlog
+
+
+@family.reports(series_per_family=2)
+def describe_families(reports: Mapping[str, FamilyReport]) -> Iterator[Point]:
+    for name, report in reports.items():
+        yield SERIES, (name,), report.series
+        yield FOLDED, (name,), report.folded

@@ -1,0 +1,157 @@
+"""The health of slurmctld, from sdiag and the ping."""
+
+from collections.abc import Iterator, Mapping
+
+from otel_slurm.engine.context import FamilyContext
+from otel_slurm.engine.family import Family
+from otel_slurm.engine.spec import Item, Key, MetricSpec, Point
+from otel_slurm.model.scheduler import Diag, RpcTotal
+from otel_slurm.support.grouping import group_by
+
+family = Family(
+    "scheduler", "The health of slurmctld. Counters start at 0, and carry on across Slurm's own resets."
+)
+
+THREADS = family.gauge("slurm.scheduler.thread.count", "{thread}", (), "Server threads of slurmctld.")
+BACKLOG = family.gauge(
+    "slurm.scheduler.backlog",
+    "{message}",
+    ("kind",),
+    "Messages queued for nodes (agent) and for slurmdbd (dbd).",
+)
+DURATION = family.gauge(
+    "slurm.scheduler.cycle.duration",
+    "s",
+    ("scheduler", "statistic"),
+    "The last, mean and longest cycle of the main and the backfill scheduler, since Slurm's last reset.",
+)
+DEPTH = family.gauge(
+    "slurm.scheduler.cycle.depth", "{job}", ("scheduler", "statistic"), "Jobs considered in a cycle."
+)
+QUEUE = family.gauge(
+    "slurm.scheduler.queue.length", "{job}", ("scheduler",), "Jobs in the last cycle's queue."
+)
+CYCLES = family.counter("slurm.scheduler.cycles", "{cycle}", ("scheduler",), "Scheduling cycles.")
+EXITS = family.counter(
+    "slurm.scheduler.exits", "{cycle}", ("scheduler", "reason"), "Cycles, by why they ended."
+)
+BACKFILLS = family.counter("slurm.scheduler.backfills", "{job}", ("kind",), "Jobs that backfill started.")
+SUBMISSIONS = family.counter("slurm.scheduler.submissions", "{job}", (), "Jobs submitted.")
+RPC_CALLS = family.counter("slurm.rpc.calls", "{call}", ("rpc",), "Calls that slurmctld handled.")
+RPC_TIME = family.counter("slurm.rpc.time", "s", ("rpc",), "Time that slurmctld spent on calls.")
+CONTROLLER_UP = family.gauge(
+    "slurm.controller.up",
+    "",
+    ("controller", "role"),
+    "1 if the primary or backup on this host answers a ping.",
+)
+
+_MICRO = 1_000_000
+_GAUGES: dict[str, tuple[MetricSpec, Key]] = {
+    "server_thread_count": (THREADS, ()),
+    "agent_queue_size": (BACKLOG, ("agent",)),
+    "dbd_agent_queue_size": (BACKLOG, ("dbd",)),
+    "schedule_cycle_last": (DURATION, ("main", "last")),
+    "schedule_cycle_mean": (DURATION, ("main", "mean")),
+    "schedule_cycle_max": (DURATION, ("main", "max")),
+    "bf_cycle_last": (DURATION, ("backfill", "last")),
+    "bf_cycle_mean": (DURATION, ("backfill", "mean")),
+    "bf_cycle_max": (DURATION, ("backfill", "max")),
+    "schedule_cycle_mean_depth": (DEPTH, ("main", "mean")),
+    "bf_last_depth": (DEPTH, ("backfill", "last")),
+    "bf_depth_mean": (DEPTH, ("backfill", "mean")),
+    "schedule_queue_length": (QUEUE, ("main",)),
+    "bf_queue_len": (QUEUE, ("backfill",)),
+}
+_RESET_AT_MIDNIGHT: dict[str, tuple[MetricSpec, Key]] = {
+    "schedule_cycle_total": (CYCLES, ("main",)),
+    "bf_cycle_counter": (CYCLES, ("backfill",)),
+    "bf_backfilled_het_jobs": (BACKFILLS, ("heterogeneous_component",)),
+    "jobs_submitted": (SUBMISSIONS, ()),
+}
+
+Counts = dict[tuple[MetricSpec, Key], int]
+
+
+class LastDiag:
+    """What sdiag has said so far, for one family."""
+
+    def __init__(self) -> None:
+        self._diag: Diag | None = None
+        self._daily: Counts = {}
+        self._lasting: Counts = {}
+
+    def growth(self, context: FamilyContext, daily: Counts, lasting: Counts) -> Counts:
+        """`lasting` counters survive the reset at midnight, though not a restart or `sdiag --reset`."""
+        diag = context.snapshot.diag
+        before, self._diag = self._diag, diag
+        if before is None and context.counters.repeating:
+            # From Slurm's totals, each restart of the agent would look like a burst of that size.
+            self._daily, self._lasting = dict(daily), dict(lasting)
+        # A new `since` marks a reset. It is unset in slurmctld's first second, and its arrival is none.
+        if before and before.since and diag.since != before.since:
+            self._daily.clear()
+            if _any_fell(_lasting(diag), _lasting(before)):
+                self._lasting.clear()
+        grown = _increases(daily, self._daily) | _increases(lasting, self._lasting)
+        self._daily |= daily  # a row that one reply lacks keeps its place
+        self._lasting |= lasting
+        return grown
+
+
+def _increases(now: Counts, before: Counts) -> Counts:
+    """How much each of Slurm's own counters grew. One that fell was reset, so all that it shows is new."""
+    return {
+        series: value if value < before.get(series, 0) else value - before.get(series, 0)
+        for series, value in now.items()
+    }
+
+
+def _any_fell(now: Counts, before: Counts) -> bool:
+    return any(now.get(series, 0) < value for series, value in before.items())
+
+
+def rpc_counts(table: Mapping[str, RpcTotal], calls: MetricSpec, time: MetricSpec) -> Counts:
+    return {
+        (metric, (name,)): value
+        for name, total in table.items()
+        for metric, value in zip((calls, time), total, strict=True)
+    }
+
+
+def in_unit(metric: MetricSpec, value: int) -> float:
+    return value / _MICRO if metric.unit == "s" else value
+
+
+def _daily(diag: Diag) -> Counts:
+    counts = {series: diag.stats[stat] for stat, series in _RESET_AT_MIDNIGHT.items() if stat in diag.stats}
+    return counts | {(EXITS, key): count for key, count in diag.exits.items()}
+
+
+def _lasting(diag: Diag) -> Counts:
+    counts = rpc_counts(diag.rpcs, RPC_CALLS, RPC_TIME)
+    if "bf_backfilled_jobs" in diag.stats:
+        counts[BACKFILLS, ("job",)] = diag.stats["bf_backfilled_jobs"]
+    return counts
+
+
+@family.reads("diag")
+def describe_scheduler(context: FamilyContext) -> Iterator[Item]:
+    diag = context.snapshot.diag
+    for stat, (metric, key) in _GAUGES.items():
+        if stat in diag.stats:
+            yield metric, key, in_unit(metric, diag.stats[stat])
+    for (metric, key), grown in (
+        context.remembered(LastDiag).growth(context, _daily(diag), _lasting(diag)).items()
+    ):
+        context.counters.add(metric, key, in_unit(metric, grown))
+    yield from context.counters.points(CYCLES, EXITS, BACKFILLS, SUBMISSIONS, RPC_CALLS, RPC_TIME)
+
+
+@family.reads("ping")
+def ping_controllers(context: FamilyContext) -> Iterator[Point]:
+    by_role = group_by(
+        context.snapshot.ping, lambda c: (c.host, "primary" if c.mode == "primary" else "backup")
+    )
+    for key, controllers in by_role.items():
+        yield CONTROLLER_UP, key, int(all(controller.up for controller in controllers))

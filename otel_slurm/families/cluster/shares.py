@@ -1,0 +1,40 @@
+"""Each account's fair share, and how much of it is used."""
+
+from collections.abc import Iterator
+
+from otel_slurm.engine.context import FamilyContext
+from otel_slurm.engine.family import Family
+from otel_slurm.engine.spec import Foldable, Item, Point
+from otel_slurm.model.accounts import Share
+
+family = Family("shares", "Fair share by account. Here `queue` is always the account.")
+
+SHARE = family.gauge("slurm.queue.share.ratio", "1", ("queue", "parent"), "The account's NormShares.")
+USAGE = family.gauge("slurm.queue.usage.ratio", "1", ("queue", "parent"), "The account's EffectvUsage.")
+LEVEL = family.gauge(
+    "slurm.queue.fairshare.level",
+    "",
+    ("queue", "parent"),
+    "The account's LevelFS, where finite: below 1 it has used more than its share.",
+)
+
+
+def account_shares(context: FamilyContext) -> dict[str, Share]:
+    shares = context.snapshot.shares
+    return {
+        s.account: s for s in shares if s.user is None and not context.settings.excludes_account(s.account)
+    }
+
+
+def weight(share: Share) -> float:
+    return (share.share or 0) + (share.usage or 0)
+
+
+@family.reads("shares")
+def describe_shares(context: FamilyContext) -> Iterator[Item]:
+    def points(account: str, share: Share) -> Iterator[Point]:
+        for metric, value in ((SHARE, share.share), (USAGE, share.usage), (LEVEL, share.level)):
+            if value is not None:
+                yield metric, (account, share.parent), value
+
+    yield Foldable(account_shares(context), points, weight)

@@ -1,0 +1,80 @@
+"""How large and how old jobs are."""
+
+from collections.abc import Iterator, Sequence
+
+from otel_slurm.engine.cohorts import Cohort, by_queue, by_resource, resource_sizes
+from otel_slurm.engine.context import FamilyContext
+from otel_slurm.engine.family import Family
+from otel_slurm.engine.spec import Item, Point, Q
+from otel_slurm.engine.tally import bucket_points, merged, statistic_points
+from otel_slurm.support.grouping import group_by
+
+family = Family("statistics", "Sizes and ages of jobs: exact, and weighted by array size.")
+
+SIZE = family.gauge(
+    "slurm.job.resource.size",
+    "",
+    (*Q, "state", "resource_type", "statistic"),
+    "Resources of one pending or running job. Memory is in bytes.",
+)
+PENDING_AGE = family.gauge(
+    "slurm.job.pending.age", "s", (*Q, "statistic"), "Time since pending jobs were submitted."
+)
+RUNNING_AGE = family.gauge(
+    "slurm.job.running.age", "s", (*Q, "statistic"), "Time since running jobs started."
+)
+DELAY = family.gauge(
+    "slurm.job.start.delay",
+    "s",
+    (*Q, "statistic"),
+    "Time until the expected start, where Slurm has an estimate.",
+)
+PENDING_BUCKET = family.amount(
+    "slurm.job.pending.age.bucket",
+    "{job}",
+    (*Q, "le"),
+    "Pending jobs at most le seconds old now. Use histogram_quantile without rate.",
+)
+RUNNING_BUCKET = family.amount(
+    "slurm.job.running.age.bucket",
+    "{job}",
+    (*Q, "le"),
+    "Running jobs at most le seconds old now. Use histogram_quantile without rate.",
+)
+CLUSTER_AGE = family.gauge(
+    "slurm.cluster.pending.age",
+    "s",
+    ("resource_type", "statistic"),
+    "Time since pending jobs were submitted: all jobs (cpu) and GPU jobs (gpu).",
+)
+CLUSTER_DELAY = family.gauge(
+    "slurm.cluster.start.delay",
+    "s",
+    ("resource_type", "statistic"),
+    "Time until the expected start: all jobs (cpu) and GPU jobs (gpu).",
+)
+
+_AGES = {"pending": (PENDING_AGE, PENDING_BUCKET), "running": (RUNNING_AGE, RUNNING_BUCKET)}
+
+
+@family.reads("jobs")
+def describe_jobs(context: FamilyContext) -> Iterator[Item]:
+    delays = {cohort: cohort.delays() for cohort in context.pending}
+
+    def queue_points(queue: str, cohorts: Sequence[Cohort]) -> Iterator[Point]:
+        for (pool, qos, state), alike in group_by(
+            cohorts, lambda c: (c.pool, c.priority_class, c.spec.state)
+        ).items():
+            key = (queue, pool, qos)
+            for resource, sizes in resource_sizes(alike).items():
+                yield from statistic_points(SIZE, (*key, state, resource), sizes)
+            age, bucket = _AGES[state]
+            ages = merged(cohort.ages() for cohort in alike)
+            yield from statistic_points(age, key, ages)
+            yield from bucket_points(bucket, key, ages)
+            yield from statistic_points(DELAY, key, merged(delays.get(cohort, {}) for cohort in alike))
+
+    for resource, pending in by_resource(context.pending):
+        yield from statistic_points(CLUSTER_AGE, (resource,), merged(cohort.ages() for cohort in pending))
+        yield from statistic_points(CLUSTER_DELAY, (resource,), merged(delays[cohort] for cohort in pending))
+    yield by_queue([*context.pending, *context.running], queue_points)

@@ -1,0 +1,81 @@
+"""Jobs, fair share and RPCs for each user."""
+
+from collections.abc import Iterator, Sequence
+
+from otel_slurm.config.cluster_settings import ClusterSettings
+from otel_slurm.engine.cohorts import Cohort, cohorts_by
+from otel_slurm.engine.context import FamilyContext
+from otel_slurm.engine.family import Family
+from otel_slurm.engine.spec import Foldable, Item, Point
+from otel_slurm.families.cluster.scheduler import LastDiag, in_unit, rpc_counts
+from otel_slurm.families.cluster.shares import weight
+from otel_slurm.model.accounts import Share
+from otel_slurm.model.names import NONE
+from otel_slurm.support.grouping import group_by
+
+family = Family("users", "Jobs, fair share and RPCs for each user.", "optional", user_names=True)
+
+JOBS = family.amount("slurm.user.job.count", "{job}", ("user", "state"), "The user's jobs.")
+RESOURCES = family.amount(
+    "slurm.user.resource.amount",
+    "",
+    ("user", "state", "resource_type"),
+    "Resources of the user's unfinished jobs. Memory is in bytes.",
+)
+_ASSOCIATION = ("user", "queue", "pool")
+FACTOR = family.gauge(
+    "slurm.user.fairshare.ratio",
+    "1",
+    _ASSOCIATION,
+    "The FairShare factor of an association. `queue` is its account; `pool` is none unless it names one.",
+)
+SHARE = family.gauge("slurm.user.share.ratio", "1", _ASSOCIATION, "The association's NormShares.")
+USAGE = family.gauge("slurm.user.usage.ratio", "1", _ASSOCIATION, "The association's EffectvUsage.")
+RPC_CALLS = family.counter("slurm.user.rpc.calls", "{call}", ("user",), "The user's calls to slurmctld.")
+RPC_TIME = family.counter(
+    "slurm.user.rpc.time", "s", ("user",), "Time that slurmctld spent on the user's calls."
+)
+
+
+class _LastUserDiag(LastDiag):
+    """A class of its own, so that the context remembers it apart from the scheduler family's."""
+
+
+@family.reads("jobs")
+def count_jobs(context: FamilyContext) -> Iterator[Item]:
+    def points(user: str, cohorts: Sequence[Cohort]) -> Iterator[Point]:
+        for cohort in cohorts:
+            spec = cohort.spec
+            yield JOBS, (user, spec.state), cohort.tasks
+            if not spec.finished:
+                for resource, amount in spec.resources.items():
+                    yield RESOURCES, (user, spec.state, resource), amount * cohort.tasks
+
+    yield cohorts_by(lambda cohort: cohort.spec.user, context.cohorts, points)
+
+
+@family.reads("shares")
+def describe_shares(context: FamilyContext) -> Iterator[Item]:
+    def points(user: str, associations: Sequence[Share]) -> Iterator[Point]:
+        for share in associations:
+            for metric, value in ((FACTOR, share.factor), (SHARE, share.share), (USAGE, share.usage)):
+                if value is not None:
+                    yield metric, (user, share.account, share.partition or NONE), value
+
+    of_users = (s for s in context.snapshot.shares if s.user and not _is_excluded(s, context.settings))
+    yield Foldable(group_by(of_users, lambda s: str(s.user)), points, lambda shares: max(map(weight, shares)))
+
+
+def _is_excluded(share: Share, settings: ClusterSettings) -> bool:
+    if share.partition and settings.excludes_pool(share.partition):
+        return True
+    return settings.excludes_queue(settings.queue(share.account, share.partition or NONE, share.user or NONE))
+
+
+@family.reads("diag")
+def count_rpcs(context: FamilyContext) -> Iterator[Item]:
+    counts = rpc_counts(context.snapshot.diag.user_rpcs, RPC_CALLS, RPC_TIME)
+    growth = context.remembered(_LastUserDiag).growth(context, {}, counts)
+    for (metric, key), grown in growth.items():
+        context.counters.add(metric, context.counters.place(key, RPC_CALLS, RPC_TIME), in_unit(metric, grown))
+    yield from context.counters.points(RPC_CALLS, RPC_TIME)

@@ -1,0 +1,180 @@
+"""The 24 metrics of Armada's scheduler, for a Slurm cluster."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from otel_slurm.engine.cohorts import Cohort, by_queue, count_shapes, resource_sizes
+from otel_slurm.engine.context import FamilyContext
+from otel_slurm.engine.family import Family
+from otel_slurm.engine.spec import Foldable, Item, Key, MetricSpec, Point
+from otel_slurm.engine.tally import Tally, bucket_points, merged, summary, weighted_sum
+from otel_slurm.families.cluster.shares import account_shares
+from otel_slurm.families.cluster.usage import JobUsage, usage_by_queue
+from otel_slurm.model.jobs import Job
+from otel_slurm.model.node_states import is_available
+from otel_slurm.support.grouping import group_by, joined
+
+family = Family("armada", "The names and labels of Armada's scheduler metrics.", "profile")
+
+_Q = ("queue", "queueName")
+_P = (*_Q, "pool", "priorityClass")
+_R = (*_P, "resourceType")
+_CAPACITY = ("pool", "resourceType", "nodeType")
+# The states in which a job has nodes, as the phase of a pod.
+_PHASES = {
+    "configuring": "Pending",
+    "running": "Running",
+    "suspended": "Suspended",
+    "completing": "Completing",
+}
+
+
+class _Spread:
+    """The _min, _max and _median of one quantity."""
+
+    def __init__(self, name: str, labels: Sequence[str], what: str) -> None:
+        self._metrics = {
+            statistic: family.gauge(f"armada_{name}_{statistic}", "", labels, f"{what}: {statistic}.")
+            for statistic in ("min", "max", "median")
+        }
+
+    def points(self, key: Key, tally: Tally) -> Iterator[Point]:
+        if found := summary(tally):
+            yield from (
+                (metric, key, getattr(found, statistic)) for statistic, metric in self._metrics.items()
+            )
+
+
+class _Ages(_Spread):
+    """Also a histogram of the jobs there now. Its counts fall, so its parts are gauges."""
+
+    def __init__(self, name: str, what: str) -> None:
+        super().__init__(name, _P, what)
+        self._bucket = family.amount(f"armada_{name}_bucket", "", (*_P, "le"), f"{what}: jobs up to le.")
+        self._sum = family.amount(f"armada_{name}_sum", "", _P, f"{what}: sum.")
+        self._count = family.amount(f"armada_{name}_count", "", _P, f"{what}: jobs.")
+
+    def points(self, key: Key, tally: Tally) -> Iterator[Point]:
+        if tally:
+            yield from super().points(key, tally)
+            yield from bucket_points(self._bucket, key, tally)
+            yield self._sum, key, weighted_sum(tally)
+            yield self._count, key, sum(tally.values())
+
+
+def _amount(name: str, labels: Sequence[str], description: str) -> MetricSpec:
+    return family.amount(f"armada_{name}", "", labels, description)
+
+
+SIZE = _amount("queue_size", _Q, "Pending jobs, each once.")
+KEYS = _amount("queue_distinct_scheduling_keys", _Q, "Distinct pending requests.")
+PRIORITY = family.gauge("armada_queue_priority", "", _Q, "1 / NormShares: higher means a smaller share.")
+QUEUED = _amount("queue_resource_queued", _R, "What pending jobs ask for, in every pool they may run in.")
+QUEUED_COUNT = _amount("queue_resource_queued_count", _R, "Pending jobs that ask for the resource.")
+QUEUED_SPREAD = _Spread("queue_resource_queued", _R, "What one pending job asks for")
+QUEUED_AGES = _Ages("job_queued_seconds", "Seconds since pending jobs were submitted")
+RUN_AGES = _Ages("job_run_time_seconds", "Seconds since running and configuring jobs started")
+ALLOCATED = _amount("queue_resource_allocated", (*_R, "nodeType"), "What jobs that have nodes hold.")
+ALLOCATED_SPREAD = _Spread("queue_resource_allocated", _R, "What one job that has nodes holds")
+USED = _amount("queue_resource_used", (*_Q, *_CAPACITY), "Measured use. Needs the usage family.")
+LEASED = _amount(
+    "queue_leased_pod_count", (*_Q, "pool", "phase", "nodeType"), "Jobs that have nodes, by phase."
+)
+CAPACITY = _amount("cluster_capacity", _CAPACITY, "Configured resources of all the pool's nodes.")
+AVAILABLE = _amount(
+    "cluster_available_capacity", _CAPACITY, "What the pool's schedulable nodes offer to jobs, in use or not."
+)
+
+
+def _node_type_finder(context: FamilyContext) -> Callable[[Job], str]:
+    """A job on several types of node counts under that of its first."""
+    types = {node.name: context.settings.node_type(node.features) for node in context.nodes}
+    if set(types.values()) <= {"default"}:
+        return lambda _: "default"
+    return lambda job: types.get(job.first_node, "default")
+
+
+def _queue_shares(context: FamilyContext) -> dict[str, float | None]:
+    """Only accounts have shares, so there are none where a queue is something else."""
+    shares = account_shares(context) if context.settings.queue_field == "account" else {}
+    return {account: share.share for account, share in shares.items() if account != "root"}
+
+
+@family.reads("jobs", also=("nodes", "shares"))
+def describe_queues(context: FamilyContext) -> Iterator[Item]:
+    node_type = _node_type_finder(context)
+
+    def points(queue: str, cohorts: Sequence[Cohort]) -> Iterator[Point]:
+        yield from _queued_points(queue, [cohort for cohort in cohorts if cohort.spec.state == "pending"])
+        yield from _leased_points(queue, [c for c in cohorts if c.spec.state in _PHASES], node_type)
+
+    idle: dict[str, Sequence[Cohort]] = {queue: [] for queue in _queue_shares(context)}
+    foldable = by_queue((cohort for cohort in context.cohorts if not cohort.spec.finished), points)
+    yield Foldable({**idle, **foldable.members}, points, foldable.size, joined)
+
+
+def _queued_points(queue: str, pending: Sequence[Cohort]) -> Iterator[Point]:
+    yield SIZE, (queue, queue), sum(cohort.tasks for cohort in pending)
+    yield KEYS, (queue, queue), count_shapes(pending)
+    in_pools = ((pool, cohort) for cohort in pending for pool in cohort.pools)
+    for key, pairs in group_by(
+        in_pools, lambda pair: (queue, queue, pair[0], pair[1].priority_class)
+    ).items():
+        cohorts = [cohort for _, cohort in pairs]
+        yield from QUEUED_AGES.points(key, merged(cohort.ages() for cohort in cohorts))
+        for resource, sizes in resource_sizes(cohorts).items():
+            yield QUEUED, (*key, resource), weighted_sum(sizes)
+            yield QUEUED_COUNT, (*key, resource), sum(sizes.values())
+            yield from QUEUED_SPREAD.points((*key, resource), sizes)
+
+
+def _leased_points(queue: str, leased: Sequence[Cohort], node_type: Callable[[Job], str]) -> Iterator[Point]:
+    for key, cohorts in group_by(
+        leased, lambda cohort: (queue, queue, cohort.pool, cohort.priority_class)
+    ).items():
+        yield from RUN_AGES.points(
+            key, merged(c.ages() for c in cohorts if c.spec.state in ("running", "configuring"))
+        )
+        for resource, sizes in resource_sizes(cohorts).items():
+            yield from ALLOCATED_SPREAD.points((*key, resource), sizes)
+        for cohort in cohorts:
+            for kind, jobs in group_by(cohort.jobs, node_type).items():
+                yield LEASED, (queue, queue, cohort.pool, _PHASES[cohort.spec.state], kind), len(jobs)
+                for resource, amount in cohort.spec.resources.items():
+                    yield ALLOCATED, (*key, resource, kind), amount * len(jobs)
+
+
+@family.reads("shares")
+def describe_priorities(context: FamilyContext) -> Iterator[Item]:
+    shares = {queue: share for queue, share in _queue_shares(context).items() if share}
+    yield Foldable(shares, lambda queue, share: [(PRIORITY, (queue, queue), 1 / share)], float)
+
+
+@family.reads("usage", "jobs", turn_on=False)
+def measure_usage(context: FamilyContext) -> Iterator[Item]:
+    node_type = _node_type_finder(context)
+
+    def points(queue: str, jobs: Sequence[JobUsage]) -> Iterator[Point]:
+        for cohort, job, amounts in jobs:
+            for resource, amount in amounts.items():
+                yield USED, (queue, queue, cohort.pool, resource, node_type(job)), amount
+
+    yield usage_by_queue(context, points)
+
+
+@family.reads("nodes")
+def measure_capacity(context: FamilyContext) -> Iterator[Point]:
+    for node, count in context.alike_nodes:
+        node_type = context.settings.node_type(node.features)
+        for resource, total, for_system in (
+            ("nodes", 1, 0),
+            ("cpu", node.cpus, node.system_cpus),
+            ("memory", node.memory, node.system_memory),
+            *((gres.name, gres.total, 0) for gres in node.gres),
+        ):
+            for pool in node.partitions:
+                yield CAPACITY, (pool, resource, node_type), total * count
+                yield (
+                    AVAILABLE,
+                    (pool, resource, node_type),
+                    (total - for_system) * count * is_available(node),
+                )

@@ -1,0 +1,1 @@
+"""Works out what happened between readings, once, for every family that counts it."""

@@ -1,0 +1,77 @@
+"""The jobs that the controller holds."""
+
+import re
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+FINISHED_STATES = (
+    "completed",
+    "cancelled",
+    "failed",
+    "timeout",
+    "node_fail",
+    "preempted",
+    "boot_fail",
+    "deadline",
+    "out_of_memory",
+)
+# In the order in which squeue prefers them to the base state.
+JOB_FLAGS = (
+    "completing",
+    "stage_out",
+    "configuring",
+    "expediting",
+    "resizing",
+    "requeued",
+    "requeue_fed",
+    "requeue_hold",
+    "special_exit",
+    "stopped",
+    "revoked",
+    "resv_del_hold",
+    "signaling",
+)
+JOB_STATES = ("pending", "running", "suspended", *FINISHED_STATES, *(f for f in JOB_FLAGS if f != "revoked"))
+CAUSES = ("capacity", "limit", "dependency", "held", "deferred", "other")
+
+
+class JobSpec(Struct, frozen=True, eq=False, kw_only=True):
+    """What alike jobs have in common. They share one object, which compares by identity."""
+
+    state: str
+    partitions: tuple[str, ...]
+    account: str
+    qos: tuple[str, ...]
+    user: str
+    reason: str  # from a bounded set
+    cause: str
+    resources: Mapping[str, int]  # of one task: requested while pending, allocated afterwards
+    gpus: Mapping[str, int]  # by type; sums to resources["gpu"]
+    gpus_estimated: bool
+    time_limit: int | None
+    restarts: int
+    constraints: str
+    reservation: str
+
+    @property
+    def finished(self) -> bool:
+        return self.state in FINISHED_STATES
+
+
+class Job(Struct, gc=False):
+    """One record of the controller. The unstarted tasks of an array share a record."""
+
+    id: int
+    spec: JobSpec
+    tasks: int
+    array_id: int | None
+    submit: int | None
+    eligible: int | None
+    start: int | None  # an estimate while pending
+    elapsed: int | None  # without the time spent suspended
+    nodes: str  # a host list; empty if the job has not run
+
+    @property
+    def first_node(self) -> str:
+        return re.sub(r"\[(\d+)[^\]]*\]", r"\1", self.nodes).partition(",")[0]

@@ -1,0 +1,72 @@
+"""What one reading holds, whichever backend it came from."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from otel_slurm.model.accounts import Limit, Share
+from otel_slurm.model.cluster import License, Partition, Reservation, SlurmSettings
+from otel_slurm.model.jobs import Job
+from otel_slurm.model.nodes import Node
+from otel_slurm.model.runs import Run, StepUsage
+from otel_slurm.model.scheduler import Controller, Diag
+
+SourceName = Literal[
+    "jobs",
+    "nodes",
+    "diag",
+    "ping",
+    "config",
+    "partitions",
+    "reservations",
+    "licenses",
+    "shares",
+    "limits",
+    "accounting",
+    "usage",
+    "job_names",
+]
+ESSENTIAL: tuple[SourceName, ...] = ("jobs", "nodes")
+
+
+class Shortfall(NamedTuple):
+    """A known way in which a source's numbers are too low."""
+
+    source: str
+    reason: str
+    remedy: str
+
+
+class SourceStatus(Struct, frozen=True):
+    error: str | None
+    duration: float
+    age: float | None  # since the last success
+    remedy: str = ""  # for the error
+
+
+class Snapshot(Struct, kw_only=True):
+    """A field named after a source means something only where `has` says so."""
+
+    cluster: str
+    time: float
+    clock_offset: float = 0.0  # moves the times of a recording to now
+    status: Mapping[SourceName, SourceStatus] = {}
+    shortfalls: Sequence[Shortfall] = ()
+    jobs: Sequence[Job] = ()
+    nodes: Sequence[Node] = ()
+    diag: Diag = Diag()
+    ping: Sequence[Controller] = ()
+    config: SlurmSettings = SlurmSettings()
+    partitions: Sequence[Partition] = ()
+    reservations: Sequence[Reservation] = ()
+    licenses: Sequence[License] = ()
+    shares: Sequence[Share] = ()
+    limits: Sequence[Limit] = ()
+    accounting: Sequence[Run] = ()  # the runs that no earlier reading had
+    usage: Sequence[StepUsage] = ()
+    job_names: Sequence[tuple[int, str]] = ()
+
+    def has(self, source: SourceName) -> bool:
+        status = self.status.get(source)
+        return status is not None and status.error is None

@@ -1,0 +1,64 @@
+"""The running agent: a loop for each cluster, the /metrics server, and a delivery for each destination."""
+
+import logging
+import time
+
+from otel_slurm.config import Config
+from otel_slurm.export.otlp.delivery import Delivery
+from otel_slurm.export.otlp.destination import open_sender
+from otel_slurm.export.otlp.metrics import METRICS
+from otel_slurm.export.otlp.queue import queue_bytes
+from otel_slurm.export.prometheus.page import Page
+from otel_slurm.export.prometheus.server import MetricsServer
+from otel_slurm.runtime.cluster_loop import ClusterLoop
+from otel_slurm.support.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+_LAST_SEND_SECONDS = 2.5
+
+
+class Agent:
+    """Creating it checks everything that can be checked without asking Slurm."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        senders = [
+            (destination, open_sender(destination, METRICS)) for destination in config.all_destinations()
+        ]
+        if not senders and not config.server.enabled:
+            raise ConfigError("the metrics would go nowhere: give --otlp-endpoint, or leave the server on")
+        self._loops = [ClusterLoop(config, position) for position in range(len(config.clusters))]
+        self._server = (
+            MetricsServer(config.server, Page(), self._is_healthy) if config.server.enabled else None
+        )
+        self._deliveries = [
+            Delivery(destination, sender, queue_bytes(config, destination), config.interval)
+            for destination, sender in senders
+        ]
+
+    def start(self) -> None:
+        if self._server:
+            self._server.start()
+            log.info("serving %s", self._server.url)
+        for destination in self._config.all_destinations():
+            log.info("pushing to %s (%s, %s)", destination.endpoint, destination.name, destination.protocol)
+        for loop in self._loops:
+            loop.start(self._server.page if self._server else None, self._deliveries)
+
+    def stop(self) -> None:
+        deadline = time.monotonic() + _LAST_SEND_SECONDS
+        for loop in self._loops:
+            loop.stop()
+        for delivery in self._deliveries:
+            delivery.begin_closing()
+        if self._server:
+            self._server.shutdown()
+            self._server.server_close()
+        for delivery in self._deliveries:
+            delivery.finish(deadline - time.monotonic())
+
+    def _is_healthy(self) -> bool:
+        """Slurm being down is no reason to restart the agent; a loop that has stopped is."""
+        allowed = 3 * self._config.interval + self._config.timeout + 30
+        return all(time.monotonic() - loop.last_reading < allowed for loop in self._loops)

@@ -1,0 +1,44 @@
+"""Logs a cluster's problems when they begin and end, and not at every reading."""
+
+import logging
+from collections.abc import Mapping, Sequence
+
+from otel_slurm.engine.metric_set import MetricSet
+from otel_slurm.model.snapshot import Shortfall, SourceName, SourceStatus
+from otel_slurm.support.text import without_numbers
+
+log = logging.getLogger(__name__)
+
+
+class ProblemLog:
+    def __init__(self) -> None:
+        self._errors: dict[str, str | None] = {}
+        self._shortfalls: set[tuple[str, str]] = set()
+        self._budget_problems: set[str] = set()
+
+    def of_sources(
+        self, cluster: str, statuses: Mapping[SourceName, SourceStatus], shortfalls: Sequence[Shortfall]
+    ) -> None:
+        for source, status in statuses.items():
+            cause = status.error and without_numbers(status.error)
+            if cause != self._errors.get(source):
+                if cause:
+                    log.error("%s: cannot read %s: %s", cluster, source, status.error)
+                else:
+                    log.info("%s: %s can be read again", cluster, source)
+            self._errors[source] = cause
+        for name, reason, remedy in shortfalls:
+            if (name, reason) not in self._shortfalls:
+                log.warning("%s: %s is incomplete (%s): %s", cluster, name, reason, remedy)
+        self._shortfalls = {(name, reason) for name, reason, _ in shortfalls}
+
+    def of_budget(self, reading: MetricSet) -> None:
+        """Each only once, because a family at the edge of the budget would come and go."""
+        problems = {f"the family {name} is folded or cut": key for name, key in reading.limited_by.items()}
+        problems |= {
+            f"{metric.name} does not fit and is left out": "max_series" for metric in reading.dropped
+        }
+        for problem, setting in problems.items():
+            if problem not in self._budget_problems:
+                log.warning("%s: %s; raise %s to keep all", reading.cluster, problem, setting)
+        self._budget_problems.update(problems)

@@ -1,0 +1,71 @@
+"""A backend answers for each source (jobs, nodes, ...), by Slurm's commands or by slurmrestd."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
+
+from otel_slurm.model.snapshot import Shortfall, SourceName
+from otel_slurm.support.errors import SourceError
+from otel_slurm.support.text import one_line
+
+Row = TypeVar("Row")
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class PollContext:
+    """What all the queries of one reading share, above all their deadline."""
+
+    timeout: float
+    now: float = field(default_factory=time.time)  # in a replay, the time of the recording
+    window: tuple[int, int] = (0, 0)  # of end times, for accounting
+    wait_for: Callable[[SourceName], Any] = lambda _: None  # another source's value; None if it failed
+    began: float = field(default_factory=time.monotonic)
+
+    def remaining(self) -> float:
+        return self.began + self.timeout - time.monotonic()
+
+
+@dataclass
+class Parsed(Generic[Value]):
+    value: Value
+    shortfalls: dict[str, str] = field(default_factory=dict)  # reason to remedy
+
+    def shortfalls_of(self, source: str) -> list[Shortfall]:
+        return [Shortfall(source, reason, remedy) for reason, remedy in self.shortfalls.items()]
+
+
+class Backend(Protocol):
+    def read(self, name: SourceName, poll: PollContext) -> Parsed[Any]:
+        """The value of the Snapshot field `name`. Raises SourceError or NotOffered."""
+
+    def cluster_name(self) -> str | None:
+        """The name as far as it is known without Slurm's configuration."""
+
+    def close(self) -> None: ...
+
+
+def parse_rows(rows: Iterable[Row], parse: Callable[[Row], Value | None]) -> Parsed[list[Value]]:
+    """An unreadable row costs that row only. `parse` gives None for a row that is not wanted."""
+    values = []
+    total = bad = 0
+    problem = ""
+    for row in rows:
+        total += 1
+        try:
+            value = parse(row)
+        except (ValueError, LookupError) as error:
+            bad += 1
+            problem = problem or f"row {total}: {describe(error)}"
+        else:
+            if value is not None:
+                values.append(value)
+    if bad and bad == total:
+        raise SourceError(f"none of the reply's {total} rows is readable; {problem}")
+    remedy = f"left out {bad} of {total} rows ({problem}); report it with `otel-slurm record --anonymize`"
+    return Parsed(values, {"bad_rows": remedy} if bad else {})
+
+
+def describe(error: Exception) -> str:
+    return one_line(f"{error} is missing" if isinstance(error, KeyError) else str(error), 120)

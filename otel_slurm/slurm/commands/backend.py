@@ -1,0 +1,169 @@
+"""Which command answers for which source, and when its answer counts as a failure."""
+
+import contextlib
+import os
+import pwd
+import re
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from otel_slurm.model.accounts import Share
+from otel_slurm.model.cluster import SlurmSettings
+from otel_slurm.model.jobs import Job
+from otel_slurm.model.runs import Run, StepUsage
+from otel_slurm.model.scheduler import Controller
+from otel_slurm.model.snapshot import SourceName
+from otel_slurm.slurm.backend import Parsed, PollContext
+from otel_slurm.slurm.commands import assoc_mgr, cluster, nodes, sdiag, squeue, sshare, usage
+from otel_slurm.slurm.failures import cause_of
+from otel_slurm.slurm.formats import values
+from otel_slurm.slurm.transport import Reply, Transport
+from otel_slurm.support.errors import NotOffered, SourceError
+from otel_slurm.support.text import one_line
+
+_NO_ACCOUNTING = re.compile(r"accounting storage is disabled|not running a supported \w+ plugin")
+_CLUSTER_NAME = re.compile(r"^\s*ClusterName\s*=\s*\"?([^\s#\"]+)", re.MULTILINE | re.IGNORECASE)
+_USUAL_CONFS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/usr/local/etc/slurm.conf")
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who runs the commands, and with which slurm.conf."""
+
+    uid: int
+    conf_files: Sequence[str] = ()
+
+    @classmethod
+    def current(cls, slurm_conf: str | None) -> "Caller":
+        conf = slurm_conf or os.environ.get("SLURM_CONF")
+        return cls(os.geteuid(), [conf] if conf else _USUAL_CONFS)
+
+
+class CommandBackend:
+    def __init__(self, transport: Transport, caller: Caller, user_names: bool, max_usage_jobs: int) -> None:
+        self._transport = transport
+        self._caller = caller
+        self._user_names = user_names
+        self._max_usage_jobs = max_usage_jobs
+        self._is_slurm_user = caller.uid == 0
+        self._federated = True  # until a job list says otherwise
+
+    def read(self, name: SourceName, poll: PollContext) -> Parsed[Any]:
+        def plain(request: tuple[str, ...], parse: Callable[[Reply], Parsed[Any]]) -> Parsed[Any]:
+            return parse(self._ask(name, request, poll))
+
+        readers: dict[SourceName, Callable[[], Parsed[Any]]] = {
+            "jobs": lambda: self._jobs(poll),
+            "job_names": lambda: plain(squeue.names_command(), squeue.parse_job_names),
+            "nodes": lambda: plain(nodes.COMMAND, nodes.parse_nodes),
+            "diag": lambda: plain(sdiag.COMMAND, sdiag.parse_diag),
+            "ping": lambda: self._ping(poll),
+            "config": lambda: self._settings(poll),
+            "partitions": lambda: plain(cluster.PARTITIONS, cluster.parse_partitions),
+            "reservations": lambda: plain(cluster.RESERVATIONS, cluster.parse_reservations),
+            "licenses": lambda: plain(cluster.LICENSES, cluster.parse_licenses),
+            "shares": lambda: self._shares(poll),
+            "limits": lambda: plain(assoc_mgr.LIMITS, assoc_mgr.parse_limits),
+            "accounting": lambda: self._runs(poll),
+            "usage": lambda: self._usage(poll),
+        }
+        return readers[name]()
+
+    def cluster_name(self) -> str | None:
+        for path in self._caller.conf_files:
+            with contextlib.suppress(OSError):
+                if match := _CLUSTER_NAME.search(Path(path).read_text(errors="replace")):
+                    return match[1].lower()  # as Slurm does
+        return None
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def _ask(self, name: str, request: tuple[str, ...], poll: PollContext) -> Reply:
+        reply = self._transport.ask(name, request, poll)
+        if _NO_ACCOUNTING.search(reply.stderr):
+            raise NotOffered(one_line(reply.stderr))
+        if reply.status != 0:
+            raise _failure(reply)
+        return reply
+
+    def _jobs(self, poll: PollContext) -> Parsed[list[Job]]:
+        reply = self._ask("jobs", squeue.jobs_command(self._user_names, self._federated), poll)
+        # squeue exits 0 after some errors. No rows must not then pass for no jobs.
+        if "Invalid job format" in reply.stderr or (
+            "error" in reply.stderr.lower() and not reply.body.strip()
+        ):
+            raise _failure(reply)
+        asked_for_siblings, self._federated = self._federated, squeue.has_federated_jobs(reply)
+        return self._jobs(poll) if self._federated and not asked_for_siblings else squeue.parse_jobs(reply)
+
+    def _ping(self, poll: PollContext) -> Parsed[list[Controller]]:
+        began = time.monotonic()
+        reply = self._transport.ask("ping", cluster.PING, poll)  # it exits 1 to say DOWN
+        controllers = cluster.parse_ping(reply, time.monotonic() - began)
+        if not controllers:
+            raise _failure(reply)
+        return Parsed(controllers)
+
+    def _settings(self, poll: PollContext) -> Parsed[SlurmSettings]:
+        settings = cluster.parse_settings(self._ask("config", cluster.CONFIG, poll))
+        uid = self._caller.uid
+        self._is_slurm_user = uid == 0 or settings.get("SlurmUser", "").endswith(f"({uid})")
+        hidden = frozenset(values.names(settings.get("PrivateData"))) - {"none"}
+        if hidden and (self._is_slurm_user or self._is_operator(poll)):
+            hidden = frozenset()
+        return Parsed(
+            SlurmSettings(
+                name=values.name(settings.get("ClusterName")) or None,
+                version=settings["SLURM_VERSION"],
+                max_jobs=values.optional_count(settings.get("MaxJobCount")),
+                min_job_age=values.optional_count(settings.get("MinJobAge", "").removesuffix(" sec")),
+                tracks_gpus="gres/gpu" in values.names(settings.get("AccountingStorageTRES")),
+                hidden=hidden,
+            )
+        )
+
+    def _is_operator(self, poll: PollContext) -> bool:
+        try:
+            user = pwd.getpwuid(self._caller.uid).pw_name
+        except KeyError:
+            user = str(self._caller.uid)
+        return assoc_mgr.is_operator(self._ask("admin_level", assoc_mgr.user_command(user), poll))
+
+    def _shares(self, poll: PollContext) -> Parsed[list[Share]]:
+        return sshare.parse_shares(self._ask("shares", sshare.shares_command(self._user_names), poll))
+
+    def _runs(self, poll: PollContext) -> Parsed[list[Run]]:
+        return usage.parse_runs(self._ask("accounting", usage.runs_command(*poll.window), poll))
+
+    def _usage(self, poll: PollContext) -> Parsed[list[StepUsage]]:
+        jobs: Sequence[Job] | None = poll.wait_for("jobs")
+        if jobs is None or (not self._is_slurm_user and poll.wait_for("config") is None):
+            raise SourceError("sstat was not run, because Slurm's jobs or configuration could not be read")
+        # To others, sstat says that no steps are running, and exits 0.
+        if not self._is_slurm_user:
+            raise SourceError(
+                "sstat shows other users' jobs only to root and SlurmUser; run the agent as one"
+            )
+        running = [job for job in jobs if job.spec.state == "running"]
+        chosen = usage.largest(running, self._max_usage_jobs)
+        if not chosen:
+            return Parsed([])
+        reply = self._ask("usage", usage.steps_command(chosen), poll)
+        parsed = usage.parse_steps(reply)
+        # Allocations without a step are no fault: nothing runs in them.
+        if not parsed.value and (usage.lists_steps(reply) or parsed.shortfalls):
+            said = one_line(reply.stderr) or "is JobAcctGatherType set?"
+            raise SourceError(f"sstat measured no job: {said}")
+        if len(running) > len(chosen):
+            remedy = f"only the {len(chosen)} largest running jobs are measured; raise max_usage_jobs"
+            parsed.shortfalls["usage_capped"] = remedy
+        return parsed
+
+
+def _failure(reply: Reply) -> SourceError:
+    said = one_line(reply.stderr or reply.body) or "no output"
+    return cause_of(said)(f"{reply.request[0]} failed with status {reply.status}: {said}")

@@ -1,0 +1,1 @@
+"""Slurm's notations, which its commands and slurmrestd share: TRES, GRES, host lists, reasons."""

@@ -1,0 +1,116 @@
+"""A node's devices, out of its Gres and GresUsed strings."""
+
+import re
+from collections import Counter
+from functools import lru_cache
+from typing import NamedTuple
+
+from otel_slurm.model.names import ANY
+from otel_slurm.model.nodes import Gres
+from otel_slurm.slurm.formats import values
+from otel_slurm.slurm.formats.tres import Devices, split_tres
+
+_SHARED = ("shard", "mps")  # slices of a GPU
+_ITEM = re.compile(r"(?:[^,(]+|\([^)]*\)?)+")  # commas inside brackets do not separate
+_COUNT = re.compile(r"\d+[KMGTP]?", re.ASCII)
+_DEVICE_USE = re.compile(r"(\d{1,20}|-)/\d+", re.ASCII)
+_MOST_ENTRIES = 256  # matching the two strings takes quadratic time
+
+
+class _Entry(NamedTuple):
+    name: str
+    type: str
+    number: int
+    detail: str
+
+
+def count_devices(text: str) -> Devices:
+    devices: Devices = Counter()
+    for entry in _entries(text):
+        devices[entry.name, entry.type] += entry.number
+    return devices
+
+
+def counts_gpus_for_slices(in_use: str) -> bool:
+    """Before 23.11, GresUsed gives the number of GPUs with slices in use, and not that of the slices."""
+    return ("shard" in in_use or "mps" in in_use) and _has_indexed_slices(in_use)
+
+
+@lru_cache(maxsize=1024)
+def _has_indexed_slices(in_use: str) -> bool:
+    return any(e.name in _SHARED and e.number and e.detail.startswith("IDX") for e in _entries(in_use))
+
+
+@lru_cache(maxsize=1024)
+def node_gres(configured: str, in_use: str, allocated_tres: str = "") -> tuple[Gres, ...]:
+    """`allocated_tres` is needed only where `counts_gpus_for_slices`."""
+    totals = +count_devices(configured)
+    used: Devices = Counter()
+    for entry in _entries(in_use):
+        _spread(used, totals, entry.name, entry.type, entry.number)
+    tracked = split_tres(allocated_tres)
+    for name in _SHARED:
+        missing = values.quantity(tracked.get(f"gres/{name}", "0")) - _sum(used, name)
+        _spread(used, totals, name, ANY, max(0, missing))
+    held_whole = used.copy()
+    whole_gpus = _sum(used, "gpu")
+    gpu_types = [(kind, total) for (name, kind), total in totals.items() if name == "gpu"]
+    for entry in _entries(in_use):
+        if entry.name in _SHARED and entry.number and totals:
+            for device_type, number in _sliced_gpus(entry, totals, gpu_types).items():
+                _spread(used, totals, "gpu", device_type, number)
+    gres = []
+    for (name, kind), total in totals.items():
+        taken = used[name, kind]
+        blocked = 0
+        if name in _SHARED and whole_gpus:
+            same_type = kind != ANY and ("gpu", kind) in totals
+            gpus = totals["gpu", kind] if same_type else _sum(totals, "gpu")
+            held = held_whole["gpu", kind] if same_type else whole_gpus
+            blocked = min(total - taken, total * held // gpus)
+        gres.append(Gres(name, kind, total, taken, blocked))
+    return tuple(gres)
+
+
+def _entries(text: str) -> list[_Entry]:
+    entries = []
+    items = _ITEM.findall(values.name(text))
+    if len(items) > _MOST_ENTRIES:
+        raise ValueError(f"a node has more than {_MOST_ENTRIES} kinds of GRES")
+    for item in items:
+        head, _, detail = item.replace(":(null)", "").partition("(")
+        name, *rest = [part for part in head.split(":") if part != "no_consume"]
+        number = values.quantity(rest.pop()) if rest and _COUNT.fullmatch(rest[-1]) else 1
+        if not name or len(rest) > 1:
+            raise ValueError(f"{item[:60]!r} is not a GRES")
+        entries.append(_Entry(name, rest[0] if rest else ANY, number, detail))
+    return entries
+
+
+def _sum(devices: Devices, name: str) -> int:
+    return sum(number for (other, _), number in devices.items() if other == name)
+
+
+def _spread(used: Devices, totals: Devices, name: str, device_type: str, number: int) -> None:
+    """Books devices on their type. Where the two strings disagree on types, the rest goes to others."""
+    for key in [(name, device_type), *(key for key in totals if key[0] == name)]:
+        taken = min(number, totals[key] - used[key])
+        used[key] += taken
+        number -= taken
+
+
+def _sliced_gpus(slices: _Entry, totals: Devices, gpu_types: list[tuple[str, int]]) -> Counter[str]:
+    """The GPUs of which a slice is in use, by type."""
+    if slices.type != ANY:
+        gpu_types = [(kind, total) for kind, total in gpu_types if kind == slices.type] or gpu_types
+    uses = [use not in ("-", "0") for use in _DEVICE_USE.findall(slices.detail)]
+    busy: Counter[str] = Counter()
+    if uses:
+        for device_type, total in gpu_types:
+            busy[device_type], uses = sum(uses[:total]), uses[total:]
+    elif slices.detail.startswith("IDX"):
+        busy[slices.type] = slices.number
+    elif total_slices := totals[slices.name, slices.type] or _sum(totals, slices.name):
+        # Slurm does not say on which devices they are: take the fewest that hold them.
+        busy[slices.type] = -(-slices.number * sum(total for _, total in gpu_types) // total_slices)
+    return busy

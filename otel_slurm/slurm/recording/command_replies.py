@@ -1,0 +1,171 @@
+"""Anonymizes the output of Slurm's commands. A line that cannot be read is masked."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+
+from otel_slurm.slurm.commands import assoc_mgr, cluster, nodes, sdiag
+from otel_slurm.slurm.commands.records import NOTHING_THERE, key_values, record_lines
+from otel_slurm.slurm.commands.squeue import Layout
+from otel_slurm.slurm.recording.pseudonyms import Pseudonyms, Rewrite, masked, verbatim
+from otel_slurm.slurm.transport import Reply
+
+# Numbers, times and Slurm's own words.
+_HARMLESS = """
+    JobID JobIDRaw ArrayJobID ArrayTaskID SubmitTime EligibleTime StartTime EndTime TimeUsed TimeLimit State
+    RestartCnt NumNodes NumTasks Sockets Start End ElapsedRaw TotalCPU NormShares EffectvUsage FairShare
+    LevelFS Arch CoresPerSocket CPUAlloc CPUEfctv CPUTot CPULoad RealMemory AllocMem FreeMem MemSpecLimit
+    MaxTime DefaultTime NodeCnt Total Used Free Reserved Remote MaxJobCount MinJobAge PrivateData
+    SLURM_VERSION
+"""
+_TRES = """
+    tres-alloc tres-per-job tres-per-node tres-per-socket tres-per-task AllocTRES TRESUsageInTot Gres GresUsed
+    AccountingStorageTRES
+"""
+_SELECTING_FLAGS = ("-A", "-M", "-u")
+_SELECTING_KEYS = ("users", "accounts", "qos", "clusters")
+# The key of a record's name, which may hold spaces, and the key that follows it.
+_FIRST_KEYS = {
+    "partitions": ("PartitionName", r"\w+"),
+    "reservations": ("ReservationName", "StartTime"),
+    "licenses": ("LicenseName", "Total"),
+}
+_RESERVATION_NAME = re.compile(r"^ReservationName=.*? StartTime=", re.MULTILINE | re.DOTALL)
+
+
+class CommandAnonymizer:
+    def __init__(self, names: Pseudonyms) -> None:
+        self._names = names
+        account = names.one("account")
+        self._fields: dict[str, Rewrite] = {
+            **dict.fromkeys(_HARMLESS.split(), verbatim),
+            **dict.fromkeys(_TRES.split(), names.tres),
+            **dict.fromkeys(("Partition", "Partitions", "PartitionName"), names.each("pool")),
+            **dict.fromkeys(
+                ("Cluster", "ClusterName", "Origin", "SiblingsViable", "SiblingsActive"),
+                names.each("cluster"),
+            ),
+            **dict.fromkeys(("Reservation", "ReservationName"), names.one("reservation")),
+            **dict.fromkeys(("Feature", "AvailableFeatures"), names.features),
+            **dict.fromkeys(("NodeList", "NodeName"), names.hosts),
+            **dict.fromkeys(("User", "UserName"), names.one("user")),
+            **dict.fromkeys(("UID", "UserID"), names.uid),
+            "Account": account,
+            "QOS": names.each("qos"),
+            "Licenses": names.licenses,
+            "LicenseName": names.one("license"),
+            "Reason": names.reason,
+            "SlurmUser": lambda text: f"slurm({names.uid(text.rpartition('(')[2].rstrip(')'))})",
+        }
+
+    def rewrite(self, name: str, reply: Reply) -> tuple[tuple[str, ...], str]:
+        rewriters: dict[str, Callable[[Reply], Iterable[str]]] = {
+            **dict.fromkeys(("shares", "accounting", "usage"), self._table),
+            **dict.fromkeys(_FIRST_KEYS, lambda reply: self._records(reply, *_FIRST_KEYS[name])),
+            "nodes": self._nodes,
+            "config": self._config,
+            "ping": self._ping,
+            "diag": self._diag,
+            "limits": self._limits,
+            "admin_level": lambda reply: [" AdminLevel=Operator"] * assoc_mgr.is_operator(reply),
+        }
+        request = _without_names(reply.request)
+        if name == "jobs":
+            return request, "".join(self._jobs(reply))
+        if NOTHING_THERE.fullmatch(reply.text):
+            return request, "No records in the system\n"
+        lines = rewriters.get(name, lambda reply: [masked(reply.text)])(reply)
+        return request, "".join(f"{line}\n" for line in lines)
+
+    def _cells(self, columns: Iterable[str], cells: list[str]) -> list[str]:
+        columns = list(columns)
+        if len(columns) != len(cells):
+            return list(map(masked, cells))
+        return [self._fields.get(column, masked)(cell) for column, cell in zip(columns, cells, strict=True)]
+
+    def _pairs(self, fields: Mapping[str, str]) -> str:
+        return " ".join(
+            f"{key}={self._fields[key](value)}" for key, value in fields.items() if key in self._fields
+        )
+
+    def _jobs(self, reply: Reply) -> Iterable[str]:
+        layout = Layout.of(reply)
+        separator = layout.separator.decode()
+        for row in layout.rows(reply.body):
+            cells = self._cells(layout.fields, row.decode(errors="replace").split(separator))
+            yield separator.join(cells) + layout.row_end.decode()
+
+    def _table(self, reply: Reply) -> Iterable[str]:
+        header, *lines = reply.text.split("\n")
+        columns = header.split("|")
+        yield "|".join(column if column in self._fields else masked(column) for column in columns)
+        for line in filter(None, lines):
+            row = line.lstrip(" ")  # sshare's indent is the depth
+            yield line[: len(line) - len(row)] + "|".join(self._cells(columns, row.split("|")))
+
+    def _nodes(self, reply: Reply) -> Iterable[str]:
+        for line in record_lines(reply.text, nodes.starts_node):
+            own, reason, time = nodes.split_free_text(line)
+            fields = dict(reversed(key_values(own).items()))
+            start = {key: fields.pop(key) for key in ("NodeName", "CoresPerSocket") if key in fields}
+            said = f" Reason={self._names.one('reason')(reason)}" if reason or time else ""
+            said += f" [root@{time}]" if time else ""
+            yield self._pairs(start | fields) + said if nodes.starts_node(line) else masked(line)
+
+    def _records(self, reply: Reply, first: str, second: str) -> Iterable[str]:
+        start = re.compile(rf"{first}=(.*?[^ ]) +(?={second}=)")
+        text = _RESERVATION_NAME.sub(lambda name: name[0].replace("\n", "\0"), reply.text)
+        for line in record_lines(text, start.match):
+            if match := start.match(line):
+                fields = key_values(line[match.end() :].partition(" Comment=")[0])
+                keys = [second, *fields] if second in fields else fields
+                numbers = {key: fields[key] for key in keys if self._fields.get(key) is verbatim}
+                yield self._pairs({first: match[1], **numbers})
+            else:
+                yield masked(line)
+
+    def _config(self, reply: Reply) -> Iterable[str]:
+        return (f"{key} = {self._fields[key](value)}" for key, value in cluster.SETTING.findall(reply.text))
+
+    def _ping(self, reply: Reply) -> Iterable[str]:
+        for mode, host, state in cluster.CONTROLLER.findall(reply.text):
+            yield f"Slurmctld({mode}) at {self._names.one('controller')(host)} is {state}"
+
+    def _diag(self, reply: Reply) -> Iterable[str]:
+        if "Server thread count" not in reply.text:
+            yield masked(reply.text)
+            return
+        statistics, heading, users = reply.text.partition("Pending RPC")[0].partition(sdiag.USER_HEADING)
+        yield statistics + heading
+        for row in filter(None, map(sdiag.RPC_ROW.match, users.split("\n"))):
+            user, uid = self._names.one("user")(row[1]), self._names.uid(row[2])
+            yield f"\t{user} ({uid}) count:{row[3]} total_time:{row[4]}"
+
+    def _limits(self, reply: Reply) -> Iterable[str]:
+        if not reply.text.startswith(assoc_mgr.HEADING):
+            yield masked(reply.text)
+            return
+        yield assoc_mgr.HEADING
+        for line in assoc_mgr.limit_lines(reply):
+            found = assoc_mgr.LIMIT.findall(line.partition(" Comment=")[0])
+            limits = " ".join(f"{name}={self._names.tres(value)}" for name, value in found)
+            if association := assoc_mgr.ASSOCIATION.match(line):
+                if not association[2]:
+                    account = self._fields["Account"](association[1])
+                    yield f"ClusterName=cluster Account={account} UserName= Partition= {limits}"
+            elif qos := assoc_mgr.QOS.match(line):
+                yield f"QOS={self._fields['QOS'](qos[1])}(0) {limits}"
+            else:
+                yield masked(line)
+
+
+def _without_names(request: tuple[str, ...]) -> tuple[str, ...]:
+    """A command may select by name."""
+    words = []
+    for before, word in zip(("", *request), request, strict=False):
+        key, equals, value = word.partition("=")
+        if before in _SELECTING_FLAGS:
+            word = masked(word)
+        elif equals and key.lstrip("-") in _SELECTING_KEYS:
+            word = f"{key}={masked(value)}"
+        words.append(word)
+    return tuple(words)

@@ -1,0 +1,121 @@
+"""Which path answers for which source."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import urlencode
+
+from otel_slurm.model.accounts import Limit
+from otel_slurm.model.cluster import Partition, SlurmSettings
+from otel_slurm.model.jobs import Job
+from otel_slurm.model.runs import Run
+from otel_slurm.model.scheduler import Controller
+from otel_slurm.model.snapshot import SourceName
+from otel_slurm.slurm.backend import Parsed, PollContext
+from otel_slurm.slurm.rest import accounting, cluster, jobs, limits, nodes, scheduler
+from otel_slurm.slurm.rest.api import Api
+from otel_slurm.slurm.rest.guard import JobGuard
+from otel_slurm.slurm.rest.replies import AuthError, Envelope, TokenOrDaemon, rows
+from otel_slurm.slurm.transport import Transport
+from otel_slurm.support.errors import NotOffered, SourceError
+
+
+class RestBackend:
+    def __init__(self, transport: Transport, max_jobs: int) -> None:
+        self._transport = transport
+        self._api = Api(transport)
+        self._guard = JobGuard(self._api, max_jobs)
+        self._cluster_of_jobs: str | None = None
+
+    def read(self, name: SourceName, poll: PollContext) -> Parsed[Any]:
+        def get(since: int = 0) -> Envelope:
+            return self._api.get(name, f"/slurm/{{}}/{name}", poll, since)
+
+        readers: dict[SourceName, Callable[[], Parsed[Any]]] = {
+            "jobs": lambda: self._jobs(poll),
+            "job_names": lambda: jobs.parse_job_names(rows(self._guard.ask_for_jobs(poll).jobs, "jobs")),
+            "nodes": lambda: nodes.parse_nodes(rows(get().nodes, "nodes")),
+            "diag": lambda: scheduler.parse_diag(self._api.diag(poll)),
+            "ping": lambda: self._ping(poll),
+            "config": lambda: self._settings(poll),
+            "partitions": lambda: self._partitions(poll),
+            "reservations": lambda: cluster.parse_reservations(get()),
+            "licenses": lambda: cluster.parse_licenses(get()),
+            "shares": lambda: cluster.parse_shares(get(since=40)),
+            "limits": lambda: self._limits(poll),
+            "accounting": lambda: self._runs(poll),
+        }
+        if name not in readers:
+            raise NotOffered(f"slurmrestd has no {name}")
+        return readers[name]()
+
+    def cluster_name(self) -> str | None:
+        return self._api.release.cluster or self._cluster_of_jobs
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def _jobs(self, poll: PollContext) -> Parsed[list[Job]]:
+        records = rows(self._guard.ask_for_jobs(poll).jobs, "jobs")
+        self._cluster_of_jobs = jobs.cluster_of(records) or self._cluster_of_jobs
+        return jobs.parse_jobs(records, poll.now)
+
+    def _ping(self, poll: PollContext) -> Parsed[list[Controller]]:
+        """A bad token makes the ping say DOWN too, and nobody should be paged for a controller then."""
+        parsed = None
+        with contextlib.suppress(scheduler.PingRefused):
+            parsed = scheduler.parse_ping(self._api.ping(poll))
+            if any(controller.up for controller in parsed.value):
+                return parsed
+        try:
+            self._api.diag(poll, shared=False)
+        except SourceError as error:
+            if parsed and not isinstance(error, AuthError | TokenOrDaemon):
+                return parsed
+            raise
+        # The controller is there after all: the token has been renewed since, or it has just come back.
+        return scheduler.parse_ping(self._api.ping(poll, shared=False))
+
+    def _settings(self, poll: PollContext) -> Parsed[SlurmSettings]:
+        release = self._api.ping(poll).release
+        site = SlurmSettings(name=release.cluster or None, version=release.release)
+        with contextlib.suppress(NotOffered):
+            site = cluster.with_conf(
+                site, self._api.get("config", "/slurm/{}/conf", poll, since=45, optional=True)
+            )
+        return Parsed(site)
+
+    def _partitions(self, poll: PollContext) -> Parsed[list[Partition]]:
+        hidden_too = "?flags=ALL" if self._api.version(poll) >= 40 else ""
+        return cluster.parse_partitions(
+            self._api.get("partitions", "/slurm/{}/partitions" + hidden_too, poll)
+        )
+
+    def _own_name(self, poll: PollContext) -> str | None:
+        """The database may hold other clusters too."""
+        self._api.version(poll)
+        if not self.cluster_name():
+            poll.wait_for("jobs")
+        return self.cluster_name()
+
+    def _from_database(self, name: str, path: str, poll: PollContext) -> Envelope:
+        try:
+            return self._api.get(name, path, poll, optional=True)
+        except SourceError as error:
+            # With a bad token, slurmrestd says only that it cannot connect to the database.
+            try:
+                self._api.diag(poll)
+            except SourceError as cause:
+                raise (cause if isinstance(cause, AuthError) else error) from None
+            raise
+
+    def _limits(self, poll: PollContext) -> Parsed[list[Limit]]:
+        qos = self._from_database("qos", "/slurmdb/{}/qos", poll)
+        if not (name := self._own_name(poll)):
+            raise NotOffered("the API v0.0.38 and v0.0.39 name their cluster only once it has a job")
+        path = "/slurmdb/{}/associations?" + urlencode({"cluster": name})
+        return limits.parse_limits(self._from_database("associations", path, poll), qos)
+
+    def _runs(self, poll: PollContext) -> Parsed[list[Run]]:
+        path = accounting.runs_path(self._api.version(poll), self._own_name(poll), *poll.window)
+        return accounting.parse_runs(self._from_database("accounting", path, poll))

@@ -1,0 +1,54 @@
+"""Reads secrets from where the settings say they are."""
+
+import base64
+import os
+import re
+from pathlib import Path
+
+from otel_slurm.support.errors import ConfigError
+from otel_slurm.support.text import keep_secret
+
+_LONGEST_SECRET = 64 * 1024
+_SHORTEST_UNNAMED_SECRET = 16
+_SECRET_HEADER = re.compile("auth|key|token|secret|pass|cookie", re.IGNORECASE)
+_VARIABLE_NAME = re.compile(r"[A-Z_][A-Z0-9_]*")
+
+
+def read_secret(setting: str, file: str | None, variable: str | None) -> str:
+    """The secret in `file`, or else in the environment `variable`. Call it again to renew."""
+    if file:
+        try:
+            with Path(file).open(encoding="utf-8-sig", errors="replace") as stream:
+                return checked_secret(stream.read(_LONGEST_SECRET), f"{setting}_file {file}")
+        except OSError as error:
+            raise ConfigError(f"cannot read {setting}_file {file}: {error.strerror}") from None
+    return checked_secret(read_variable(f"{setting}_env", variable or ""), f"the variable {variable}")
+
+
+def read_variable(setting: str, variable: str) -> str:
+    if variable in os.environ:
+        return os.environ[variable]
+    if _VARIABLE_NAME.fullmatch(variable):
+        raise ConfigError(f"a secret is missing: set the variable {variable}, or change {setting}")
+    raise ConfigError(f"{setting} must name a variable that is set")  # it may hold the secret itself
+
+
+def checked_secret(text: str, origin: str) -> str:
+    secret = keep_secret(text.strip())
+    if not secret:
+        raise ConfigError(f"{origin} is empty")
+    # HTTP libraries quote a header that they refuse, so it must never reach them.
+    if not (secret.isascii() and secret.isprintable()):
+        raise ConfigError(f"{origin} must be one line of ASCII text")
+    return secret
+
+
+def header_value(name: str, value: str, origin: str) -> str:
+    """Hiding a tenant such as "slurm" would garble the log, so a short value is a secret only by its name."""
+    value = value.strip()
+    is_plain = value.isascii() and value.isprintable() and len(value) < _SHORTEST_UNNAMED_SECRET
+    return value if is_plain and not _SECRET_HEADER.search(name) else checked_secret(value, origin)
+
+
+def basic_authorization(username: str, password: str) -> str:
+    return keep_secret("Basic " + base64.b64encode(f"{username}:{password}".encode()).decode())

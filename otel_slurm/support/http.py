@@ -1,0 +1,112 @@
+"""What the agent's two HTTP clients, for slurmrestd and for OTLP, do alike."""
+
+import contextlib
+import io
+import os
+import socket
+import ssl
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import requests
+from requests.adapters import HTTPAdapter
+
+from otel_slurm.support.private_api import intercept_sockets
+from otel_slurm.support.text import one_line
+from otel_slurm.version import __version__
+
+USER_AGENT = f"otel-slurm/{__version__}"
+
+
+class SystemTrustAdapter(HTTPAdapter):
+    """Without a CA file, trusts the system's store, where requests would use a bundle of its own."""
+
+    def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
+        super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
+        if verify is True:
+            conn.ca_certs = None
+
+
+class DeadlineAdapter(SystemTrustAdapter):
+    """The connection for one request, which is hung up after `seconds`.
+
+    The timeout of requests is for each read, so a server that sends a byte now and then never meets it.
+    """
+
+    def __init__(self, seconds: float, unix_socket: str | None = None) -> None:
+        super().__init__()
+        self.hung_up = False
+        self._seconds = seconds
+        self._unix_socket = unix_socket
+        self._lock = threading.Lock()
+        self._socket: socket.socket | None = None
+        self._timer = threading.Timer(seconds, self.hang_up)
+        self._timer.daemon = True
+        self._timer.start()
+
+    def get_connection_with_tls_context(self, *arguments: Any, **options: Any) -> Any:
+        pool = super().get_connection_with_tls_context(*arguments, **options)
+        intercept_sockets(pool, self._open_socket)
+        return pool
+
+    def hang_up(self) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            self.hung_up = True
+            if self._socket:
+                self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._timer.cancel()
+        with self._lock:
+            if self._socket:
+                self._socket.close()
+        super().close()
+
+    def _open_socket(self, open_tcp: Callable[[], socket.socket]) -> socket.socket:
+        opened = self._open_unix(self._unix_socket) if self._unix_socket else open_tcp()
+        with self._lock:
+            self._socket = opened.dup()  # TLS takes the original over
+        if self.hung_up:
+            self.hang_up()
+        return opened
+
+    def _open_unix(self, path: str) -> socket.socket:
+        opened = socket.socket(socket.AF_UNIX)
+        try:
+            opened.settimeout(self._seconds)
+            opened.connect(path)
+        except OSError:
+            opened.close()
+            raise
+        return opened
+
+
+def new_session(ca_file: str | None) -> requests.Session:
+    session = requests.Session()
+    # Otherwise ~/.netrc would add credentials, and REQUESTS_CA_BUNDLE would beat ca_file.
+    session.trust_env = False
+    session.verify = ca_file or os.environ.get("REQUESTS_CA_BUNDLE") or True
+    session.mount("https://", SystemTrustAdapter())
+    session.headers["User-Agent"] = USER_AGENT
+    return session
+
+
+def read_body(response: requests.Response, limit: int) -> bytes:
+    """Stops reading soon after `limit` bytes."""
+    body = io.BytesIO()
+    for chunk in response.iter_content(65536):
+        body.write(chunk)
+        if body.tell() > limit:
+            break
+    return body.getvalue()
+
+
+def root_cause(error: BaseException) -> str:
+    """requests wraps the one useful sentence in three layers."""
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    text = one_line(getattr(error, "strerror", None) or str(error) or type(error).__name__)
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"{text}; if a private CA signed it, set ca_file"
+    return text

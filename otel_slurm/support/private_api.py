@@ -1,0 +1,74 @@
+"""Every use of another library's private API. Each raises if the library no longer behaves as expected.
+
+pyproject.toml caps the versions of these libraries.
+"""
+
+import socket
+from collections.abc import Callable
+from typing import Any
+
+from opentelemetry.exporter.prometheus import PrometheusMetricReader
+from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
+from opentelemetry.sdk.metrics.export import MetricReader, MetricsData
+from opentelemetry.sdk.resources import Resource
+from prometheus_client import CollectorRegistry, Metric
+
+
+class LibraryChanged(RuntimeError):
+    def __init__(self, library: str, detail: str) -> None:
+        super().__init__(f"this version of {library} does not work with otel-slurm: {detail}")
+
+
+def _private(owner: object, name: str, library: str) -> Any:
+    if not hasattr(owner, name):
+        raise LibraryChanged(library, f"it has no {name}")
+    return getattr(owner, name)
+
+
+class OnDemandReader(MetricReader):
+    """A reader that collects when it is asked. The SDK hands over its data through a private hook."""
+
+    _collected: MetricsData | None = None
+
+    def take(self, timeout_millis: float) -> MetricsData | None:
+        self.collect(timeout_millis)
+        collected, self._collected = self._collected, None
+        return collected
+
+    def shutdown(self, timeout_millis: float = 0, **kwargs: Any) -> None:
+        pass
+
+    # The hook is abstract, so the SDK refuses to make this reader if it is ever renamed.
+    def _receive_metrics(self, metrics_data: MetricsData, timeout_millis: float = 0, **kwargs: Any) -> None:
+        self._collected = metrics_data
+
+
+class PrometheusTranslator:
+    """The official Prometheus reader, fed with data that another reader has collected."""
+
+    LIBRARY = "opentelemetry-exporter-prometheus"
+
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        reader = PrometheusMetricReader(scope_info_enabled=False, registry=self._registry)
+        # The reader works only as part of a provider. This one has no instruments, so it adds nothing.
+        MeterProvider([reader], Resource.get_empty(), AlwaysOffExemplarFilter(), shutdown_on_exit=False)
+        self._receive = _private(reader, "_receive_metrics", self.LIBRARY)
+
+    def translate(self, data: MetricsData) -> tuple[Metric, Metric]:
+        """target_info, and the one metric in `data`."""
+        self._receive(data)
+        families = list(self._registry.collect())
+        if len(families) != 2 or families[0].name != "target":
+            raise LibraryChanged(self.LIBRARY, f"one metric became {[family.name for family in families]}")
+        return families[0], families[1]
+
+
+def intercept_sockets(pool: Any, intercept: Callable[[Callable[[], socket.socket]], socket.socket]) -> None:
+    """Has a urllib3 pool get its sockets from `intercept`, which is given the usual way to open one."""
+    open_socket = _private(pool.ConnectionCls, "_new_conn", "urllib3")
+
+    def new_conn(connection: Any) -> socket.socket:
+        return intercept(lambda: open_socket(connection))
+
+    pool.ConnectionCls = type("InterceptedConnection", (pool.ConnectionCls,), {"_new_conn": new_conn})

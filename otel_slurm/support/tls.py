@@ -1,0 +1,25 @@
+"""Loads certificates, with errors that name the setting."""
+
+import ssl
+
+from otel_slurm.support.errors import ConfigError
+
+
+def check_tls_files(ca_file: str | None, cert_file: str | None = None, key_file: str | None = None) -> None:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if ca_file:
+        try:
+            context.load_verify_locations(ca_file)
+        except OSError as error:
+            raise ConfigError(f"cannot use ca_file {ca_file}: {error.strerror}") from None
+    if cert_file:
+        load_certificate(context, cert_file, key_file)
+
+
+def load_certificate(context: ssl.SSLContext, cert_file: str, key_file: str | None) -> None:
+    try:
+        context.load_cert_chain(cert_file, key_file, password="")  # never prompt for one
+    except OSError as error:
+        raise ConfigError(
+            f"cannot use cert_file {cert_file} with key_file {key_file} (PEM, unencrypted): {error.strerror}"
+        ) from None

@@ -1,0 +1,114 @@
+"""What goes through the SDK comes out whole, and as the official exporters would word it."""
+
+import gc
+import gzip
+
+from hypothesis import given
+from hypothesis import strategies as st
+from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
+from opentelemetry.exporter.prometheus import PrometheusMetricReader
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.sdk.metrics import MeterProvider
+from prometheus_client import CollectorRegistry, generate_latest
+
+from otel_slurm.config import Config, Destination
+from otel_slurm.export.otlp.metrics import encode_batches
+from otel_slurm.export.otlp.queue import queue_bytes
+from otel_slurm.export.prometheus.exposition import Exposition
+from otel_slurm.export.prometheus.page import join_sections
+from otel_slurm.export.resource import agent_resource
+from otel_slurm.export.sdk import SdkBridge
+from otel_slurm.families.catalogue import FAMILIES
+from tests.support.page import Page
+from tests.support.readings import Families, as_page, job
+
+METRICS = [metric for family in FAMILIES if family.role == "default" for metric in family.metrics]
+
+
+class Exporting:
+    def __init__(self, **settings):
+        self.families, self.bridge = Families(**settings), SdkBridge(METRICS, agent_resource())
+        self.exposition = Exposition()
+
+    def __call__(self, jobs):
+        self.families(jobs=jobs)
+        self.collection = self.bridge.collect(self.families.reading)
+        return Page.parse(join_sections([self.exposition.render(self.collection)]))
+
+
+def official_page(collection):
+    registry = CollectorRegistry()
+    reader = PrometheusMetricReader(scope_info_enabled=False, registry=registry)
+    MeterProvider([reader], shutdown_on_exit=False)
+    reader._receive_metrics(collection.as_metrics_data())
+    return Page.parse(generate_latest(registry))
+
+
+def unpacked(batch):
+    return ExportMetricsServiceRequest.FromString(gzip.decompress(batch))
+
+
+accounts = st.text(
+    st.characters(codec="utf-8", min_codepoint=10, exclude_categories=["Zl", "Zp"]), min_size=1, max_size=6
+)
+
+
+@given(st.lists(st.tuples(accounts, st.integers(1, 4_000_000)), max_size=3))
+def test_the_cached_wording_and_encoding_equal_the_official_ones(queues):
+    export = Exporting()
+    for state in ("pending", "running", "failed", "failed"):
+        page = export([job(n, state, account=name, tasks=tasks) for n, (name, tasks) in enumerate(queues)])
+        assert page.series() == official_page(export.collection).series()
+        [batch] = encode_batches(export.collection, 10**6)
+        assert unpacked(batch) == encode_metrics(export.collection.as_metrics_data())
+
+
+def test_series_that_keep_changing_never_overflow_and_counters_keep_their_start():
+    export, starts = Exporting(disable=["statistics"]), set()
+    export([])
+    for turn in range(8):
+        page = export([job(1000 * turn + n, "completed", account=f"{turn}-{n}") for n in range(600)])
+        expected = as_page(export.families.reading).series()
+        assert {key: value for key, value in page.series().items() if key[0] != "target_info"} == expected
+        [endings] = [metric for metric in export.collection.metrics if metric.name == "slurm.job.endings"]
+        starts |= {point.start_time_unix_nano for point in endings.data.data_points}
+    assert len(starts) == 1
+
+
+def test_the_sdk_forgets_series_that_are_gone():
+    export, held = Exporting(disable=["statistics", "outcomes"]), []
+    for turn in range(10):
+        export([job(n, account=f"{turn}-{n}") for n in range(200)])
+        gc.collect()
+        held.append(sum(type(thing).__name__ == "_LastValueAggregation" for thing in gc.get_objects()))
+    in_use = sum(export.families.reading.series_by_family.values())
+    assert held[-1] >= in_use - 100  # or the SDK has renamed what it keeps for a series
+    assert held[-1] - held[1] < in_use
+
+
+def test_an_amount_beyond_64_bits_is_sent_as_a_float():
+    export = Exporting()
+    page = export([job(tasks=4_000_000, resources={"memory": 2**50})])
+    assert page.total("slurm_job_resource_amount") == 4_000_000 * 2**50
+    assert encode_batches(export.collection, 5000)
+
+
+def test_long_names_make_smaller_batches_that_grpc_accepts():
+    export = Exporting(disable=["statistics"])
+    export([job(n, account=f"{n:x>1000}") for n in range(900)])
+    requests = list(map(unpacked, encode_batches(export.collection, 5000)))
+    assert max(request.ByteSize() for request in requests) < 4 * 2**20
+    metrics = [
+        metric for request in requests for metric in request.resource_metrics[0].scope_metrics[0].metrics
+    ]
+    assert sum(len(m.gauge.data_points) for m in metrics) == sum(
+        map(len, export.families.reading.series.values())
+    )
+
+
+def test_the_default_queue_holds_two_hours_of_a_full_budget():
+    export = Exporting()
+    export([job(n, account=f"{hash((n, 1)):x}", tasks=n, submit=n * 7919) for n in range(1, 5000)])
+    assert sum(export.families.reading.series_by_family.values()) > 18_000
+    reading = sum(map(len, encode_batches(export.collection, 5000)))
+    assert 120 * reading < queue_bytes(Config(), Destination(endpoint="http://127.0.0.1"))

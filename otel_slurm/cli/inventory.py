@@ -15,7 +15,7 @@ from otel_slurm.engine.context import FamilyContext
 from otel_slurm.model.node_states import has_jobs, is_available, node_state, resource_states
 from otel_slurm.model.nodes import Node
 from otel_slurm.model.snapshot import ESSENTIAL
-from otel_slurm.runtime.monitor import ClusterMonitor
+from otel_slurm.runtime.monitor import open_cluster
 from otel_slurm.slurm.formats.hostlist import expand_hosts
 from otel_slurm.support.errors import AgentError
 from otel_slurm.support.grouping import group_by
@@ -27,7 +27,7 @@ Record = dict[str, Any]
 def inventory(config: Config) -> int:
     """Print the cluster, its pools, nodes and jobs as JSON."""
     sources = (*ESSENTIAL, "config", "partitions", "job_names")
-    monitor = ClusterMonitor(config, only_cluster(config), repeating=False, only=sources, user_names=True)
+    monitor = open_cluster(config, only_cluster(config), repeating=False, only=sources, user_names=True)
     [snapshot] = read_once(monitor.poller)
     if error := essential_error(snapshot):
         raise AgentError(error)

@@ -15,7 +15,7 @@ from otel_slurm.export.instruments import attributes
 from otel_slurm.export.prometheus.exposition import Exposition
 from otel_slurm.export.prometheus.page import join_sections
 from otel_slurm.runtime.cluster_loop import open_bridge
-from otel_slurm.runtime.monitor import ClusterMonitor
+from otel_slurm.runtime.monitor import open_cluster
 from otel_slurm.support.text import printable
 
 
@@ -25,7 +25,7 @@ from otel_slurm.support.text import printable
 )
 def once(config: Config, output: str) -> int:
     """Take one reading and print it. Exits 1 if jobs or nodes could not be read."""
-    monitors = [ClusterMonitor(config, cluster, repeating=False) for cluster in config.clusters]
+    monitors = [open_cluster(config, cluster, repeating=False) for cluster in config.clusters]
     snapshots = read_once(*(monitor.poller for monitor in monitors))
     readings = [monitor.evaluate(snapshot) for monitor, snapshot in zip(monitors, snapshots, strict=True)]
     if output == "table":
@@ -36,7 +36,7 @@ def once(config: Config, output: str) -> int:
     elif output == "json":
         click.echo(json.dumps({"clusters": list(map(_as_json, readings))}, indent=1))
     else:
-        bridges = [open_bridge(config, *pair) for pair in zip(config.clusters, monitors, strict=True)]
+        bridges = [open_bridge(config, monitor) for monitor in monitors]
         pairs = zip(bridges, readings, strict=True)
         _print_page(join_sections(Exposition().render(bridge.collect(r)) for bridge, r in pairs))
     return int(any(map(essential_error, snapshots)))

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Sequence
 
 from otel_slurm.config import Config
 from otel_slurm.export.otlp.delivery import Delivery
@@ -11,6 +12,7 @@ from otel_slurm.export.otlp.queue import queue_bytes
 from otel_slurm.export.prometheus.page import Page
 from otel_slurm.export.prometheus.server import MetricsServer
 from otel_slurm.runtime.cluster_loop import ClusterLoop
+from otel_slurm.runtime.monitor import ClusterMonitor
 from otel_slurm.support.errors import ConfigError
 
 log = logging.getLogger(__name__)
@@ -21,14 +23,14 @@ _LAST_SEND_SECONDS = 2.5
 class Agent:
     """Creating it checks everything that can be checked without asking Slurm."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, monitors: Sequence[ClusterMonitor]) -> None:
         self._config = config
         senders = [
             (destination, open_sender(destination, METRICS)) for destination in config.all_destinations()
         ]
         if not senders and not config.server.enabled:
             raise ConfigError("the metrics would go nowhere: give --otlp-endpoint, or leave the server on")
-        self._loops = [ClusterLoop(config, position) for position in range(len(config.clusters))]
+        self._loops = [ClusterLoop(config, position, monitor) for position, monitor in enumerate(monitors)]
         self._server = (
             MetricsServer(config.server, Page(), self._is_healthy) if config.server.enabled else None
         )
@@ -53,8 +55,7 @@ class Agent:
         for delivery in self._deliveries:
             delivery.begin_closing()
         if self._server:
-            self._server.shutdown()
-            self._server.server_close()
+            self._server.stop()
         for delivery in self._deliveries:
             delivery.finish(deadline - time.monotonic())
 

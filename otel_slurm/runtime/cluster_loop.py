@@ -7,9 +7,9 @@ import threading
 import time
 from collections.abc import Sequence
 
-from otel_slurm.config import Cluster, Config
+from otel_slurm.config import Config
 from otel_slurm.export.otlp.delivery import Delivery
-from otel_slurm.export.otlp.metrics import encode_batches
+from otel_slurm.export.otlp.metrics import MetricsEncoder
 from otel_slurm.export.prometheus.exposition import Exposition
 from otel_slurm.export.prometheus.page import Page
 from otel_slurm.export.resource import agent_resource
@@ -21,20 +21,22 @@ log = logging.getLogger(__name__)
 _READINGS_PER_FULL_GC = 20
 
 
-def open_bridge(config: Config, cluster: Cluster, monitor: ClusterMonitor) -> SdkBridge:
-    return SdkBridge(monitor.metrics, agent_resource(cluster.name if len(config.clusters) > 1 else None))
+def open_bridge(config: Config, monitor: ClusterMonitor) -> SdkBridge:
+    return SdkBridge(
+        monitor.metrics, agent_resource(monitor.cluster.name if len(config.clusters) > 1 else None)
+    )
 
 
 class ClusterLoop:
-    def __init__(self, config: Config, position: int) -> None:
+    def __init__(self, config: Config, position: int, monitor: ClusterMonitor) -> None:
         """`position` is the cluster's place in config.clusters."""
-        cluster = config.clusters[position]
         self.last_reading = time.monotonic()
         self._position = position
         self._interval = config.interval
-        self._monitor = ClusterMonitor(config, cluster)
-        self._bridge = open_bridge(config, cluster, self._monitor)
+        self._monitor = monitor
+        self._bridge = open_bridge(config, monitor)
         self._exposition = Exposition()
+        self._encoder = MetricsEncoder()
         self._stopping = threading.Event()
 
     def start(self, page: Page | None, deliveries: Sequence[Delivery]) -> None:
@@ -69,7 +71,7 @@ class ClusterLoop:
         if page:
             page.publish(self._position, self._exposition.render(collection))
         sizes = {delivery.destination.batch_size for delivery in deliveries}
-        requests = {size: encode_batches(collection, size) for size in sizes}
+        requests = self._encoder.encode(collection, sizes)
         for delivery in deliveries:
             delivery.queue.put(self._position, requests[delivery.destination.batch_size])
         self.last_reading = time.monotonic()

@@ -13,7 +13,7 @@ from otel_slurm.config import Config
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.engine.spec import MetricSpec
 from otel_slurm.export.instruments import SCOPE, UNLIMITED, attributes, register_observables
-from otel_slurm.runtime.monitor import ClusterMonitor
+from otel_slurm.runtime.monitor import ClusterMonitor, open_cluster
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class Instrumentation:
     """What `instrument` returns. Close it, or use it in a `with` block, to stop reading Slurm."""
 
     def __init__(self, meter_provider: MeterProvider, config: Config) -> None:
-        monitors = [ClusterMonitor(config, cluster) for cluster in config.clusters]
+        monitors = [open_cluster(config, cluster) for cluster in config.clusters]
         metrics = monitors[0].metrics
         histograms: dict[MetricSpec, Histogram] = {}
         self._clusters = [_CachedCluster(monitor, config.interval, histograms) for monitor in monitors]

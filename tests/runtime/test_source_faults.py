@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from otel_slurm.config import Cluster, Config
-from otel_slurm.runtime.monitor import ClusterMonitor
+from otel_slurm.runtime.monitor import open_cluster
 from tests.support.agent import RunningAgent, once
 from tests.support.daemons import wait_until
 from tests.support.stand_in import DEMO_RECORDING, StandIn, demo_jobs
@@ -135,7 +135,7 @@ def test_readings_leave_no_thread_descriptor_or_child_behind(slurm, tmp_path):
 
 def test_siblings_are_asked_for_only_while_there_are_federated_jobs(slurm):
     config = Config(clusters=[Cluster(bin_dir=str(slurm.folder))])
-    monitor, pending = ClusterMonitor(config, config.clusters[0]), demo_jobs()[-1]
+    monitor, pending = open_cluster(config, config.clusters[0]), demo_jobs()[-1]
     copy = pending | {"JobID": str(2**26 + 1), "Cluster": "b", "Origin": "a", "SiblingsViable": "a,b"}
     listed = []
     for jobs in ([pending], [pending], [pending, copy], [pending, copy]):

@@ -13,7 +13,7 @@ from otel_slurm.model.jobs import Job, JobSpec
 from otel_slurm.model.nodes import Node
 from otel_slurm.model.snapshot import Snapshot, SourceStatus
 from otel_slurm.runtime.cluster_loop import open_bridge
-from otel_slurm.runtime.monitor import ClusterMonitor
+from otel_slurm.runtime.monitor import open_cluster
 from tests.support.page import Page
 
 NOW = 1_800_000_000
@@ -23,8 +23,8 @@ GIB = 1024**3
 def replay(path, **settings):
     """The page for a recording, through the parsers, the families and the SDK."""
     config = Config(clusters=[Cluster(replay=str(path))], **settings)
-    monitor = ClusterMonitor(config, config.clusters[0], repeating=False)
-    collection = open_bridge(config, config.clusters[0], monitor).collect(monitor.take())
+    monitor = open_cluster(config, config.clusters[0], repeating=False)
+    collection = open_bridge(config, monitor).collect(monitor.take())
     return Page.parse(join_sections([Exposition().render(collection)]))
 
 

@@ -1,7 +1,7 @@
 """The metrics signal: encodes a collection into gzipped OTLP requests."""
 
 import gzip
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -24,6 +24,14 @@ METRICS = Signal(
 )
 
 _LARGEST_REQUEST = 4 * 1024 * 1024 - 1024  # a gRPC receiver's default limit, which applies after unpacking
+
+
+class MetricsEncoder:
+    """Encodes one cluster's readings, in their order."""
+
+    def encode(self, collection: Collection, batch_sizes: Iterable[int]) -> dict[int, list[bytes]]:
+        """The requests, for each batch size that a destination has."""
+        return {size: encode_batches(collection, size) for size in batch_sizes}
 
 
 def encode_batches(collection: Collection, batch_size: int) -> list[bytes]:

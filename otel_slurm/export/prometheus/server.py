@@ -73,6 +73,10 @@ class MetricsServer(socketserver.ThreadingTCPServer):
     def start(self) -> None:
         threading.Thread(target=self.serve_forever, args=(0.25,), name="metrics-server", daemon=True).start()
 
+    def stop(self) -> None:
+        self.shutdown()
+        self.server_close()
+
     def get_request(self) -> tuple[Any, Any]:
         connection, address = super().get_request()
         if self._tls:  # the handshake happens at the first read, in the client's own thread

@@ -1,0 +1,1 @@
+"""What `check` examines, a file for each part of the set-up."""

@@ -1,0 +1,98 @@
+"""Takes one reading of a cluster, and judges it."""
+
+from collections.abc import Iterator
+
+from otel_slurm.cli.checks.findings import Finding
+from otel_slurm.cli.single import read_once
+from otel_slurm.config import Cluster, Config
+from otel_slurm.engine.metric_set import MetricSet
+from otel_slurm.model.snapshot import Snapshot
+from otel_slurm.runtime.monitor import ClusterMonitor, open_cluster
+from otel_slurm.support.errors import AgentError, SetupError
+
+_OLDEST, _NEWEST = "22.05", "26.05"
+
+
+def check_cluster(config: Config, cluster: Cluster) -> tuple[str, list[Finding]]:
+    try:
+        monitor = open_cluster(config, cluster, repeating=False)
+    except SetupError as error:
+        return cluster.name or "unknown", [Finding("FAIL", error.problem, error.remedy)]
+    except AgentError as error:
+        return cluster.name or "unknown", [Finding("FAIL", str(error), "correct the setting")]
+    [snapshot] = read_once(monitor.poller)
+    reading = monitor.evaluate(snapshot)
+    return snapshot.cluster, [
+        *_version(snapshot),
+        *source_findings(snapshot, monitor),
+        *_privileges(snapshot),
+        *_retention(snapshot, config.interval),
+        *series_findings(reading, config.max_series),
+    ]
+
+
+def _version(snapshot: Snapshot) -> Iterator[Finding]:
+    if version := snapshot.config.version:
+        if _OLDEST <= version[:5] <= _NEWEST:
+            yield Finding("ok", f"Slurm {version}")
+        else:
+            remedy = "compare `otel-slurm once` with squeue and sinfo"
+            yield Finding("warn", f"Slurm {version} is outside the tested {_OLDEST} to {_NEWEST}", remedy)
+    for controller in snapshot.ping:
+        if not controller.up:
+            yield Finding(
+                "FAIL", f"the {controller.mode} controller is down", f"start slurmctld on {controller.host}"
+            )
+
+
+def source_findings(snapshot: Snapshot, monitor: ClusterMonitor) -> Iterator[Finding]:
+    for source in monitor.poller.sources:
+        status = snapshot.status.get(source)
+        if status is None:
+            yield Finding(
+                "note", f"{source}: this cluster or API does not offer it, so its metrics are absent"
+            )
+        elif status.error:
+            yield Finding("FAIL", f"{source}: {status.error}", status.remedy)
+        else:
+            yield Finding("ok", f"{source}: read in {status.duration:.2f} s")
+
+
+def _privileges(snapshot: Snapshot) -> Iterator[Finding]:
+    for source, reason, remedy in snapshot.shortfalls:
+        yield Finding(
+            "FAIL" if reason == "private_data" else "warn", f"{source} is incomplete ({reason})", remedy
+        )
+    if snapshot.has("jobs") and not any(
+        shortfall.reason == "private_data" for shortfall in snapshot.shortfalls
+    ):
+        certain = snapshot.config.hidden is not None
+        yield Finding(
+            "ok",
+            "PrivateData hides nothing that is read" if certain else "no sign that PrivateData hides jobs",
+        )
+
+
+def _retention(snapshot: Snapshot, interval: float) -> Iterator[Finding]:
+    age = snapshot.config.min_job_age
+    if age is None:
+        yield Finding("note", f"MinJobAge is unknown; it must be above the interval of {interval:g} s")
+    elif 0 < age <= interval:
+        text = f"MinJobAge ({age} s) is not above the interval ({interval:g} s), so endings would be missed"
+        yield Finding("FAIL", text, "raise MinJobAge in slurm.conf, or lower the interval")
+    else:
+        yield Finding(
+            "ok", f"MinJobAge ({age} s) keeps finished jobs for longer than the interval ({interval:g} s)"
+        )
+
+
+def series_findings(reading: MetricSet, max_series: int) -> Iterator[Finding]:
+    counts = reading.series_by_family
+    by_family = ", ".join(f"{family} {count}" for family, count in counts.items())
+    yield Finding("ok", f"{sum(counts.values())} series of {max_series}: {by_family}")
+    for family, setting in reading.limited_by.items():
+        yield Finding(
+            "warn", f"the family {family} is folded or cut", f"raise {setting}, or disable a family"
+        )
+    for metric in reading.dropped:
+        yield Finding("warn", f"{metric.name} does not fit at all", "raise max_series, or disable a family")

@@ -6,6 +6,7 @@ from otel_slurm.cli.checks.cluster import check_cluster
 from otel_slurm.cli.checks.destination import check_destination
 from otel_slurm.cli.checks.findings import print_findings
 from otel_slurm.cli.checks.server import check_server
+from otel_slurm.cli.checks.state import check_state
 from otel_slurm.cli.options import with_config
 from otel_slurm.config import Config
 from otel_slurm.families.catalogue import choose_families
@@ -28,5 +29,6 @@ def check(config: Config) -> int:
             f"Destination {destination.name}", check_destination(destination, names[0])
         )
     failures += print_findings("Server", [check_server(config.server, bool(config.all_destinations()))])
+    failures += print_findings("State", [check_state(config)])
     click.echo(f"{failures} failed" if failures else "Nothing failed")
     return int(failures > 0)

@@ -26,7 +26,7 @@ from otel_slurm.support.text import printable
 def once(config: Config, output: str) -> int:
     """Take one reading and print it. Exits 1 if jobs or nodes could not be read."""
     monitors = [open_cluster(config, cluster, repeating=False) for cluster in config.clusters]
-    snapshots = read_once(*(monitor.poller for monitor in monitors))
+    snapshots = read_once(*monitors)
     readings = [monitor.evaluate(snapshot) for monitor, snapshot in zip(monitors, snapshots, strict=True)]
     if output == "table":
         from otel_slurm.cli.table import print_overview

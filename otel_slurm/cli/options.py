@@ -73,6 +73,7 @@ _OPTIONS = (
     _option(
         "--max-series", type=int, metavar="N", help="The most series for each cluster.  [default: 20000]"
     ),
+    _option("--state-dir", metavar="DIR", help="Keep counters, history and unsent readings here."),
     _option("--log-level", type=_choice(LEVELS), default=standard_level, help="[default: info]"),
 )
 
@@ -107,7 +108,9 @@ def _config(flags: dict[str, Any]) -> Config:
     config = load_config(flags["config_file"]) if flags["config_file"] else Config()
     config = with_environment(config, flags["otlp_endpoint"], flags["otlp_protocol"])
     settings = {
-        key: flags[key] for key in ("interval", "timeout", "max_series", "queue") if flags[key] is not None
+        key: flags[key]
+        for key in ("interval", "timeout", "max_series", "queue", "state_dir")
+        if flags[key] is not None
     }
     enable, disable = _names(flags["enable"]), _names(flags["disable"])
     if _is_typed("enable") and not _is_typed("disable"):

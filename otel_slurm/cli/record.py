@@ -9,8 +9,8 @@ import click
 from otel_slurm.cli.options import only_cluster, with_config
 from otel_slurm.cli.single import essential_error, read_once
 from otel_slurm.config import Config
-from otel_slurm.families.catalogue import FAMILIES, choose_families, sources_of
-from otel_slurm.runtime.monitor import SINGLE_READING_LOOK_BACK
+from otel_slurm.families.catalogue import FAMILIES, choose_families
+from otel_slurm.runtime.monitor import ClusterMonitor, sources_to_read
 from otel_slurm.runtime.poller import Poller
 from otel_slurm.slurm.connect import connect_recording
 from otel_slurm.slurm.recording.anonymize import anonymized
@@ -33,8 +33,8 @@ def record(config: Config, path: Path, anonymize: bool) -> int:
         raise ConfigError("record reads a live cluster, not a recording")
     families = {*choose_families(config), *(family for family in FAMILIES if family.role == "default")}
     backend, recording = connect_recording(config, cluster)
-    poller = Poller(backend, sources_of(families), config, cluster.name, SINGLE_READING_LOOK_BACK)
-    [snapshot] = read_once(poller)
+    poller = Poller(backend, sources_to_read(config, families), config, cluster.name)
+    [snapshot] = read_once(ClusterMonitor(config, cluster, list(families), poller, repeating=False))
     for source, status in snapshot.status.items():
         if status.error:
             log.warning("recorded a failure of %s: %s", source, status.error)

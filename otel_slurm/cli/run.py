@@ -8,6 +8,7 @@ from otel_slurm.cli.options import service_with_config
 from otel_slurm.config import Config
 from otel_slurm.runtime.agent import Agent
 from otel_slurm.runtime.monitor import open_cluster
+from otel_slurm.runtime.state import open_state
 
 
 @service_with_config
@@ -16,7 +17,8 @@ def run(config: Config) -> int:
     received: list[int] = []  # not an Event: a handler must not take a lock that its own thread may hold
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, _: received.append(number))
-    agent = Agent(config, [open_cluster(config, cluster) for cluster in config.clusters])
+    state = open_state(config)
+    agent = Agent(config, [open_cluster(config, cluster, state=state) for cluster in config.clusters], state)
     tune_allocator()
     agent.start()
     while not received:

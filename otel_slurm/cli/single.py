@@ -7,15 +7,16 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from otel_slurm.model.snapshot import ESSENTIAL, Snapshot
+from otel_slurm.runtime.monitor import ClusterMonitor
 from otel_slurm.runtime.poller import Poller
 
 
-def read_once(*pollers: Poller) -> list[Snapshot]:
+def read_once(*pollers: Poller | ClusterMonitor) -> list[Snapshot]:
     """Side by side. Interrupting it ends the commands that it started."""
     with _exit_on_sigterm(), ThreadPoolExecutor(len(pollers)) as pool, contextlib.ExitStack() as stack:
         for poller in pollers:
             stack.callback(poller.close)
-        return list(pool.map(Poller.read, pollers))
+        return list(pool.map(lambda poller: poller.read(), pollers))
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 
 from otel_slurm.config.schema import Cluster, Config
 from otel_slurm.model.jobs import JobSpec
+from otel_slurm.model.runs import Run
 
 
 class ClusterSettings:
@@ -35,6 +36,11 @@ class ClusterSettings:
         queue = self.queue(job.account, pools[0], job.user)
         return None if self.excludes_queue(queue) else (queue, pools)
 
+    def queue_of(self, run: Run) -> str | None:
+        """None if the run is excluded."""
+        queue = self.queue(run.account, run.partition, run.user)
+        return None if self.excludes_pool(run.partition) or self.excludes_queue(queue) else queue
+
     def excludes_account(self, account: str) -> bool:
         return self.queue_field == "account" and self.excludes_queue(account)
 
@@ -48,5 +54,7 @@ class ClusterSettings:
 
 
 def _matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
-    match = re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)").match
+    if not patterns:
+        return lambda name: False
+    match = re.compile("|".join(map(fnmatch.translate, patterns))).match
     return lambda name: match(name) is not None

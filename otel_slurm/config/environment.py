@@ -40,6 +40,8 @@ def with_environment(config: Config, endpoint: str | None = None, protocol: str 
     settings: dict[str, Any] = {}
     if _variable("OTEL_METRIC_EXPORT_INTERVAL"):
         settings["interval"] = _number("OTEL_METRIC_EXPORT_INTERVAL") / 1000
+    if not config.state_dir and (directories := _variable("STATE_DIRECTORY")):  # systemd's
+        settings["state_dir"] = directories.partition(":")[0]
     exporters = _exporters()
     settings["server"] = _server(config.server, exporters)
     if exporters and "otlp" not in exporters:

@@ -13,7 +13,7 @@ from otel_slurm.config.schema import FORMAT_VERSION, Config, not_one_of
 from otel_slurm.support.errors import ConfigError
 
 MAX_CONFIG_BYTES = 1024 * 1024
-_PATH_KEY = re.compile(r".*_file|bin_dir|slurm_conf|replay")
+_PATH_KEY = re.compile(r".*_file|.*_dir|slurm_conf|replay")
 _SECRET_KEYS = ("token", "password")
 
 

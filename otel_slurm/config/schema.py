@@ -14,6 +14,7 @@ from otel_slurm.support.errors import ConfigError
 
 Protocol = Literal["http/protobuf", "grpc"]
 Compression = Literal["gzip", "none"]
+HistoryMode = Literal["auto", "accounting", "readings"]
 QueueField = Literal["account", "partition", "user"]
 
 Settings = TypeVar("Settings", bound=Struct)
@@ -223,6 +224,9 @@ class Config(Struct, frozen=True, kw_only=True):
     interval: float = 60
     slow_interval: float = 300
     timeout: float = 30
+    history: HistoryMode = "auto"
+    max_catch_up: float = 7 * 86400
+    state_dir: str | None = None
     enable: Sequence[str] = ()
     disable: Sequence[str] = ()
     profiles: Sequence[str] = ()
@@ -245,6 +249,8 @@ class Config(Struct, frozen=True, kw_only=True):
         if not self.clusters:
             raise ConfigError("clusters is empty; leave it out to read the local cluster")
         _check_seconds(interval=self.interval, slow_interval=self.slow_interval, timeout=self.timeout)
+        _check_choice("history", self.history, get_args(HistoryMode))
+        _check_least(600, max_catch_up=self.max_catch_up)
         _check_least(FEWEST_SERIES, max_series=self.max_series)
         _check_least(0, max_faults=self.max_faults)
         _check_least(1, max_usage_jobs=self.max_usage_jobs, max_reply_mib=self.max_reply_mib)

@@ -1,5 +1,6 @@
 """Runs the chosen families on each snapshot of one cluster, and fits their points into the budget."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -10,28 +11,39 @@ from otel_slurm.engine.budget import Budget, Fitted, Output
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.counters import CounterStore
 from otel_slurm.engine.family import Family, FamilyReport
+from otel_slurm.engine.folding import FamilyFailed
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.engine.spec import Key, MetricSpec, summed
 from otel_slurm.history.changes import Changes
 from otel_slurm.model.delivery import DeliveryCounts
 from otel_slurm.model.snapshot import Shortfall, Snapshot
+from otel_slurm.state.tables import Tables
 
+log = logging.getLogger(__name__)
+
+_BUG = "this is a bug in otel-slurm; please report it with the log"
 _TARGET_INFO = 1  # the series that Prometheus makes of the resource
 
 
 class Evaluator:
     def __init__(
-        self, families: Sequence[Family], config: Config, cluster: Cluster, repeating: bool = True
+        self,
+        families: Sequence[Family],
+        config: Config,
+        cluster: Cluster,
+        repeating: bool = True,
+        tables: Tables | None = None,
     ) -> None:
         """When series run short, the last of `families` gives way first."""
         self._families = families
         self._settings = ClusterSettings(config, cluster)
-        self._counters = CounterStore(config.max_series, repeating)
+        self._counters = CounterStore(config.max_series, repeating, tables or Tables())
         self._reporter_series = {
             family.name: len(families) * sum(reporter.series_per_family for reporter in family.reporters)
             for family in families
         }
         self._budget = Budget(config.max_series, reserved=sum(self._reporter_series.values()) + _TARGET_INFO)
+        self._logged_failures: set[str] = set()
         self._memory: dict[type, Any] = {}
         self._last_shortfalls: list[Shortfall] = []
 
@@ -50,12 +62,13 @@ class Evaluator:
         context.shortfalls = self._last_shortfalls = self._shortfalls(snapshot, context.changes)
 
         self._counters.folded.clear()
-        fitted = self._budget.fit(list(self._outputs(context)))
+        fitted, failed = self._fit(context)
+        self._counters.prepare_to_save()
         for family, names in self._counters.folded.items():
             fitted.left_out[family] += len(names)
             fitted.limited_by[family] = "max_series"
 
-        reports = self._reports(fitted)
+        reports = self._reports(fitted, failed)
         for reporter in (reporter for family in self._families for reporter in family.reporters):
             fitted.series |= summed(reporter.function(reports))
 
@@ -68,10 +81,12 @@ class Evaluator:
             series=dict(series),
             histograms=fitted.histograms,
             status=snapshot.status,
-            shortfalls=context.shortfalls,
+            shortfalls=[*context.shortfalls, *(Shortfall(name, "internal_error", _BUG) for name in failed)],
             series_by_family={family: report.series for family, report in reports.items()},
             limited_by=fitted.limited_by,
             dropped=fitted.dropped,
+            stored=self._counters.metrics,
+            stored_since=self._counters.started,
         )
 
     def _shortfalls(self, snapshot: Snapshot, changes: Changes) -> list[Shortfall]:
@@ -80,14 +95,39 @@ class Evaluator:
         kept = [shortfall for shortfall in self._last_shortfalls if shortfall.source in failed]
         return [*snapshot.shortfalls, *kept, *changes.shortfalls]
 
-    def _outputs(self, context: FamilyContext) -> Iterator[Output]:
+    def _fit(self, context: FamilyContext) -> tuple[Fitted, list[str]]:
+        """Also returns the families that raised. Each of those costs only its own series."""
+        failed: list[str] = []
+        outputs: list[Output] = []
         for family in self._families:
-            for producer in family.producers:
-                if all(context.snapshot.has(source) for source in producer.needs):
-                    yield Output.of(producer, family.name, producer.function(context))
+            try:
+                outputs += list(_outputs(family, context))
+            except Exception:
+                self._log_failure(family.name)
+                failed.append(family.name)
+        while True:
+            try:
+                return self._budget.fit([output for output in outputs if output.family not in failed]), failed
+            except FamilyFailed as error:  # a Foldable's points are made only when the budget asks for them
+                self._log_failure(error.family)
+                failed.append(error.family)
 
-    def _reports(self, fitted: Fitted) -> dict[str, FamilyReport]:
+    def _log_failure(self, family: str) -> None:
+        if family not in self._logged_failures:
+            log.exception("the family %s failed, so its metrics are absent", family)
+        self._logged_failures.add(family)
+
+    def _reports(self, fitted: Fitted, failed: Sequence[str]) -> dict[str, FamilyReport]:
         series = dict(self._reporter_series)
         for metric, count in fitted.series_by_metric().items():
             series[metric.family] += count
-        return {family: FamilyReport(count, fitted.left_out[family]) for family, count in series.items()}
+        return {
+            family: FamilyReport(count, fitted.left_out[family], family in failed)
+            for family, count in series.items()
+        }
+
+
+def _outputs(family: Family, context: FamilyContext) -> Iterator[Output]:
+    for producer in family.producers:
+        if all(context.snapshot.has(source) for source in producer.needs):
+            yield Output.of(producer, family.name, producer.function(context))

@@ -14,6 +14,7 @@ class FamilyReport(NamedTuple):
 
     series: int
     folded: int  # queues, users, nodes or jobs that have no series of their own
+    failed: bool = False  # a function of it raised, so it has no series
 
 
 Produce = TypeVar("Produce", bound=Callable[[FamilyContext], Iterable[Item]])
@@ -44,6 +45,7 @@ class Family:
     role: Literal["default", "optional", "profile"] = "default"
     user_names: bool = False  # it needs users' names, which cost a look-up each, and not only their ids
     history: bool = False  # it counts what happened between readings
+    steps: bool = False  # it needs the runs' use of CPU and memory, which only accounting has
     metrics: list[MetricSpec] = field(default_factory=list)
     producers: list[Producer] = field(default_factory=list)
     reporters: list[Reporter] = field(default_factory=list)

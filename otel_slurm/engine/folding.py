@@ -1,6 +1,7 @@
 """Chooses which members of one Foldable keep their own series, and folds the rest into OTHER."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
@@ -10,6 +11,11 @@ from otel_slurm.engine.spec import OTHER, Foldable, MetricSpec, Series, SeriesId
 LastSent = dict[str, list[SeriesId]]
 
 _OVERTAKING = 2  # how many times larger a member must be to take another's place
+
+
+class FamilyFailed(Exception):
+    def __init__(self, family: str) -> None:
+        self.family = family
 
 
 def with_final_zeros(series: Series, sent_before: Iterable[SeriesId]) -> Series:
@@ -124,7 +130,8 @@ class Fold:
             return -foldable.size(foldable.members[name]) * (1 if is_new else favour), is_new, name
 
         # An account that is really called "(other)" could not be told from the rest, so it is always folded.
-        ranked = sorted((name for name in foldable.members if name != OTHER), key=rank)
+        with self._family_code():
+            ranked = sorted((name for name in foldable.members if name != OTHER), key=rank)
         return ranked[: foldable.cap.members] if foldable.cap else ranked
 
     def _keep(self, names: Iterable[str]) -> None:
@@ -133,12 +140,21 @@ class Fold:
 
     def _own_series(self, name: str) -> Series:
         if name not in self._built:
-            series = summed(self._foldable.points(name, self._foldable.members[name]))
+            with self._family_code():
+                series = summed(self._foldable.points(name, self._foldable.members[name]))
             self._built[name] = with_final_zeros(series, self._last_sent.get(name, ()))
         return self._built[name]
 
     def _folded_series(self) -> Series:
         foldable = self._foldable
         rest = [member for name, member in foldable.members.items() if name not in self._kept]
-        series = summed(foldable.points(OTHER, foldable.merge(rest))) if foldable.merge and rest else {}
+        with self._family_code():
+            series = summed(foldable.points(OTHER, foldable.merge(rest))) if foldable.merge and rest else {}
         return with_final_zeros(series, self._last_sent.get(OTHER, ()))
+
+    @contextmanager
+    def _family_code(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise FamilyFailed(self.family) from error

@@ -50,7 +50,7 @@ def _no_exemplars(*arguments: Any, **options: Any) -> ExemplarReservoir:
 
 class SdkBridge:
     def __init__(self, metrics: Iterable[MetricSpec], resource: Resource) -> None:
-        self._resource = resource
+        self.resource = resource
         self._started = time.time_ns()
         self._readings: list[MetricSet] = []
         self._provider = MeterProvider(
@@ -68,10 +68,10 @@ class SdkBridge:
         self._renew_reader_if_stale(reading)
         self._readings = [reading]
         try:
-            metrics = [self._from_start(metric) for metric in self._observed()]
+            metrics = [self._from_start(metric, reading) for metric in self._observed()]
         finally:
             self._readings = []
-        return Collection(self._resource, [*metrics, *self._histograms(reading)])
+        return Collection(self.resource, [*metrics, *self._histograms(reading)])
 
     def _observed(self) -> Iterator[sdk.Metric]:
         """Runs the callbacks. The SDK's metrics about itself, in another scope, are left out."""
@@ -93,11 +93,13 @@ class SdkBridge:
             self._provider.add_metric_reader(self._reader)
             self._known = live
 
-    def _from_start(self, metric: sdk.Metric) -> sdk.Metric:
+    def _from_start(self, metric: sdk.Metric, reading: MetricSet) -> sdk.Metric:
         """A new reader would move a counter's start time, which a backend takes for a reset."""
         if not isinstance(metric.data, sdk.Sum):
             return metric
-        points = [replace(point, start_time_unix_nano=self._started) for point in metric.data.data_points]
+        is_stored = any(stored.name == metric.name for stored in reading.stored)
+        started = int(reading.stored_since * 1e9) if is_stored else self._started
+        points = [replace(point, start_time_unix_nano=started) for point in metric.data.data_points]
         return with_points(metric, points)
 
     def _histograms(self, reading: MetricSet) -> Iterable[sdk.Metric]:
@@ -108,7 +110,7 @@ class SdkBridge:
             data_points = [
                 sdk.HistogramDataPoint(
                     attributes=attributes(reading.cluster, metric, point.key),
-                    start_time_unix_nano=self._started,
+                    start_time_unix_nano=int(reading.stored_since * 1e9),
                     time_unix_nano=now,
                     count=sum(point.counts),
                     sum=point.sum,

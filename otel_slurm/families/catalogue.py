@@ -12,6 +12,7 @@ from otel_slurm.support.errors import ConfigError
 # Each of these modules has a `family`. When series run short, the last gives way first.
 _MODULES = (
     "cluster.agent",
+    "cluster.consumption",
     "cluster.jobs",
     "cluster.capacity",
     "cluster.scheduler",
@@ -22,6 +23,7 @@ _MODULES = (
     "cluster.limits",
     "cluster.shares",
     "cluster.faults",
+    "cluster.reliability",
     "cluster.usage",
     "cluster.users",
     "profiles.armada",

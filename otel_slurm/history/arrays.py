@@ -5,22 +5,21 @@ Slurm keeps no record of pending tasks that are cancelled by index: the array on
 
 from typing import NamedTuple
 
-from otel_slurm.model.jobs import Job, JobSpec
+from msgspec.structs import replace
+
+from otel_slurm.history.followed import run_of
+from otel_slurm.model.jobs import Job
+from otel_slurm.model.runs import Run
 from otel_slurm.model.snapshot import Snapshot
 from otel_slurm.support.grouping import group_by
 
 _SHORT_COUNTS = ("truncated_array", "bad_rows")
 
 
-class VanishedTasks(NamedTuple):
-    spec: JobSpec
-    tasks: int
-
-
 class _Array(NamedTuple):
     """An array that had several tasks in one pending record."""
 
-    spec: JobSpec
+    pending: Job
     unfinished_tasks: int
     finished_ids: frozenset[int]
 
@@ -29,12 +28,13 @@ class ArrayTracker:
     def __init__(self) -> None:
         self._arrays: dict[int, _Array] = {}
 
-    def update(self, snapshot: Snapshot) -> list[VanishedTasks]:
+    def update(self, snapshot: Snapshot) -> list[Run]:
+        """The tasks that have vanished, as if they had been cancelled."""
         before, self._arrays = self._arrays, {}
         if any(short.source == "jobs" and short.reason in _SHORT_COUNTS for short in snapshot.shortfalls):
             return []
         pending = {
-            job.array_id: job.spec
+            job.array_id: job
             for job in snapshot.jobs
             if job.tasks > 1 and job.array_id and job.spec.state == "pending"
         }
@@ -49,7 +49,8 @@ class ArrayTracker:
                     job.tasks for job in jobs if not (job.spec.finished and job.id in old.finished_ids)
                 )
                 if still_there < old.unfinished_tasks:
-                    vanished.append(VanishedTasks(old.spec, old.unfinished_tasks - still_there))
+                    run = run_of(old.pending, int(snapshot.time))
+                    vanished.append(replace(run, state="cancelled", tasks=old.unfinished_tasks - still_there))
             if array_id in pending:
                 self._arrays[array_id] = _Array(
                     pending[array_id],

@@ -1,32 +1,48 @@
-"""What happened to jobs between two readings."""
+"""What happened since the last reading. Counters and events are two views of it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from otel_slurm.model.jobs import JobSpec
+from otel_slurm.model.outages import Outage
+from otel_slurm.model.runs import Run
 from otel_slurm.model.snapshot import Shortfall
 
 
-class Start(NamedTuple):
-    spec: JobSpec
-    wait: int  # since the job became eligible
+class Consumption(NamedTuple):
+    """The run held its resources for so much longer. Below 0, it takes back what was counted too early."""
+
+    run: Run
+    seconds: int
 
 
 class Requeue(NamedTuple):
-    spec: JobSpec
+    run: Run
     times: int
 
 
-class Ending(NamedTuple):
-    spec: JobSpec
-    state: str
-    tasks: int
-    elapsed: int | None  # None if it never ran
+class FailureStreak(NamedTuple):
+    runs: int
+    users: int
 
 
 @dataclass
 class Changes:
-    starts: list[Start] = field(default_factory=list)
+    """Each thing is in one reading's Changes only, whether the job list or accounting showed it first."""
+
+    known: bool = False  # false if nothing could be read, so that nothing can be said
+    lag: int | None = None  # how far accounting has been read behind the present; None if it is not used
+    started: list[Run] = field(default_factory=list)
+    ended: list[Run] = field(default_factory=list)  # every run, also one after which its job was requeued
+    finished: list[Run] = field(default_factory=list)  # the jobs that ended for good, as their last runs
     requeues: list[Requeue] = field(default_factory=list)
-    endings: list[Ending] = field(default_factory=list)
+    measured: list[Run] = field(default_factory=list)  # the runs whose record in accounting has arrived
+    consumed: list[Consumption] = field(default_factory=list)
+    outages_started: list[Outage] = field(default_factory=list)
+    outages_ended: list[Outage] = field(default_factory=list)
     shortfalls: list[Shortfall] = field(default_factory=list)
+
+    # Not changes, but where each node stands after them.
+    outages_in_last_day: Mapping[str, int] = field(default_factory=dict)
+    failure_streaks: Mapping[str, FailureStreak] = field(default_factory=dict)
+    lost_in_last_day: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # resource-seconds

@@ -53,6 +53,10 @@ class JobSpec(Struct, frozen=True, eq=False, kw_only=True):
     restarts: int
     constraints: str
     reservation: str
+    billing: int = 0
+    cron: bool | None = None  # whether it is a scrontab entry; None where Slurm does not say
+    exit_code: int | None = None  # these two are set once it has finished
+    signal: int | None = None
 
     @property
     def finished(self) -> bool:
@@ -71,6 +75,8 @@ class Job(Struct, gc=False):
     start: int | None  # an estimate while pending
     elapsed: int | None  # without the time spent suspended
     nodes: str  # a host list; empty if the job has not run
+    end: int | None = None  # once it has finished
+    array_task: int | None = None  # of a record that holds one task
 
     @property
     def first_node(self) -> str:

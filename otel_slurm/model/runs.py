@@ -1,23 +1,63 @@
 """Runs of jobs, and what they used."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
 from msgspec import Struct
 
 
-class Run(Struct, frozen=True, kw_only=True):
-    """A finished run of a job, as accounting has it."""
+class Run(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
+    """One run of a job, or a job that was cancelled before it ran. A requeued job has several."""
 
     id: int
-    start: int
-    end: int
-    elapsed: int
+    submit: int  # Slurm resets it at a requeue, so with the id it names the run
     account: str
     partition: str
     qos: str
     user: str
-    cpus: int
-    memory: int | None
-    cpu_time: float | None
-    peak_memory: int | None
+    state: str | None = None  # how it ended: a finished state, requeued or resizing
+    array_id: int | None = None
+    array_task: int | None = None
+    tasks: int = 1  # the pending tasks of an array are cancelled as one
+    nodes: str = ""  # a host list; empty if it never ran
+    eligible: int | None = None
+    start: int | None = None
+    end: int | None = None
+    elapsed: int = 0  # without the time spent suspended; a lower bound while `end` is unknown
+    resources: Mapping[str, int] = {}
+    gpus: Mapping[str, int] = {}  # by type
+    billing: int = 0
+    time_limit: int | None = None
+    restarts: int | None = None
+    cron: bool = False  # a scrontab entry, which Slurm requeues after every run
+    exit_code: int | None = None
+    signal: int | None = None
+    failed_node: str | None = None
+    cpu_time: float | None = None
+    peak_memory: int | None = None
+    energy: int | None = None  # joules
+    steps_ended: bool = True  # a job that is killed ends before its steps do, and their use comes later
+
+    def held(self) -> Iterator[tuple[str, int]]:
+        """Every resource, billing too."""
+        yield from self.resources.items()
+        if self.billing:
+            yield "billing", self.billing
+
+
+class AccountingQuery(NamedTuple):
+    """What history wants of the accounting database in one reading."""
+
+    start: int = 0  # of the window in which the runs ended
+    end: int = 0
+    job_ids: tuple[int, ...] = ()  # all runs of these jobs too, whenever they ended
+    steps: bool = False  # read the steps, which have the use of CPU and memory
+    outages_since: int = 0
+
+
+class AccountedRuns(NamedTuple):
+    query: AccountingQuery
+    runs: Sequence[Run]
 
 
 class StepUsage(Struct, frozen=True):
@@ -25,7 +65,3 @@ class StepUsage(Struct, frozen=True):
     step: str
     cpu_time: float
     memory: int
-
-
-class UnsettledRun(Run, frozen=True, kw_only=True):
-    """A run with a step whose use is not in yet. A job that is killed ends before its steps do."""

@@ -9,7 +9,8 @@ from otel_slurm.model.accounts import Limit, Share
 from otel_slurm.model.cluster import License, Partition, Reservation, SlurmSettings
 from otel_slurm.model.jobs import Job
 from otel_slurm.model.nodes import Node
-from otel_slurm.model.runs import Run, StepUsage
+from otel_slurm.model.outages import Outage
+from otel_slurm.model.runs import AccountedRuns, StepUsage
 from otel_slurm.model.scheduler import Controller, Diag
 
 SourceName = Literal[
@@ -24,10 +25,23 @@ SourceName = Literal[
     "shares",
     "limits",
     "accounting",
+    "outages",
     "usage",
     "job_names",
 ]
 ESSENTIAL: tuple[SourceName, ...] = ("jobs", "nodes")
+FROM_ACCOUNTING: tuple[SourceName, ...] = ("accounting", "outages")
+# These are read each slow_interval, and all others at every reading.
+ON_SLOW_INTERVAL: tuple[SourceName, ...] = (
+    "config",
+    "partitions",
+    "reservations",
+    "licenses",
+    "shares",
+    "limits",
+    "usage",
+    "job_names",
+)
 
 
 class Shortfall(NamedTuple):
@@ -52,6 +66,8 @@ class Snapshot(Struct, kw_only=True):
     time: float
     clock_offset: float = 0.0  # moves the times of a recording to now
     status: Mapping[SourceName, SourceStatus] = {}
+    fresh: frozenset[SourceName] = frozenset()  # the sources that answered, or failed, for this reading
+    not_offered: frozenset[SourceName] = frozenset()
     shortfalls: Sequence[Shortfall] = ()
     jobs: Sequence[Job] = ()
     nodes: Sequence[Node] = ()
@@ -63,7 +79,8 @@ class Snapshot(Struct, kw_only=True):
     licenses: Sequence[License] = ()
     shares: Sequence[Share] = ()
     limits: Sequence[Limit] = ()
-    accounting: Sequence[Run] = ()  # the runs that no earlier reading had
+    accounting: AccountedRuns | None = None  # only in the reading in which it is fresh
+    outages: Sequence[Outage] = ()
     usage: Sequence[StepUsage] = ()
     job_names: Sequence[tuple[int, str]] = ()
 

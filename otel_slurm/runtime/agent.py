@@ -13,6 +13,8 @@ from otel_slurm.export.prometheus.page import Page
 from otel_slurm.export.prometheus.server import MetricsServer
 from otel_slurm.runtime.cluster_loop import ClusterLoop
 from otel_slurm.runtime.monitor import ClusterMonitor
+from otel_slurm.state.file import StateFile
+from otel_slurm.state.requests import RequestStore
 from otel_slurm.support.errors import ConfigError
 
 log = logging.getLogger(__name__)
@@ -23,19 +25,34 @@ _LAST_SEND_SECONDS = 2.5
 class Agent:
     """Creating it checks everything that can be checked without asking Slurm."""
 
-    def __init__(self, config: Config, monitors: Sequence[ClusterMonitor]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        monitors: Sequence[ClusterMonitor],
+        state: StateFile | None = None,
+        push_offset: float = 0,
+    ) -> None:
+        """With a `push_offset` the page is ready at once, but pushing starts that much later."""
         self._config = config
         senders = [
             (destination, open_sender(destination, METRICS)) for destination in config.all_destinations()
         ]
         if not senders and not config.server.enabled:
             raise ConfigError("the metrics would go nowhere: give --otlp-endpoint, or leave the server on")
-        self._loops = [ClusterLoop(config, position, monitor) for position, monitor in enumerate(monitors)]
+        self._loops = [
+            ClusterLoop(config, position, monitor, push_offset) for position, monitor in enumerate(monitors)
+        ]
         self._server = (
             MetricsServer(config.server, Page(), self._is_healthy) if config.server.enabled else None
         )
         self._deliveries = [
-            Delivery(destination, sender, queue_bytes(config, destination), config.interval)
+            Delivery(
+                destination,
+                sender,
+                queue_bytes(config, destination),
+                config.interval,
+                RequestStore(state, f"{destination.name}/metrics") if state else None,
+            )
             for destination, sender in senders
         ]
 

@@ -1,6 +1,7 @@
 """One cluster's parts: the poller that reads it, its history, and the evaluator of its families."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Collection, Mapping, Sequence
 
 from otel_slurm.config import Cluster, Config
 from otel_slurm.config.cluster_settings import ClusterSettings
@@ -8,37 +9,57 @@ from otel_slurm.engine.evaluator import Evaluator
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.families.catalogue import choose_families, sources_of
-from otel_slurm.history.readings import JobTracker
+from otel_slurm.history.changes import Changes
+from otel_slurm.history.history import History
+from otel_slurm.history.runs import HistorySettings
 from otel_slurm.model.delivery import DeliveryCounts
-from otel_slurm.model.snapshot import ESSENTIAL, Snapshot, SourceName
+from otel_slurm.model.snapshot import ESSENTIAL, FROM_ACCOUNTING, Shortfall, Snapshot, SourceName
 from otel_slurm.runtime.poller import Poller
 from otel_slurm.runtime.problem_log import ProblemLog
 from otel_slurm.slurm.connect import connect
+from otel_slurm.state.file import StateFile
+from otel_slurm.state.tables import Tables
+from otel_slurm.support.errors import ConfigError
 
-SINGLE_READING_LOOK_BACK = 3600  # seconds of accounting
+log = logging.getLogger(__name__)
+
+_SINGLE_READING_LOOK_BACK = 3600  # seconds of accounting, for the efficiency family
+_HISTORY_FAILED = Shortfall("history", "internal_error", "this is a bug in otel-slurm; please report it")
 
 
 class ClusterMonitor:
     def __init__(
-        self, config: Config, cluster: Cluster, families: Sequence[Family], poller: Poller, repeating: bool
+        self,
+        config: Config,
+        cluster: Cluster,
+        families: Sequence[Family],
+        poller: Poller,
+        repeating: bool,
+        state: StateFile | None = None,
     ) -> None:
         self.cluster = cluster
         self.metrics = [metric for family in families for metric in family.metrics]
         self.poller = poller
-        self.evaluator = Evaluator(families, config, cluster, repeating)
+        self.tables = Tables(state, cluster.name or "")
+        self.evaluator = Evaluator(families, config, cluster, repeating, self.tables)
         self.problems = ProblemLog()
-        self._tracker = JobTracker() if any(family.history for family in families) else None
+        self._history: History | None = None
+        if any(family.history for family in families):
+            settings = _history_settings(config, cluster, families, repeating)
+            self._history = History(self.tables, settings, config.interval)
         self._closed = False
 
     def take(self, deliveries: Mapping[str, DeliveryCounts] | None = None) -> MetricSet:
         """One reading."""
-        return self.evaluate(self.poller.read(), deliveries)
+        return self.evaluate(self.read(), deliveries)
+
+    def read(self) -> Snapshot:
+        return self.poller.read(self._history.next_query) if self._history else self.poller.read()
 
     def evaluate(
         self, snapshot: Snapshot, deliveries: Mapping[str, DeliveryCounts] | None = None
     ) -> MetricSet:
-        changes = self._tracker.update(snapshot) if self._tracker else None
-        reading = self.evaluator.evaluate(snapshot, changes, deliveries)
+        reading = self.evaluator.evaluate(snapshot, self._changes(snapshot), deliveries)
         if not self._closed:  # closing kills the queries, which is no fault of Slurm's
             self.problems.of_sources(reading.cluster, reading.status, reading.shortfalls)
             self.problems.of_budget(reading)
@@ -48,6 +69,13 @@ class ClusterMonitor:
         self._closed = True
         self.poller.close()
 
+    def _changes(self, snapshot: Snapshot) -> Changes:
+        try:
+            return self._history.update(snapshot) if self._history else Changes()
+        except Exception:
+            log.exception("%s: history failed, so its metrics are absent", snapshot.cluster)
+            return Changes(shortfalls=[_HISTORY_FAILED])
+
 
 def open_cluster(
     config: Config,
@@ -56,6 +84,7 @@ def open_cluster(
     repeating: bool = True,
     only: Sequence[SourceName] | None = None,
     user_names: bool = False,
+    state: StateFile | None = None,
 ) -> ClusterMonitor:
     """`repeating=False` is for a command that takes one reading and ends.
 
@@ -63,13 +92,40 @@ def open_cluster(
     counter's value at once. It also reads jobs and nodes whichever families are on, for the exit status.
     """
     families = choose_families(config)
-    sources = only or sorted({*sources_of(families), *(() if repeating else ESSENTIAL)})
+    sources = only or sources_to_read(config, families, () if repeating else ESSENTIAL)
     user_names = (
         user_names
         or any(family.user_names for family in families)
         or ClusterSettings(config, cluster).queue_field == "user"
     )
     backend, recorded_at = connect(config, cluster, user_names)
-    look_back = 0 if repeating and not recorded_at else SINGLE_READING_LOOK_BACK
-    poller = Poller(backend, sources, config, cluster.name, look_back, recorded_at)
-    return ClusterMonitor(config, cluster, families, poller, repeating)
+    poller = Poller(backend, sources, config, cluster.name, recorded_at, ESSENTIAL if repeating else None)
+    # A replay's clock stands still in the past, so it must not touch a real cluster's history.
+    return ClusterMonitor(config, cluster, families, poller, repeating, None if cluster.replay else state)
+
+
+def sources_to_read(
+    config: Config, families: Collection[Family], more: Collection[SourceName] = ()
+) -> list[SourceName]:
+    sources = {*sources_of(families), *more}
+    if config.history == "readings":
+        if needy := [family.name for family in families if family.steps]:
+            raise ConfigError(f'the family {needy[0]} needs accounting, but history is "readings"')
+        sources.difference_update(FROM_ACCOUNTING)
+    return sorted(sources)
+
+
+def _history_settings(
+    config: Config, cluster: Cluster, families: Sequence[Family], repeating: bool
+) -> HistorySettings:
+    steps = any(family.steps for family in families)
+    is_single = not repeating or bool(cluster.replay)
+    return HistorySettings(
+        mode=config.history,
+        max_catch_up=int(config.max_catch_up),
+        steps=steps,
+        # slurmrestd builds each reply whole in memory, and takes a request for each job id.
+        runs_per_query=1000 if cluster.rest else 10_000,
+        jobs_per_query=10 if cluster.rest else 200,
+        look_back=_SINGLE_READING_LOOK_BACK if is_single and steps else 0,
+    )

@@ -1,16 +1,20 @@
-"""Takes one reading: asks the sources that are due, side by side, and joins their answers."""
+"""Takes one snapshot: asks the sources that are due, side by side, and joins their answers.
+
+A reading waits for the jobs and the nodes. Another source that is slow goes on in the background, and a
+later reading picks its answer up.
+"""
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from otel_slurm.config import Config
-from otel_slurm.history.window import AccountingWindow
-from otel_slurm.model.snapshot import Shortfall, Snapshot, SourceName, SourceStatus
+from otel_slurm.model.runs import AccountingQuery
+from otel_slurm.model.snapshot import ESSENTIAL, ON_SLOW_INTERVAL, Snapshot, SourceName, SourceStatus
 from otel_slurm.slurm.backend import Backend, Parsed, PollContext, describe
 from otel_slurm.slurm.formats.jobs import fill_in_gpu_types
 from otel_slurm.slurm.shortfalls import ShortfallFinder
@@ -18,22 +22,24 @@ from otel_slurm.support.errors import NotOffered, SourceError
 
 log = logging.getLogger(__name__)
 
-_EVERY_READING: tuple[SourceName, ...] = ("jobs", "nodes", "diag", "ping")
 # Transports keep to the deadline themselves. This is for parsing, and for a call stuck in the kernel.
 _GRACE = 3
+_WAIT_FOR_OTHERS = 3  # seconds after the jobs and nodes are in, and not for a source that was late last time
 
 
 class _Attempt(threading.Thread):
     """One query. A daemon thread, so that a stuck one cannot keep the process from ending."""
 
-    def __init__(self, name: SourceName, read: Callable[[], Parsed[Any]]) -> None:
-        super().__init__(name=f"slurm-{name}", daemon=True)
-        self._read = read
+    def __init__(self, name: SourceName, read: Callable[[], Parsed[Any]], timeout: float) -> None:
+        super().__init__(name=f"read-{name}", daemon=True)
+        self._read: Callable[[], Parsed[Any]] | None = read
+        self.began = time.monotonic()
+        self.deadline = self.began + timeout + _GRACE
         self.outcome: Parsed[Any] | Exception = SourceError("the query is stuck, and is left to finish")
         self.duration: float | None = None
 
     def run(self) -> None:
-        began = time.monotonic()
+        assert self._read
         try:
             self.outcome = self._read()
         except (SourceError, NotOffered) as error:
@@ -42,20 +48,29 @@ class _Attempt(threading.Thread):
         except Exception as error:
             log.debug("%s failed", self.name, exc_info=True)
             self.outcome = SourceError(f"the reply is unreadable ({type(error).__name__}: {describe(error)})")
-        self.duration = time.monotonic() - began
+        self._read = None  # it leads to the other attempts, and would keep their job list alive
+        self.duration = time.monotonic() - self.began
+
+    def wait(self, until: float) -> None:
+        self.join(max(0, min(until, self.deadline) - time.monotonic()))
 
 
 @dataclass
 class _SourceState:
     """What is kept of a source between readings."""
 
-    parsed: Parsed[Any] | None = None
-    error: SourceError | None = None
-    offered: bool = True
+    outcome: Parsed[Any] | Exception | None = None  # None until its first attempt has ended
     duration: float = 0
     success: float | None = None
     due: float = 0
-    stuck: _Attempt | None = None
+    attempt: _Attempt | None = None  # the one under way
+    was_late: bool = False
+
+    def status(self) -> SourceStatus:
+        age = None if self.success is None else time.monotonic() - self.success
+        if isinstance(self.outcome, SourceError):
+            return SourceStatus(str(self.outcome), self.duration, age, self.outcome.remedy)
+        return SourceStatus(None, self.duration, age)
 
 
 class Poller:
@@ -65,91 +80,120 @@ class Poller:
         wanted: Collection[SourceName],
         config: Config,
         name: str | None = None,
-        look_back: int = 0,
         recorded_at: float | None = None,
+        wait_for: Collection[SourceName] | None = None,
     ) -> None:
-        """`look_back` is how far back accounting starts. `recorded_at` holds the clock still for a replay."""
+        """`recorded_at` holds the clock still for a replay. By default a reading waits for every source."""
         self.sources = tuple(wanted)
         self._backend = backend
         self._config = config
         self._name = name
         self._name_in_slurm: str | None = None
         self._recorded_at = recorded_at
-        self._last = {source_name: _SourceState() for source_name in wanted}
-        self._window = AccountingWindow(look_back)
+        self._awaited = set(wait_for or ()).intersection(wanted) or set(wanted)
+        self._states = {source: _SourceState() for source in wanted}
         self._shortfalls = ShortfallFinder()
 
-    def read(self) -> Snapshot:
+    def read(self, plan: Callable[[float], AccountingQuery] = lambda _: AccountingQuery()) -> Snapshot:
+        """`plan` gets the time, and says what to ask accounting for."""
         wall = time.time()
         now = self._recorded_at or wall
-        window = self._window.next(now)
-        asked = self._ask_due_sources(now, window)
-        last = self._last
-        parsed = {name: source.parsed for name, source in last.items() if source.parsed}
+        fresh = self._collect_finished()  # in the background since the last reading
+        self._start_due_sources(now, plan(now), but=fresh)
+        self._wait()
+        fresh |= self._collect_finished()
+
+        outcomes = {name: state.outcome for name, state in self._states.items() if state.outcome}
+        parsed = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, Parsed)}
+        not_offered = frozenset(name for name, outcome in outcomes.items() if isinstance(outcome, NotOffered))
         snapshot = Snapshot(
             cluster="",
             time=now,
             clock_offset=wall - now,
-            status={name: _status(source) for name, source in last.items() if source.offered},
+            status={name: self._states[name].status() for name in outcomes if name not in not_offered},
+            fresh=frozenset(fresh),
+            not_offered=not_offered,
             **{name: result.value for name, result in parsed.items()},
         )
         self._name_in_slurm = snapshot.config.name or self._name_in_slurm
         snapshot.cluster = self._name or self._name_in_slurm or self._backend.cluster_name() or "unknown"
-        if "accounting" in parsed:
-            # A controller that does not answer may hold records back too.
-            delayed = not snapshot.has("diag") or snapshot.diag.stats.get("dbd_agent_queue_size", 0) > 0
-            fresh = "accounting" in asked
-            snapshot.accounting = self._window.accept(window, snapshot.accounting, delayed) if fresh else ()
         fill_in_gpu_types(snapshot.jobs, snapshot.nodes)
-        reported: list[Shortfall] = [s for name, result in parsed.items() for s in result.shortfalls_of(name)]
-        snapshot.shortfalls = [*reported, *self._shortfalls.find(snapshot)]
-        for name in last.keys() & _EVERY_READING:
-            last[name].parsed = None  # or two job lists would be in memory at once
+        reported = [short for name, result in parsed.items() for short in result.shortfalls_of(name)]
+        found = [
+            short for short in self._shortfalls.find(snapshot) if short[:2] not in {s[:2] for s in reported}
+        ]
+        snapshot.shortfalls = [*reported, *found]
+        self._release(parsed)
         return snapshot
 
     def close(self) -> None:
         self._backend.close()
 
-    def _ask_due_sources(self, now: float, window: tuple[int, int]) -> list[SourceName]:
-        attempts: dict[SourceName, _Attempt] = {}
+    def _release(self, parsed: Mapping[SourceName, Parsed[Any]]) -> None:
+        """Or two job lists, or two windows of runs, would be in memory at once."""
+        for name in parsed.keys() & ESSENTIAL:
+            self._states[name].outcome = None
+        if "accounting" in parsed:
+            self._states["accounting"].outcome = Parsed(None, parsed["accounting"].shortfalls)
 
-        def wait_for(name: SourceName) -> Any:
+    def _start_due_sources(
+        self, now: float, accounting: AccountingQuery, but: Collection[SourceName]
+    ) -> None:
+        attempts: dict[SourceName, _Attempt] = {}
+        earlier = {name: state.outcome for name, state in self._states.items()}
+
+        def value_of(name: SourceName) -> Any:
             if attempt := attempts.get(name):
                 attempt.join(max(0, poll.remaining()))
-            outcome = attempt.outcome if attempt else self._last.get(name, _SourceState()).parsed
+            outcome = attempt.outcome if attempt else earlier.get(name)
             return outcome.value if isinstance(outcome, Parsed) else None
 
-        poll = PollContext(self._config.timeout, now, window, wait_for)
-        for name, last in self._last.items():
-            if last.due <= poll.began and not (last.stuck and last.stuck.is_alive()):
-                attempts[name] = _Attempt(name, partial(self._backend.read, name, poll))
+        poll = PollContext(self._config.timeout, now, accounting, value_of)
+        for name, state in self._states.items():
+            # A late answer is used before the source is asked again. A late failure need not be.
+            has_unused_answer = name in but and isinstance(state.outcome, Parsed)
+            if state.due <= poll.began and not state.attempt and not has_unused_answer:
+                read = partial(self._backend.read, name, poll)
+                state.attempt = attempts[name] = _Attempt(name, read, poll.timeout)
         # Those that others wait for start first.
         for name in sorted(attempts, key=lambda name: name not in ("jobs", "config")):
             attempts[name].start()
-        for attempt in attempts.values():
-            attempt.join(max(0, poll.remaining() + _GRACE))
-        for name, attempt in attempts.items():
-            self._keep(name, attempt, poll)
-        asked = list(attempts)
-        attempts.clear()  # they form a cycle with the query, which would hold the jobs until a collection
-        return asked
 
-    def _keep(self, name: SourceName, attempt: _Attempt, poll: PollContext) -> None:
-        last, outcome = self._last[name], attempt.outcome
-        last.stuck = attempt if attempt.is_alive() else None
-        last.duration = attempt.duration or poll.timeout
-        last.offered = not isinstance(outcome, NotOffered)
-        last.parsed = outcome if isinstance(outcome, Parsed) else None
-        last.error = outcome if isinstance(outcome, SourceError) else None
-        if last.parsed:
-            last.success = time.monotonic()
+    def _wait(self) -> None:
+        for name, state in self._states.items():
+            if state.attempt and name in self._awaited:
+                state.attempt.wait(until=state.attempt.deadline)
+        until = time.monotonic() + _WAIT_FOR_OTHERS
+        for state in self._states.values():
+            if state.attempt and not state.was_late:
+                state.attempt.wait(until)
+                state.was_late = state.attempt.is_alive()
+
+    def _collect_finished(self) -> set[SourceName]:
+        """Returns the sources that have a new outcome."""
+        finished = set()
+        for name, state in self._states.items():
+            attempt = state.attempt
+            if attempt and not (attempt.is_alive() and time.monotonic() < attempt.deadline):
+                self._keep_outcome(name, state, attempt)
+                finished.add(name)
+        return finished
+
+    def _keep_outcome(self, name: SourceName, state: _SourceState, attempt: _Attempt) -> None:
+        is_stuck = attempt.is_alive()
+        state.outcome = attempt.outcome
+        state.duration = attempt.duration or self._config.timeout
+        state.attempt = attempt if is_stuck else None
+        state.was_late = state.was_late and state.duration > _WAIT_FOR_OTHERS
+        if (
+            isinstance(state.outcome, Parsed)
+            and time.monotonic() > attempt.deadline
+            and name in self._awaited
+        ):
+            state.outcome = SourceError("the answer came too late")  # it would pass for the present
+        if isinstance(state.outcome, Parsed):
+            state.success = attempt.began + state.duration
         # A failed source is tried at the next reading. Half an interval absorbs the timer's jitter.
-        if name not in _EVERY_READING and not last.error:
-            last.due = poll.began + self._config.slow_interval - self._config.interval / 2
-
-
-def _status(last: _SourceState) -> SourceStatus:
-    age = None if last.success is None else time.monotonic() - last.success
-    if last.error:
-        return SourceStatus(str(last.error), last.duration, age, last.error.remedy)
-    return SourceStatus(None, last.duration, age)
+        is_slow = name in ON_SLOW_INTERVAL or isinstance(state.outcome, NotOffered)
+        if is_slow and not isinstance(state.outcome, SourceError) and name not in ESSENTIAL:
+            state.due = attempt.began + self._config.slow_interval - self._config.interval / 2

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
+from otel_slurm.model.runs import AccountingQuery
 from otel_slurm.model.snapshot import Shortfall, SourceName
 from otel_slurm.support.errors import SourceError
 from otel_slurm.support.text import one_line
@@ -19,7 +20,7 @@ class PollContext:
 
     timeout: float
     now: float = field(default_factory=time.time)  # in a replay, the time of the recording
-    window: tuple[int, int] = (0, 0)  # of end times, for accounting
+    accounting: AccountingQuery = field(default_factory=AccountingQuery)
     wait_for: Callable[[SourceName], Any] = lambda _: None  # another source's value; None if it failed
     began: float = field(default_factory=time.monotonic)
 

@@ -6,7 +6,6 @@ from otel_slurm.model.snapshot import Shortfall, Snapshot, SourceName
 
 _PRIVATE_WORDS: dict[SourceName, str] = {
     "jobs": "jobs",
-    "accounting": "jobs",
     "reservations": "reservations",
     "shares": "usage",
     "limits": "usage",

@@ -1,19 +1,20 @@
 """Readings taken inside the test's own process, which is quicker than running the program."""
 
+from types import SimpleNamespace
+
 from msgspec.structs import replace
 
 from otel_slurm.config import Cluster, Config
-from otel_slurm.engine.evaluator import Evaluator
 from otel_slurm.export.instruments import attributes
 from otel_slurm.export.prometheus.exposition import Exposition
 from otel_slurm.export.prometheus.page import join_sections
 from otel_slurm.families.catalogue import choose_families
-from otel_slurm.history.readings import JobTracker
 from otel_slurm.model.jobs import Job, JobSpec
 from otel_slurm.model.nodes import Node
+from otel_slurm.model.runs import AccountedRuns
 from otel_slurm.model.snapshot import Snapshot, SourceStatus
 from otel_slurm.runtime.cluster_loop import open_bridge
-from otel_slurm.runtime.monitor import open_cluster
+from otel_slurm.runtime.monitor import ClusterMonitor, open_cluster
 from tests.support.page import Page
 
 NOW = 1_800_000_000
@@ -44,25 +45,41 @@ def as_page(reading):
 
 
 class Families:
-    """Gives the page for each of a sequence of made-up snapshots."""
+    """Gives the page for each of a sequence of made-up snapshots. `accounting` is the database's runs."""
 
-    def __init__(self, repeating=True, **settings):
+    def __init__(self, repeating=True, state=None, **settings):
         config = Config(**settings)
-        self.tracker = JobTracker()
-        self.evaluator = Evaluator(choose_families(config), config, config.clusters[0], repeating)
+        poller = SimpleNamespace(read=lambda plan=None: self._snapshot(plan), close=lambda: None)
+        self.monitor = ClusterMonitor(config, Cluster(), choose_families(config), poller, repeating, state)
+        self.evaluator = self.monitor.evaluator
 
-    def __call__(self, time=NOW, failed=(), shortfalls=(), **sources):
+    def __call__(self, time=NOW, failed=(), shortfalls=(), stale=(), **sources):
+        self._next = time, failed, shortfalls, stale, sources
+        self.reading = self.monitor.take()
+        self.monitor.tables.save()
+        return as_page(self.reading)
+
+    def _snapshot(self, plan):
+        time, failed, shortfalls, stale, sources = self._next
+        self.query = query = plan and plan(time)
+        if "accounting" in sources:
+            runs = [
+                r for r in sources["accounting"] if query.start <= r.end <= query.end or r.id in query.job_ids
+            ]
+            sources["accounting"] = AccountedRuns(query, runs)
         status = {
             name: SourceStatus("it failed" if name in failed else None, 0, 0) for name in (*sources, *failed)
         }
-        snapshot = Snapshot(cluster="test", time=time, status=status, shortfalls=shortfalls, **sources)
-        self.reading = self.evaluator.evaluate(snapshot, self.tracker.update(snapshot))
-        return as_page(self.reading)
+        fresh = frozenset(status).difference(stale)
+        return Snapshot(
+            cluster="test", time=time, status=status, fresh=fresh, shortfalls=shortfalls, **sources
+        )
 
 
 def job(id=1, state="pending", *, tasks=1, array_id=None, submit=NOW - 100, eligible=NOW - 100, **more):
     placed = state != "pending"
     own = {"start": NOW - 50 if placed else None, "elapsed": 50 * placed, "nodes": "n1" * placed}
+    own |= {"end": None}
     own |= {key: more.pop(key) for key in list(own) if key in more}
     spec = JobSpec(
         state=state,

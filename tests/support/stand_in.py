@@ -9,6 +9,13 @@ from otel_slurm.slurm.commands.squeue import Layout
 from otel_slurm.slurm.recording.file import Recording
 
 DEMO_RECORDING = Recording.load(DEMO.replay)
+_COMMANDS = {
+    "squeue": "jobs",
+    "sdiag": "diag",
+    "sshare": "shares",
+    "sacct": "accounting",
+    "sacctmgr": "outages",
+}
 _SCONTROL = {
     "node": "nodes",
     "partition": "partitions",
@@ -51,7 +58,9 @@ class StandIn:
             f"*' {word}') exec sh {self.folder}/{name}.sh;;\n" for word, name in _SCONTROL.items()
         )
         self._write("scontrol", f'#!/bin/sh\ncase " $*" in\n{cases}esac\nexit 1\n')
-        for command, name in (("squeue", "jobs"), ("sdiag", "diag"), ("sshare", "shares")):
+        for name in ("accounting", "outages"):
+            self.behave(name, "echo 'Slurm accounting storage is disabled' >&2; exit 1")
+        for command, name in _COMMANDS.items():
             self._write(command, f'#!/bin/sh\nexec sh {self.folder}/{name}.sh "$@"\n')
 
     def answer(self, source, text):

@@ -20,13 +20,13 @@ def check_cluster(config: Config, cluster: Cluster) -> tuple[str, list[Finding]]
         return cluster.name or "unknown", [Finding("FAIL", error.problem, error.remedy)]
     except AgentError as error:
         return cluster.name or "unknown", [Finding("FAIL", str(error), "correct the setting")]
-    [snapshot] = read_once(monitor.poller)
+    [snapshot] = read_once(monitor)
     reading = monitor.evaluate(snapshot)
     return snapshot.cluster, [
         *_version(snapshot),
         *source_findings(snapshot, monitor),
         *_privileges(snapshot),
-        *_retention(snapshot, config.interval),
+        *_history(snapshot, config),
         *series_findings(reading, config.max_series),
     ]
 
@@ -71,6 +71,14 @@ def _privileges(snapshot: Snapshot) -> Iterator[Finding]:
             "ok",
             "PrivateData hides nothing that is read" if certain else "no sign that PrivateData hides jobs",
         )
+
+
+def _history(snapshot: Snapshot, config: Config) -> Iterator[Finding]:
+    if snapshot.has("accounting") and not any(short.source == "accounting" for short in snapshot.shortfalls):
+        yield Finding("ok", "history comes from accounting, so MinJobAge does not matter")
+    else:
+        yield Finding("note", "history comes from readings alone, which miss what happens between them")
+        yield from _retention(snapshot, config.interval)
 
 
 def _retention(snapshot: Snapshot, interval: float) -> Iterator[Finding]:

@@ -8,15 +8,23 @@ from otel_slurm.export.otlp.destination import attempt
 from otel_slurm.export.otlp.queue import QueuedReading, SendQueue
 from otel_slurm.export.otlp.retry import Backoff
 from otel_slurm.export.otlp.sender import Rejected, Retryable, Sender
+from otel_slurm.state.requests import RequestStore
 from otel_slurm.support.text import without_numbers
 
 log = logging.getLogger(__name__)
 
 
 class Delivery:
-    def __init__(self, destination: Destination, sender: Sender, max_bytes: int, interval: float) -> None:
+    def __init__(
+        self,
+        destination: Destination,
+        sender: Sender,
+        max_bytes: int,
+        interval: float,
+        store: RequestStore | None = None,
+    ) -> None:
         self.destination = destination
-        self.queue = SendQueue(destination.name, max_bytes)
+        self.queue = SendQueue(destination.name, max_bytes, store)
         self._sender = sender
         self._backoff = Backoff(interval)
         self._closing = threading.Event()

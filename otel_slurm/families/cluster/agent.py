@@ -28,6 +28,12 @@ FOLDED = family.gauge(
     ("family",),
     "Queues, users, nodes or jobs that have no series of their own.",
 )
+HISTORY_LAG = family.gauge(
+    "slurm.agent.history.lag",
+    "s",
+    (),
+    "How far behind the present accounting has been read. Absent where history comes from readings alone.",
+)
 EXPORTS = family.counter(
     "slurm.agent.exports", "{reading}", ("destination", "outcome"), "Readings sent, rejected or dropped."
 )
@@ -45,6 +51,8 @@ def describe_agent(context: FamilyContext) -> Iterator[Point]:
             yield AGE, (source,), round(status.age, 3)
     for shortfall in context.shortfalls:
         yield INCOMPLETE, (shortfall.source, shortfall.reason), 1
+    if context.changes.lag is not None:
+        yield HISTORY_LAG, (), context.changes.lag
     for destination, counts in context.deliveries.items():
         yield EXPORTS, (destination, "sent"), counts.sent
         yield EXPORTS, (destination, "rejected"), counts.rejected
@@ -57,3 +65,5 @@ def describe_families(reports: Mapping[str, FamilyReport]) -> Iterator[Point]:
     for name, report in reports.items():
         yield SERIES, (name,), report.series
         yield FOLDED, (name,), report.folded
+        if report.failed:
+            yield INCOMPLETE, (name, "internal_error"), 1

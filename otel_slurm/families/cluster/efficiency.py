@@ -4,12 +4,14 @@ from collections.abc import Iterator
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Item, MetricSpec, Q
+from otel_slurm.engine.spec import Item, Q
 
 family = Family(
     "efficiency",
     "What finished runs used of what they held. Divide the rates of used and allocated.",
     "optional",
+    history=True,
+    steps=True,
 )
 
 RUNS = family.event_counter("slurm.efficiency.runs", "{run}", Q, "Finished runs read from accounting.")
@@ -18,7 +20,10 @@ CPU_ALLOCATED = family.event_counter(
     "slurm.efficiency.cpu.allocated", "s", Q, "CPUs held times run time, for the runs whose use is known."
 )
 MEMORY_USED = family.event_counter(
-    "slurm.efficiency.memory.used.byte_seconds", "", Q, "Peak memory of the largest step times run time."
+    "slurm.efficiency.memory.used.byte_seconds",
+    "",
+    Q,
+    "Peak memory of the steps that ran together, with page cache where Slurm counts it, times run time.",
 )
 MEMORY_ALLOCATED = family.event_counter(
     "slurm.efficiency.memory.allocated.byte_seconds",
@@ -28,27 +33,23 @@ MEMORY_ALLOCATED = family.event_counter(
 )
 
 
-class _Measured(set[MetricSpec]):
-    """The counters that any run has added to. Where Slurm gathers no use, the others are unknown, not 0."""
-
-
 @family.reads("accounting", also=("diag",))
 def add_runs(context: FamilyContext) -> Iterator[Item]:
-    counters, settings = context.counters, context.settings
-    measured = context.remembered(_Measured)
-    for run in context.snapshot.accounting:
-        queue = settings.queue(run.account, run.partition, run.user)
-        if settings.excludes_pool(run.partition) or settings.excludes_queue(queue):
+    counters = context.counters
+    for run in context.changes.measured:
+        if not (queue := context.settings.queue_of(run)):
             continue
         key = counters.place((queue, run.partition, run.qos), *family.metrics)
         counters.add(RUNS, key, 1)
         if run.cpu_time is not None and run.elapsed:
             counters.add(CPU_USED, key, run.cpu_time)
-            counters.add(CPU_ALLOCATED, key, run.cpus * run.elapsed)
-            measured |= {CPU_USED, CPU_ALLOCATED}
-        if run.peak_memory is not None and run.memory is not None:
+            counters.add(CPU_ALLOCATED, key, run.resources.get("cpu", 0) * run.elapsed)
+        if run.peak_memory is not None and "memory" in run.resources:
             # As floats: a terabyte for a year is beyond OTLP's integers.
             counters.add(MEMORY_USED, key, float(run.peak_memory * run.elapsed))
-            counters.add(MEMORY_ALLOCATED, key, float(run.memory * run.elapsed))
-            measured |= {MEMORY_USED, MEMORY_ALLOCATED}
-    yield from counters.points(*(metric for metric in family.metrics if metric is RUNS or metric in measured))
+            counters.add(MEMORY_ALLOCATED, key, float(run.resources["memory"] * run.elapsed))
+    yield from counters.points(RUNS)
+    # Where Slurm gathers no use, it is unknown, not 0.
+    for used, allocated in ((CPU_USED, CPU_ALLOCATED), (MEMORY_USED, MEMORY_ALLOCATED)):
+        if counters.has_grown(allocated):
+            yield from counters.points(used, allocated)

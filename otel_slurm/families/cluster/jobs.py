@@ -71,7 +71,7 @@ WAIT = family.gauge(
 _UNIVERSAL = ("cpu", "memory", "node")
 
 
-@family.reads("jobs")
+@family.reads("jobs", also=("nodes",))  # a GPU's type may be known only from its node
 def count_jobs(context: FamilyContext) -> Iterator[Item]:
     for state in JOB_STATES:
         yield CLUSTER_COUNT, (state,), 0

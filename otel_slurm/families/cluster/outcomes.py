@@ -1,13 +1,12 @@
-"""What became of jobs, from one reading to the next. It needs no accounting and no further query."""
+"""What became of jobs: how long they waited and ran, and how they ended."""
 
 from collections.abc import Iterator
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Item, Key, Q
-from otel_slurm.model.jobs import JobSpec
+from otel_slurm.engine.spec import Item, Q
 
-family = Family("outcomes", "Endings, requeues, waits and run times, from successive readings.", history=True)
+family = Family("outcomes", "Endings, requeues, waits and run times, from the history of runs.", history=True)
 
 _BOUNDS = (10, 60, 300, 600, 1800, 3600, 10800, 21600, 43200, 86400, 172800, 604800)
 
@@ -34,23 +33,19 @@ RUN = family.histogram(
 )
 
 
-@family.reads("jobs")
+@family.reads(also=("jobs", "accounting", "diag"))
 def count_outcomes(context: FamilyContext) -> Iterator[Item]:
     counters, changes = context.counters, context.changes
-
-    def key_of(spec: JobSpec) -> Key | None:
-        place = context.settings.place_of(spec)
-        return (place[0], place[1][0], spec.qos[0]) if place else None
-
-    for requeue in changes.requeues:
-        if key := key_of(requeue.spec):
-            counters.add(REQUEUES, key, requeue.times)
-    for start in changes.starts:
-        if key := key_of(start.spec):
-            counters.observe(WAIT, key[1:], start.wait)
-    for ending in changes.endings:
-        if key := key_of(ending.spec):
-            counters.add(ENDINGS, (*key, ending.state), ending.tasks)
-            if ending.elapsed is not None:
-                counters.observe(RUN, (*key[1:], ending.state), ending.elapsed)
-    yield from counters.points(ENDINGS, REQUEUES, WAIT, RUN)
+    for run, times in changes.requeues:
+        if queue := context.settings.queue_of(run):
+            counters.add(REQUEUES, (queue, run.partition, run.qos), times)
+    for run in changes.started:
+        if run.start and run.eligible and context.settings.queue_of(run):
+            counters.observe(WAIT, (run.partition, run.qos), max(0, run.start - run.eligible))
+    for run in changes.finished:
+        if run.state and (queue := context.settings.queue_of(run)):
+            counters.add(ENDINGS, (queue, run.partition, run.qos, run.state), run.tasks)
+            if run.start:
+                counters.observe(RUN, (run.partition, run.qos, run.state), run.elapsed)
+    if changes.known:
+        yield from counters.points(ENDINGS, REQUEUES, WAIT, RUN)

@@ -19,7 +19,7 @@ USAGE = family.amount(
     "slurm.job.resource.usage",
     "",
     (*Q, "resource_type"),
-    "CPUs kept busy since the previous measurement, and resident memory in bytes.",
+    "CPUs kept busy since the previous measurement, and bytes of memory, with page cache if Slurm counts it.",
 )
 
 

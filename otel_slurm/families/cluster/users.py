@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.cohorts import Cohort, cohorts_by
+from otel_slurm.engine.consumed import count_resource_time
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Point
@@ -13,7 +14,9 @@ from otel_slurm.model.accounts import Share
 from otel_slurm.model.names import NONE
 from otel_slurm.support.grouping import group_by
 
-family = Family("users", "Jobs, fair share and RPCs for each user.", "optional", user_names=True)
+family = Family(
+    "users", "Jobs, fair share and RPCs for each user.", "optional", user_names=True, history=True
+)
 
 JOBS = family.amount("slurm.user.job.count", "{job}", ("user", "state"), "The user's jobs.")
 RESOURCES = family.amount(
@@ -31,6 +34,12 @@ FACTOR = family.gauge(
 )
 SHARE = family.gauge("slurm.user.share.ratio", "1", _ASSOCIATION, "The association's NormShares.")
 USAGE = family.gauge("slurm.user.usage.ratio", "1", _ASSOCIATION, "The association's EffectvUsage.")
+RESOURCE_TIME = family.event_counter(
+    "slurm.user.resource.time",
+    "s",
+    ("user", "resource_type"),
+    "Resource-seconds that the user's jobs have held.",
+)
 RPC_CALLS = family.counter("slurm.user.rpc.calls", "{call}", ("user",), "The user's calls to slurmctld.")
 RPC_TIME = family.counter(
     "slurm.user.rpc.time", "s", ("user",), "Time that slurmctld spent on the user's calls."
@@ -52,6 +61,16 @@ def count_jobs(context: FamilyContext) -> Iterator[Item]:
                     yield RESOURCES, (user, spec.state, resource), amount * cohort.tasks
 
     yield cohorts_by(lambda cohort: cohort.spec.user, context.cohorts, points)
+
+
+@family.reads(also=("jobs", "accounting", "diag"))
+def count_consumption(context: FamilyContext) -> Iterator[Item]:
+    counters, changes = context.counters, context.changes
+    count_resource_time(
+        counters, RESOURCE_TIME, changes.consumed, context.settings, lambda run, _: (run.user,)
+    )
+    if changes.known and counters.repeating:
+        yield from counters.points(RESOURCE_TIME)
 
 
 @family.reads("shares")

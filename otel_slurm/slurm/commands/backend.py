@@ -13,11 +13,12 @@ from typing import Any
 from otel_slurm.model.accounts import Share
 from otel_slurm.model.cluster import SlurmSettings
 from otel_slurm.model.jobs import Job
-from otel_slurm.model.runs import Run, StepUsage
+from otel_slurm.model.runs import StepUsage
 from otel_slurm.model.scheduler import Controller
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.slurm.backend import Parsed, PollContext
-from otel_slurm.slurm.commands import assoc_mgr, cluster, nodes, sdiag, squeue, sshare, usage
+from otel_slurm.slurm.commands import assoc_mgr, cluster, nodes, sdiag, squeue, sshare, sstat
+from otel_slurm.slurm.commands.database import Database
 from otel_slurm.slurm.failures import cause_of
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.transport import Reply, Transport
@@ -41,6 +42,13 @@ class Caller:
         conf = slurm_conf or os.environ.get("SLURM_CONF")
         return cls(os.geteuid(), [conf] if conf else _USUAL_CONFS)
 
+    @property
+    def name(self) -> str:
+        try:
+            return pwd.getpwuid(self.uid).pw_name
+        except KeyError:
+            return str(self.uid)
+
 
 class CommandBackend:
     def __init__(self, transport: Transport, caller: Caller, user_names: bool, max_usage_jobs: int) -> None:
@@ -50,6 +58,8 @@ class CommandBackend:
         self._max_usage_jobs = max_usage_jobs
         self._is_slurm_user = caller.uid == 0
         self._federated = True  # until a job list says otherwise
+        self._version: str | None = None
+        self._database = Database(self._ask, caller.uid, caller.name)
 
     def read(self, name: SourceName, poll: PollContext) -> Parsed[Any]:
         def plain(request: tuple[str, ...], parse: Callable[[Reply], Parsed[Any]]) -> Parsed[Any]:
@@ -67,7 +77,8 @@ class CommandBackend:
             "licenses": lambda: plain(cluster.LICENSES, cluster.parse_licenses),
             "shares": lambda: self._shares(poll),
             "limits": lambda: plain(assoc_mgr.LIMITS, assoc_mgr.parse_limits),
-            "accounting": lambda: self._runs(poll),
+            "accounting": lambda: self._database.runs(poll),
+            "outages": lambda: self._database.outages(poll),
             "usage": lambda: self._usage(poll),
         }
         return readers[name]()
@@ -91,14 +102,18 @@ class CommandBackend:
         return reply
 
     def _jobs(self, poll: PollContext) -> Parsed[list[Job]]:
-        reply = self._ask("jobs", squeue.jobs_command(self._user_names, self._federated), poll)
+        reply = self._ask("jobs", squeue.jobs_command(self._user_names, self._federated, self._version), poll)
         # squeue exits 0 after some errors. No rows must not then pass for no jobs.
         if "Invalid job format" in reply.stderr or (
             "error" in reply.stderr.lower() and not reply.body.strip()
         ):
             raise _failure(reply)
         asked_for_siblings, self._federated = self._federated, squeue.has_federated_jobs(reply)
-        return self._jobs(poll) if self._federated and not asked_for_siblings else squeue.parse_jobs(reply)
+        return (
+            self._jobs(poll)
+            if self._federated and not asked_for_siblings
+            else squeue.parse_jobs(reply, poll.now)
+        )
 
     def _ping(self, poll: PollContext) -> Parsed[list[Controller]]:
         began = time.monotonic()
@@ -110,7 +125,7 @@ class CommandBackend:
 
     def _settings(self, poll: PollContext) -> Parsed[SlurmSettings]:
         settings = cluster.parse_settings(self._ask("config", cluster.CONFIG, poll))
-        uid = self._caller.uid
+        uid, self._version = self._caller.uid, settings["SLURM_VERSION"]
         self._is_slurm_user = uid == 0 or settings.get("SlurmUser", "").endswith(f"({uid})")
         hidden = frozenset(values.names(settings.get("PrivateData"))) - {"none"}
         if hidden and (self._is_slurm_user or self._is_operator(poll)):
@@ -127,17 +142,12 @@ class CommandBackend:
         )
 
     def _is_operator(self, poll: PollContext) -> bool:
-        try:
-            user = pwd.getpwuid(self._caller.uid).pw_name
-        except KeyError:
-            user = str(self._caller.uid)
-        return assoc_mgr.is_operator(self._ask("admin_level", assoc_mgr.user_command(user), poll))
+        return assoc_mgr.is_operator(
+            self._ask("admin_level", assoc_mgr.user_command(self._caller.name), poll)
+        )
 
     def _shares(self, poll: PollContext) -> Parsed[list[Share]]:
         return sshare.parse_shares(self._ask("shares", sshare.shares_command(self._user_names), poll))
-
-    def _runs(self, poll: PollContext) -> Parsed[list[Run]]:
-        return usage.parse_runs(self._ask("accounting", usage.runs_command(*poll.window), poll))
 
     def _usage(self, poll: PollContext) -> Parsed[list[StepUsage]]:
         jobs: Sequence[Job] | None = poll.wait_for("jobs")
@@ -149,13 +159,13 @@ class CommandBackend:
                 "sstat shows other users' jobs only to root and SlurmUser; run the agent as one"
             )
         running = [job for job in jobs if job.spec.state == "running"]
-        chosen = usage.largest(running, self._max_usage_jobs)
+        chosen = sstat.largest(running, self._max_usage_jobs)
         if not chosen:
             return Parsed([])
-        reply = self._ask("usage", usage.steps_command(chosen), poll)
-        parsed = usage.parse_steps(reply)
+        reply = self._ask("usage", sstat.steps_command(chosen), poll)
+        parsed = sstat.parse_steps(reply)
         # Allocations without a step are no fault: nothing runs in them.
-        if not parsed.value and (usage.lists_steps(reply) or parsed.shortfalls):
+        if not parsed.value and (sstat.lists_steps(reply) or parsed.shortfalls):
             said = one_line(reply.stderr) or "is JobAcctGatherType set?"
             raise SourceError(f"sstat measured no job: {said}")
         if len(running) > len(chosen):

@@ -1,5 +1,6 @@
 """Asks squeue for jobs in a form that no user's text can break, and reads the answer."""
 
+import math
 import secrets
 import string
 from collections.abc import Callable, Iterator, Sequence
@@ -10,12 +11,14 @@ from otel_slurm.model.jobs import Job, JobSpec
 from otel_slurm.slurm.backend import Parsed, parse_rows
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.formats.arrays import TRUNCATED_REMEDY, count_tasks
-from otel_slurm.slurm.formats.jobs import Federation, job_spec
+from otel_slurm.slurm.formats.jobs import Federation, exit_status, job_spec, start_time
 from otel_slurm.slurm.formats.tres import Request, job_resources, sockets_per_node
 from otel_slurm.slurm.transport import Reply
 from otel_slurm.support.units import MIB
 
 Value = TypeVar("Value")
+_Time = int | None
+_Details = tuple[JobSpec, _Time, _Time, _Time, _Time, str, _Time]
 
 # What differs from job to job comes first. The rest of a row repeats, and is parsed once.
 _OWN_FIELDS = (
@@ -25,6 +28,7 @@ _OWN_FIELDS = (
     "SubmitTime",
     "EligibleTime",
     "StartTime",
+    "EndTime",
     "TimeUsed",
     "NodeList",
 )
@@ -36,6 +40,7 @@ _SPEC_FIELDS = (
     "UserID",
     "TimeLimit",
     "RestartCnt",
+    "exit_code",
     "NumNodes",
     "NumTasks",
     "Sockets",
@@ -77,9 +82,11 @@ class Layout(NamedTuple):
             start = end
 
 
-def jobs_command(user_names: bool, federation: bool = True) -> tuple[str, ...]:
+def jobs_command(user_names: bool, federation: bool = True, version: str | None = None) -> tuple[str, ...]:
     # Each field costs squeue 10 ms for 100,000 jobs, and each name a look-up in the site's directory.
     more = [*(_FEDERATION_FIELDS if federation else ()), *(["UserName"] if user_names else [])]
+    if (version or "") >= "25.05":
+        more.append("CronJob")
     return _command([*_OWN_FIELDS, *_SPEC_FIELDS, *more])
 
 
@@ -113,7 +120,7 @@ class _Parsing(dict[bytes, Value], Generic[Value]):
         return value
 
 
-def parse_jobs(reply: Reply) -> Parsed[list[Job]]:
+def parse_jobs(reply: Reply, now: float = math.inf) -> Parsed[list[Job]]:
     layout = Layout.of(reply)
     separator = layout.separator
     spec_fields = [field for field in layout.fields if field not in _OWN_FIELDS]
@@ -124,22 +131,27 @@ def parse_jobs(reply: Reply) -> Parsed[list[Job]]:
     truncated = False
 
     @lru_cache(maxsize=64)  # jobs that were submitted together differ only in their ids
-    def details(cells: bytes) -> tuple[JobSpec | None, int | None, int | None, int | None, int | None, str]:
-        submit, eligible, start, used, nodes, rest = cells.split(separator, 5)
-        return specs[rest], times[submit], times[eligible], times[start], durations[used], hosts[nodes]
+    def details(cells: bytes) -> _Details | None:
+        submit, eligible, start, end, used, nodes, rest = cells.split(separator, 6)
+        if (spec := specs[rest]) is None:
+            return None
+        began = start_time(times[start], spec.state == "pending" and spec.cause != "deferred", now)
+        ended = times[end] if spec.finished else None
+        return spec, times[submit], times[eligible], began, durations[used], hosts[nodes], ended
 
     def parse(row: bytes) -> Job | None:
         nonlocal truncated
         job, array, task_ids, cells = row.split(separator, 3)
-        spec, submit, eligible, start, elapsed, nodes = details(cells)
-        if spec is None:
+        if (found := details(cells)) is None:
             return None
-        tasks, array_id = 1, None
+        spec, submit, eligible, start, elapsed, nodes, end = found
+        tasks, array_id, task = 1, None, None
         if task_ids != b"N/A":
             tasks, cut = count_tasks(task_ids.decode())
             array_id = values.count(array)
+            task = int(task_ids) if task_ids.isdigit() else None
             truncated |= cut
-        return Job(int(job), spec, tasks, array_id, submit, eligible, start, elapsed, nodes)
+        return Job(int(job), spec, tasks, array_id, submit, eligible, start, elapsed, nodes, end, task)
 
     if tuple(layout.fields[: len(_OWN_FIELDS)]) == _OWN_FIELDS:
         parsed = parse_rows(layout.rows(reply.body), parse)
@@ -181,6 +193,8 @@ def _spec(cells: dict[str, str]) -> JobSpec | None:
         constraints=cells["Feature"],
         reservation=cells["Reservation"],
         federation=Federation(*(cells.get(field, "") for field in _FEDERATION_FIELDS)),
+        cron={"Yes": True, "No": False}.get(cells.get("CronJob", "")),
+        exit=exit_status(cells.get("exit_code", "")),
     )
 
 

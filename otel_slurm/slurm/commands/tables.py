@@ -1,5 +1,6 @@
 """The delimited tables, with a header, that sshare, sacct and sstat print."""
 
+import io
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -13,8 +14,8 @@ Value = TypeVar("Value")
 def parse_table(
     reply: Reply, first_column: str, parse: Callable[[dict[str, str]], Value | None]
 ) -> Parsed[list[Value]]:
-    header, *lines = reply.text.split("\n")
-    columns = header.split("|")
+    lines = (line.decode(errors="replace").removesuffix("\n") for line in io.BytesIO(reply.body))
+    columns = next(lines, "").split("|")
     if first_column != columns[0]:
         raise SourceError(f"the output of {reply.request[0]} has no header")
     return parse_rows(

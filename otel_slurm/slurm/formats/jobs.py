@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from otel_slurm.model.jobs import Job, JobSpec
+from otel_slurm.model.jobs import FINISHED_STATES, Job, JobSpec
 from otel_slurm.model.names import ANY, NONE
 from otel_slurm.model.nodes import Node
 from otel_slurm.slurm.formats import values
@@ -15,6 +15,8 @@ from otel_slurm.slurm.formats.reasons import classify_reason
 from otel_slurm.slurm.formats.tres import Resources
 
 _STATE = re.compile(r"[A-Z_]{2,32}")
+# The placeholder is a year after a running job started, or after backfill last looked, so it ages.
+_PLACEHOLDER_FROM = 180 * 86400
 _NO_CLUSTER = ("", "NA")
 
 
@@ -56,6 +58,8 @@ def job_spec(
     constraints: str,
     reservation: str,
     federation: Federation,
+    cron: bool | None = None,
+    exit: tuple[int | None, int | None] = (None, None),
 ) -> JobSpec | None:
     """None for a federation's copy of a job that another cluster counts."""
     if not _STATE.fullmatch(state):
@@ -63,6 +67,7 @@ def job_spec(
     if not (counted_as := federation.state_here(state)):
         return None
     word, cause = classify_reason(reason)
+    exit_code, signal = exit if counted_as.lower() in FINISHED_STATES else (None, None)
     return JobSpec(
         state=counted_as.lower(),
         partitions=values.names(partition) or (NONE,),
@@ -78,7 +83,35 @@ def job_spec(
         restarts=restarts,
         constraints=values.name(constraints),
         reservation=values.name(reservation),
+        billing=resources.billing,
+        cron=cron,
+        exit_code=exit_code,
+        signal=signal,
     )
+
+
+def exit_status(text: str) -> tuple[int | None, int | None]:
+    """The exit code and the signal, out of CODE:SIGNAL or the wait status that 22.05's squeue prints."""
+    code, colon, signal = text.partition(":")
+    if not code.isdecimal() or (colon and not signal.isdecimal()):
+        return None, None
+    return (int(code), int(signal) or None) if colon else wait_status(int(code))
+
+
+def wait_status(status: int | None) -> tuple[int | None, int | None]:
+    if status is None or status in values.UNSET:
+        return None, None
+    return status >> 8 & 0xFF, status & 0x7F or None
+
+
+def start_time(start: int | None, is_pending: bool, now: float) -> int | None:
+    """When backfill finds no start for a job, it sets one a year ahead. That is no estimate."""
+    return None if is_pending and start and start > now + _PLACEHOLDER_FROM else start
+
+
+def looks_like_cron(submit: int | None, eligible: int | None) -> bool:
+    """For where Slurm does not say: a scrontab entry waits for a whole minute, a requeued job for 121 s."""
+    return bool(submit and eligible and eligible > submit and eligible % 60 == 0 and eligible - submit != 121)
 
 
 def user_name(name: str | None, uid: int | None) -> str:

@@ -40,6 +40,7 @@ class Resources(NamedTuple):
     amounts: Mapping[str, int]
     gpus: Mapping[str, int]
     gpus_estimated: bool
+    billing: int = 0
 
 
 def sockets_per_node(given: int | None) -> int:
@@ -80,7 +81,18 @@ def job_resources(request: Request, held: tuple[tuple[tuple[str, str], int], ...
     for license_name, number in _requested_licenses(request.licenses).items():
         amounts.setdefault(f"license/{license_name}", number)
     estimated = not held and amounts.get("gpu", 0) > sum(in_tres.get("gpu", {}).values())
-    return Resources({resource: n for resource, n in amounts.items() if n}, gpus, estimated)
+    billing = amounts.pop("billing", 0)
+    return Resources({resource: n for resource, n in amounts.items() if n}, gpus, estimated, billing)
+
+
+@lru_cache(maxsize=1024)
+def accounted_resources(tres: str) -> Resources:
+    """What a run held, by accounting's TRES string, which may also have burst buffers."""
+    held = job_resources(Request(tres))
+    buffers = {
+        key: values.quantity(text, MIB) for key, text in split_tres(tres).items() if key.startswith("bb/")
+    }
+    return held._replace(amounts={**held.amounts, **buffers}) if buffers else held
 
 
 def _by_name(devices: Mapping[tuple[str, str], int]) -> dict[str, dict[str, int]]:
@@ -97,7 +109,7 @@ def _tracked(tres: str) -> tuple[dict[str, int], Devices]:
         resource, device_type = resource_name(key)
         if key.startswith("gres/") and resource not in _NOT_DEVICES:
             devices[resource, device_type] = values.quantity(text)
-        elif key in ("cpu", "mem", "node") or key.startswith("license/"):
+        elif key in ("cpu", "mem", "node", "billing") or key.startswith("license/"):
             amounts[resource] = values.quantity(text, MIB if key == "mem" else 1)
     # No machine has this much: it is NO_VAL, or the flag for memory per CPU.
     if amounts.get("memory", 0) >= 2**63:

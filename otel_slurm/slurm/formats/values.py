@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 
 from otel_slurm.support.units import MIB
 
@@ -16,6 +17,11 @@ _DURATION = re.compile(r"(?:(\d{1,9})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d\d(?:\.\d{1,
 def name(text: str | None) -> str:
     """Empty where Slurm has no name. A user may well call an account None, so that stays."""
     return "" if text in (None, "(null)", "N/A") else str(text)
+
+
+def shared(text: str) -> str:
+    """One copy of a name that many records hold."""
+    return sys.intern(text)
 
 
 def names(text: str | None) -> tuple[str, ...]:

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 
-from otel_slurm.slurm.commands import assoc_mgr, cluster, nodes, sdiag
+from otel_slurm.slurm.commands import assoc_mgr, cluster, nodes, outages, sdiag
+from otel_slurm.slurm.commands.database import DATABASE_SETTING, OPERATOR
 from otel_slurm.slurm.commands.records import NOTHING_THERE, key_values, record_lines
 from otel_slurm.slurm.commands.squeue import Layout
+from otel_slurm.slurm.formats.runs import NO_NODES
 from otel_slurm.slurm.recording.pseudonyms import Pseudonyms, Rewrite, masked, verbatim
 from otel_slurm.slurm.transport import Reply
 
@@ -15,7 +17,7 @@ _HARMLESS = """
     RestartCnt NumNodes NumTasks Sockets Start End ElapsedRaw TotalCPU NormShares EffectvUsage FairShare
     LevelFS Arch CoresPerSocket CPUAlloc CPUEfctv CPUTot CPULoad RealMemory AllocMem FreeMem MemSpecLimit
     MaxTime DefaultTime NodeCnt Total Used Free Reserved Remote MaxJobCount MinJobAge PrivateData
-    SLURM_VERSION
+    SLURM_VERSION exit_code CronJob ExitCode Submit Eligible TimelimitRaw Restarts ConsumedEnergyRaw
 """
 _TRES = """
     tres-alloc tres-per-job tres-per-node tres-per-socket tres-per-task AllocTRES TRESUsageInTot Gres GresUsed
@@ -46,7 +48,9 @@ class CommandAnonymizer:
             ),
             **dict.fromkeys(("Reservation", "ReservationName"), names.one("reservation")),
             **dict.fromkeys(("Feature", "AvailableFeatures"), names.features),
-            **dict.fromkeys(("NodeList", "NodeName"), names.hosts),
+            **dict.fromkeys(("NodeName", "FailedNode"), names.hosts),
+            "NodeList": lambda text: text if text == NO_NODES else names.hosts(text),
+            "State": lambda text: text.partition(" by ")[0],  # sacct adds who cancelled the job
             **dict.fromkeys(("User", "UserName"), names.one("user")),
             **dict.fromkeys(("UID", "UserID"), names.uid),
             "Account": account,
@@ -66,6 +70,11 @@ class CommandAnonymizer:
             "ping": self._ping,
             "diag": self._diag,
             "limits": self._limits,
+            "outages": self._outages,
+            "database_config": lambda reply: (
+                f"{key} = {self._fields[key](value)}" for key, value in DATABASE_SETTING.findall(reply.text)
+            ),
+            "database_admin_level": lambda reply: OPERATOR.findall(reply.text),
             "admin_level": lambda reply: [" AdminLevel=Operator"] * assoc_mgr.is_operator(reply),
         }
         request = _without_names(reply.request)
@@ -122,6 +131,17 @@ class CommandAnonymizer:
                 yield self._pairs({first: match[1], **numbers})
             else:
                 yield masked(line)
+
+    def _outages(self, reply: Reply) -> Iterable[str]:
+        for row in outages.rows(reply):
+            if match := outages.ROW.fullmatch(row):
+                node, start, end, state, user, reason = match.groups()
+                user, reason = self._fields["User"](user.partition("(")[0]), " ".join(reason.split())
+                yield "|".join(
+                    (self._names.hosts(node), start, end, state, user, self._names.one("reason")(reason))
+                )
+            else:
+                yield masked(row)
 
     def _config(self, reply: Reply) -> Iterable[str]:
         return (f"{key} = {self._fields[key](value)}" for key, value in cluster.SETTING.findall(reply.text))

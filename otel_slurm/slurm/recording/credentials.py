@@ -49,7 +49,7 @@ def _cleaned(name: str, reply: Reply, rest: bool) -> Reply:
         text = json.dumps(_pruned(document), indent=1)
     elif rest and reply.status == 200:  # damaged data, so its parts cannot be told apart
         text = masked(text)
-    elif name == "config" and not rest:  # plugins print their database passwords here
+    elif name in ("config", "database_config") and not rest:  # plugins print their database passwords here
         text = "".join(line for line in text.splitlines(True) if line.partition(" ")[0] in CONFIG_KEYS)
     return replace(reply, body=redact(text).encode(errors="surrogateescape"), stderr=redact(reply.stderr))
 

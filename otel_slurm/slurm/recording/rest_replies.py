@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from otel_slurm.slurm.formats.runs import NO_NODES
 from otel_slurm.slurm.recording.credentials import load_json
 from otel_slurm.slurm.recording.pseudonyms import Pseudonyms, Rewrite, masked, verbatim
 from otel_slurm.slurm.transport import Reply
@@ -10,7 +11,7 @@ from otel_slurm.slurm.transport import Reply
 # Keys whose text is Slurm's own.
 _HARMLESS = """
     job_id job_state state state_flags array_task_string type mode ping pinged status release architecture
-    message_type error PrivateData
+    message_type error PrivateData current task flags
 """
 _TRES = """
     tres tres_alloc_str tres_req_str tres_per_job tres_per_node tres_per_socket tres_per_task gres gres_used
@@ -33,7 +34,8 @@ class RestAnonymizer:
             **dict.fromkeys(("user", "user_name"), names.one("user")),
             **dict.fromkeys(("state_reason", "state_description"), names.reason),
             "qos": names.each("qos"),
-            "nodes": names.hosts,
+            "nodes": lambda text: text if text == NO_NODES else names.hosts(text),
+            "failed_node": names.hosts,
             "hostname": names.one("controller"),
             "features": names.features,
             "licenses": names.licenses,

@@ -1,20 +1,22 @@
 """Reads finished runs from the accounting database."""
 
+from collections.abc import Iterable
 from urllib.parse import urlencode
 
 from msgspec import Struct
 
 from otel_slurm.model.jobs import FINISHED_STATES
 from otel_slurm.model.names import NONE
-from otel_slurm.model.runs import Run
+from otel_slurm.model.runs import AccountingQuery, Run
 from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.formats import values
-from otel_slurm.slurm.formats.runs import with_steps
+from otel_slurm.slurm.formats.arrays import count_tasks
+from otel_slurm.slurm.formats.jobs import looks_like_cron
+from otel_slurm.slurm.formats.runs import END_STATES, NO_NODES, Step, with_steps
+from otel_slurm.slurm.formats.tres import accounted_resources
 from otel_slurm.slurm.rest import fields
-from otel_slurm.slurm.rest.fields import Number, decode_rows
+from otel_slurm.slurm.rest.fields import ExitCode, Number, Words, decode_rows
 from otel_slurm.slurm.rest.replies import Envelope, rows
-
-_END_STATES = [state.upper() for state in (*FINISHED_STATES, "requeued", "resizing")]
 
 
 class Tres(Struct):
@@ -33,9 +35,12 @@ class CpuTime(Struct, frozen=True):
 
 
 class Times(Struct, frozen=True):
+    submission: Number = None
+    eligible: Number = None
     start: Number = None
     end: Number = None
     elapsed: Number = None
+    limit: Number = None
     total: CpuTime = CpuTime()
 
 
@@ -48,9 +53,19 @@ class TresLists(Struct, frozen=True):
     requested: Totals | tuple[Tres, ...] = ()  # on a step, this is what sacct calls TRESUsageIn
 
 
-class Step(Struct):
+class RestStep(Struct):
     time: Times = Times()
     tres: TresLists = TresLists()
+
+
+class State(Struct, frozen=True):
+    current: Words = None
+
+
+class Array(Struct, frozen=True):
+    job_id: Number = None
+    task_id: Number = None
+    task: str | None = None  # the tasks that never started
 
 
 class RestRun(Struct):
@@ -61,15 +76,29 @@ class RestRun(Struct):
     partition: str | None = None
     qos: str | None = None
     user: str | None = None
-    steps: list[Step] | None = None
+    state: State = State()
+    array: Array = Array()
+    exit_code: ExitCode = None
+    nodes: str | None = None
+    failed_node: str | None = None
+    restart_cnt: Number = None
+    steps: list[RestStep] | None = None
 
 
-def runs_path(version: int, cluster: str | None, start: int, end: int) -> str:
-    search: dict[str, object] = {"start_time": f"uts{start}", "end_time": f"uts{end}"}
-    # An older API cannot be asked for requeued runs by state, so it lists the unfinished jobs too.
+def window_path(version: int, cluster: str | None, query: AccountingQuery) -> str:
+    search: dict[str, object] = {"start_time": f"uts{query.start}", "end_time": f"uts{query.end}"}
     if version >= 40:
-        search |= {"state": _END_STATES, "show_duplicates": "true"}
+        search["state"] = [state.upper() for state in END_STATES]
+    else:  # it takes no other states; history asks for the jobs that it knows to be requeued by id
+        search["state"] = ",".join(FINISHED_STATES).upper()
+    # Any one switch turns off the defaults, which the other two restore. Before 24.05.4 no run comes then.
+    if version >= 42 and not query.steps:
+        search |= dict.fromkeys(("skip_steps", "show_duplicates", "disable_truncate_usage_time"), "true")
     return "/slurmdb/{}/jobs?" + urlencode(search | ({"cluster": cluster} if cluster else {}), doseq=True)
+
+
+def job_path(job_id: int | str) -> str:
+    return f"/slurmdb/{{}}/job/{job_id}"
 
 
 def parse_runs(envelope: Envelope) -> Parsed[list[Run]]:
@@ -81,29 +110,65 @@ def _amount(tres: tuple[Tres, ...], key: str) -> int | None:
 
 
 def _run(run: RestRun) -> Run | None:
-    start, end = fields.timestamp(run.time.start), fields.timestamp(run.time.end)
-    cpus = _amount(run.tres.allocated, "cpu")
-    if not (start and end and cpus):
+    end = fields.timestamp(run.time.end)
+    words = [word.lower() for word in fields.words(run.state.current)]
+    state = next((word for word in ("requeued", "resizing", *FINISHED_STATES) if word in words), None)
+    if not (end and state):
         return None
-    cpu_time = 0.0
-    peaks: list[int | None] = []
-    for step in run.steps or ():
-        spent = step.time.total
-        cpu_time += (fields.number(spent.seconds) or 0) + (fields.number(spent.microseconds) or 0) / 1e6
-        used = step.tres.requested.total if isinstance(step.tres.requested, Totals) else ()
-        peaks.append((_amount(used, "mem") or 0) if used else None)
+    ran = bool(fields.timestamp(run.time.start) and run.tres.allocated) and run.nodes != NO_NODES
+    start = fields.timestamp(run.time.start) if ran else None
+    submit, eligible = fields.timestamp(run.time.submission), fields.timestamp(run.time.eligible)
+    amounts = ((tres.key, fields.integer(tres.count)) for tres in run.tres.allocated)
+    held = accounted_resources(
+        ",".join(f"{key}={amount}" for key, amount in amounts if amount) if ran else ""
+    )
+    array_id = fields.integer(run.array.job_id) or None
+    exit_code, signal = fields.exit_status(run.exit_code) if ran else (None, None)
     whole = Run(
         id=fields.required(run.job_id, "job_id"),
+        submit=submit or start or end,
+        account=values.shared(run.account or NONE),
+        partition=values.shared((run.partition or NONE).partition(",")[0]),
+        qos=values.shared(run.qos or NONE),
+        user=values.shared(run.user or NONE),
+        state=state,
+        array_id=array_id,
+        array_task=fields.integer(run.array.task_id) if array_id else None,
+        tasks=_count_tasks(run.array.task),
+        nodes=run.nodes or "" if ran else "",
+        eligible=eligible,
         start=start,
         end=end,
-        elapsed=fields.required(run.time.elapsed, "elapsed"),
-        account=run.account or NONE,
-        partition=run.partition or NONE,
-        qos=run.qos or NONE,
-        user=run.user or NONE,
-        cpus=cpus,
-        memory=values.mebibytes(_amount(run.tres.allocated, "mem")),
-        cpu_time=int(cpu_time * 1000) / 1000,  # as sacct prints it
-        peak_memory=None,
+        elapsed=fields.required(run.time.elapsed, "elapsed") if ran else 0,
+        resources=held.amounts,
+        gpus=held.gpus,
+        billing=held.billing,
+        time_limit=fields.minutes(run.time.limit),
+        restarts=fields.integer(run.restart_cnt),
+        cron=state == "requeued" and looks_like_cron(submit, eligible),
+        exit_code=exit_code,
+        signal=signal,
+        failed_node=run.failed_node or None,
+        cpu_time=_cpu_time(run.steps or ()),
+        energy=_amount(run.tres.allocated, "energy") or None,
     )
-    return with_steps(whole, peaks)
+    return with_steps(whole, [_step(step) for step in run.steps or ()])
+
+
+def _count_tasks(tasks: str | None) -> int:
+    """Some releases give the tasks as a mask."""
+    if not tasks:
+        return 1
+    return (int(tasks, 16).bit_count() or 1) if tasks.startswith("0x") else count_tasks(tasks)[0]
+
+
+def _cpu_time(steps: Iterable[RestStep]) -> float:
+    spent = (step.time.total for step in steps)
+    seconds = sum((fields.number(t.seconds) or 0) + (fields.number(t.microseconds) or 0) / 1e6 for t in spent)
+    return int(seconds * 1000) / 1000  # as sacct prints it
+
+
+def _step(step: RestStep) -> Step:
+    used = step.tres.requested.total if isinstance(step.tres.requested, Totals) else ()
+    peak = (_amount(used, "mem") or 0) if used else None
+    return Step(fields.timestamp(step.time.start), fields.timestamp(step.time.end), peak)

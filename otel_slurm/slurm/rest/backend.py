@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from otel_slurm.model.accounts import Limit
 from otel_slurm.model.cluster import Partition, SlurmSettings
 from otel_slurm.model.jobs import Job
-from otel_slurm.model.runs import Run
+from otel_slurm.model.runs import AccountedRuns
 from otel_slurm.model.scheduler import Controller
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.slurm.backend import Parsed, PollContext
@@ -116,6 +116,11 @@ class RestBackend:
         path = "/slurmdb/{}/associations?" + urlencode({"cluster": name})
         return limits.parse_limits(self._from_database("associations", path, poll), qos)
 
-    def _runs(self, poll: PollContext) -> Parsed[list[Run]]:
-        path = accounting.runs_path(self._api.version(poll), self._own_name(poll), *poll.window)
-        return accounting.parse_runs(self._from_database("accounting", path, poll))
+    def _runs(self, poll: PollContext) -> Parsed[AccountedRuns]:
+        path = accounting.window_path(self._api.version(poll), self._own_name(poll), poll.accounting)
+        found = accounting.parse_runs(self._from_database("accounting", path, poll))
+        for job_id in poll.accounting.job_ids:
+            with contextlib.suppress(NotOffered):  # some releases answer 404 for a job that they lack
+                envelope = self._from_database("accounting_jobs", accounting.job_path(job_id), poll)
+                found.value += accounting.parse_runs(envelope).value
+        return Parsed(AccountedRuns(poll.accounting, found.value), found.shortfalls)

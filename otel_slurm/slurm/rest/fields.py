@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from otel_slurm.slurm.backend import Parsed, describe, parse_rows
 from otel_slurm.slurm.formats import values
+from otel_slurm.slurm.formats.jobs import wait_status
 from otel_slurm.support.errors import SourceError
 
 Shape = TypeVar("Shape")
@@ -26,6 +27,28 @@ class Wrapped(Struct, frozen=True):
 
 Number = int | float | Wrapped | None
 Words = str | tuple[str, ...] | None
+
+
+class _Signal(Struct, frozen=True):
+    id: Number = None
+    signal_id: Number = None  # in accounting, before v0.0.40
+
+
+class _Exit(Wrapped, frozen=True):
+    return_code: Number = None
+    signal: _Signal = _Signal()
+
+
+ExitCode = int | _Exit | None  # a wait status, bare or wrapped, or its parts
+
+
+def exit_status(field: ExitCode) -> tuple[int | None, int | None]:
+    """The exit code and the signal."""
+    if not isinstance(field, _Exit) or field.set:
+        return wait_status(integer(field))
+    signal = integer(field.signal.id or field.signal.signal_id)
+    code = integer(field.return_code)
+    return (0 if signal and code is None else code), signal or None
 
 
 def number(field: Number) -> float | None:

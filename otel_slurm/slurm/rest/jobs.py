@@ -10,10 +10,10 @@ from otel_slurm.model.jobs import FINISHED_STATES, JOB_FLAGS, Job, JobSpec
 from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.formats.arrays import TRUNCATED_REMEDY, count_tasks
 from otel_slurm.slurm.formats.gres import count_devices
-from otel_slurm.slurm.formats.jobs import Federation, job_spec
+from otel_slurm.slurm.formats.jobs import Federation, job_spec, start_time
 from otel_slurm.slurm.formats.tres import Devices, Request, job_resources, sockets_per_node
 from otel_slurm.slurm.rest import fields
-from otel_slurm.slurm.rest.fields import Number, Words, decode_rows
+from otel_slurm.slurm.rest.fields import ExitCode, Number, Words, decode_rows
 
 _BASE_STATES = ("pending", "running", "suspended", *FINISHED_STATES)
 
@@ -23,14 +23,17 @@ class RestJob(Struct):
     job_state: Words
     account: str | None = None
     array_job_id: Number = None
+    array_task_id: Number = None
     array_task_string: str | None = None
     cluster: str | None = None
     eligible_time: Number = None
     end_time: Number = None
+    exit_code: ExitCode = None
     features: str | None = None
     federation_origin: str | None = None
     federation_siblings_active: str | None = None
     federation_siblings_viable: str | None = None
+    flags: Words = None
     gres_detail: tuple[str, ...] | None = None
     licenses: str | None = None
     node_count: Number = None
@@ -86,9 +89,13 @@ def parse_jobs(rows: list[msgspec.Raw], now: float) -> Parsed[list[Job]]:
             fields.integer(job.array_job_id) or None,
             fields.timestamp(job.submit_time),
             fields.timestamp(job.eligible_time),
-            fields.timestamp(job.start_time),
+            start_time(
+                fields.timestamp(job.start_time), spec.state == "pending" and spec.cause != "deferred", now
+            ),
             _elapsed(job, spec, int(now)),
             job.nodes or "",
+            fields.timestamp(job.end_time) if spec.finished else None,
+            fields.integer(job.array_task_id) if fields.integer(job.array_job_id) else None,
         )
 
     parsed = decode_rows(rows, RestJob, build)
@@ -148,6 +155,8 @@ def _spec(job: RestJob, known: dict[tuple[Any, ...], JobSpec | None]) -> JobSpec
         "restarts": fields.integer(job.restart_cnt) or 0,
         "constraints": job.features or "",
         "reservation": job.resv_name or "",
+        "cron": None if job.flags is None else "CRON_JOB" in fields.words(job.flags),
+        "exit": fields.exit_status(job.exit_code),
         "federation": Federation(
             job.cluster or "",
             job.federation_origin or "",

@@ -42,12 +42,12 @@ def open_delivery():
 
 def put(delivery, *readings):
     for reading in readings:
-        delivery.queue.put(0, [gzip.compress(batch) for batch in reading.split()])
+        delivery.queue.put("", [gzip.compress(batch) for batch in reading.split()])
 
 
 def settled(delivery):
-    wait_until(lambda: not delivery.queue.counts(0).backlog, "the queue to empty")
-    return delivery.queue.counts(0)[:3]
+    wait_until(lambda: not delivery.queue.counts("").backlog, "the queue to empty")
+    return delivery.queue.counts("")[:3]
 
 
 def bodies(receiver):

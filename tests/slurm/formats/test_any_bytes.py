@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from otel_slurm.slurm.backend import Parsed
-from otel_slurm.slurm.commands import assoc_mgr, cluster, nodes, sdiag, squeue, sshare, usage
+from otel_slurm.slurm.commands import accounting as command_accounting
+from otel_slurm.slurm.commands import assoc_mgr, cluster, nodes, sdiag, squeue, sshare, sstat
 from otel_slurm.slurm.formats.hostlist import expand_hosts
 from otel_slurm.slurm.recording.file import Recording
 from otel_slurm.slurm.rest import accounting, limits, scheduler
@@ -44,8 +45,8 @@ BY_COMMANDS = {
     "licenses": cluster.parse_licenses,
     "shares": sshare.parse_shares,
     "limits": assoc_mgr.parse_limits,
-    "accounting": usage.parse_runs,
-    "usage": usage.parse_steps,
+    "accounting": command_accounting.parse_runs,
+    "usage": sstat.parse_steps,
 }
 BY_REST = {
     "jobs": lambda found: rest_jobs.parse_jobs(rows(found.jobs, "jobs"), NOW),

@@ -1,0 +1,54 @@
+"""Resource-seconds: what runs hold, times how long they run."""
+
+from collections.abc import Iterator
+
+from otel_slurm.engine.consumed import count_resource_time
+from otel_slurm.engine.context import FamilyContext
+from otel_slurm.engine.family import Family
+from otel_slurm.engine.spec import Item, Key
+from otel_slurm.history.changes import Consumption
+from otel_slurm.model.runs import Run
+
+family = Family(
+    "consumption",
+    "CPU-seconds, GPU-seconds and the like, without time suspended. Memory is in byte-seconds.",
+    history=True,
+)
+
+BY_QUEUE = family.event_counter(
+    "slurm.queue.resource.time",
+    "s",
+    ("queue", "resource_type"),
+    "What the account's jobs have held. It grows while they run, and equals sacct once they have ended.",
+)
+BY_POOL = family.event_counter(
+    "slurm.pool.resource.time",
+    "s",
+    ("pool", "priority_class", "resource_type"),
+    "The same, by the partition that each job ran in, so these can be added up.",
+)
+BY_OUTCOME = family.event_counter(
+    "slurm.job.outcome.time",
+    "s",
+    ("pool", "state", "resource_type"),
+    "Whole runs, when they end, by how they ended: what node failures, preemption and timeouts cost.",
+)
+
+
+@family.reads(also=("jobs", "accounting", "diag"))
+def count_consumption(context: FamilyContext) -> Iterator[Item]:
+    counters, settings, changes = context.counters, context.settings, context.changes
+    count_resource_time(counters, BY_QUEUE, changes.consumed, settings, lambda _, queue: (queue,))
+    count_resource_time(
+        counters, BY_POOL, changes.consumed, settings, lambda run, _: (run.partition, run.qos)
+    )
+    whole_runs = (Consumption(run, run.elapsed) for run in changes.ended if run.state)
+    count_resource_time(counters, BY_OUTCOME, whole_runs, settings, _outcome)
+    if changes.known and counters.repeating:
+        yield from counters.points(BY_QUEUE, BY_POOL, BY_OUTCOME)
+
+
+def _outcome(run: Run, queue: str) -> Key:
+    if run.cron and run.state == "requeued":  # that is how Slurm schedules its next run
+        return run.partition, "failed" if run.exit_code or run.signal else "completed"
+    return run.partition, str(run.state)

@@ -1,0 +1,77 @@
+"""Which nodes go out of service, and which make jobs fail."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TypeVar
+
+from otel_slurm.engine.context import FamilyContext
+from otel_slurm.engine.family import Family
+from otel_slurm.engine.spec import Cap, Foldable, Item, Point
+from otel_slurm.history.changes import FailureStreak
+
+Value = TypeVar("Value")
+
+family = Family(
+    "reliability",
+    "Outages of nodes, and the runs that fail on them. Only the worst max_faults nodes have series.",
+    history=True,
+)
+
+OUTAGES = family.event_counter(
+    "slurm.pool.outages", "{outage}", ("pool",), "Times a node of the partition went down, or was drained."
+)
+NODE_OUTAGES = family.amount(
+    "slurm.node.outage.count", "{outage}", ("node",), "Outages begun in the last 24 hours."
+)
+STREAK = family.amount(
+    "slurm.node.failure.streak", "{run}", ("node",), "Runs in a row that failed here, since the last success."
+)
+STREAK_USERS = family.amount(
+    "slurm.node.failure.user.count", "{user}", ("node",), "Distinct users in that streak, up to 100."
+)
+LOST = family.amount(
+    "slurm.node.lost.time",
+    "s",
+    ("node", "resource_type"),
+    "Resource-seconds of the runs that this node's failures ended in the last 24 hours.",
+)
+
+
+@family.reads("nodes", also=("outages",))
+def count_outages(context: FamilyContext) -> Iterator[Item]:
+    pools = {node.name: node.partitions for node in context.nodes}
+    for pool in set().union(*pools.values()):
+        context.counters.add(OUTAGES, (pool,), 0)
+    for outage in context.changes.outages_started:
+        for pool in pools.get(outage.node, ()):
+            context.counters.add(OUTAGES, (pool,), 1)
+    if context.counters.repeating:
+        yield from context.counters.points(OUTAGES)
+    recent = context.changes.outages_in_last_day
+    yield _worst(context, recent, lambda node, count: [(NODE_OUTAGES, (node,), count)], float)
+
+
+@family.reads("nodes", also=("jobs", "accounting", "diag"))
+def count_failures(context: FamilyContext) -> Iterator[Item]:
+    def streak_points(node: str, streak: FailureStreak) -> Iterator[Point]:
+        yield STREAK, (node,), streak.runs
+        yield STREAK_USERS, (node,), streak.users
+
+    def lost_points(node: str, amounts: Mapping[str, int]) -> Iterator[Point]:
+        return ((LOST, (node, resource), amount) for resource, amount in amounts.items() if amount)
+
+    changes = context.changes
+    if changes.known:
+        yield _worst(
+            context, changes.failure_streaks, streak_points, lambda streak: streak.runs * streak.users
+        )
+        yield _worst(context, changes.lost_in_last_day, lost_points, lambda amounts: amounts.get("cpu", 0))
+
+
+def _worst(
+    context: FamilyContext,
+    by_node: Mapping[str, Value],
+    points: Callable[[str, Value], Iterable[Point]],
+    size: Callable[[Value], float],
+) -> Foldable[Value]:
+    members = {node.name: by_node[node.name] for node in context.nodes if node.name in by_node}
+    return Foldable(members, points, size, cap=Cap("max_faults", context.settings.max_faults))

@@ -1,0 +1,49 @@
+"""How far the accounting database has been read, and which window to ask for next.
+
+Records reach the database late and with their original times, but in order. So the cursor moves up to a
+time only when there is proof that nothing older is still on its way: a record that ended later has
+arrived, or the controller's queue for slurmdbd was empty a while ago.
+"""
+
+from collections.abc import Sequence
+
+from otel_slurm.model.runs import AccountingQuery, Run
+
+_SLACK = 5  # records of the same moment may be committed in any order
+_COMMIT_SECONDS = 45  # allowed for CommitDelay, after the controller has handed a record over
+_FIRST_WIDTH = 600
+_WIDEST = 6 * 3600
+
+
+class AccountingCursor:
+    def __init__(self, runs_per_query: int) -> None:
+        self._runs_per_query = runs_per_query
+        self._width = _FIRST_WIDTH
+        self._queue_empty_at: int | None = None  # waits to be _COMMIT_SECONDS old
+        self._delivered_until = 0
+
+    def window(self, position: int, now: int) -> tuple[int, int]:
+        """After a gap it stops short of the present, so that slurmdbd gets one small query a reading."""
+        start = position - _SLACK
+        return start, max(start + 1, min(now, position + self._width))
+
+    def note_empty_queue(self, now: int) -> None:
+        self._queue_empty_at = self._queue_empty_at or now
+
+    def note_failure(self) -> None:
+        """Perhaps the window held too much."""
+        self._width = max(1, self._width // 2)
+
+    def advance(self, position: int, query: AccountingQuery, runs: Sequence[Run], now: int) -> int:
+        """The position after a query that succeeded."""
+        ends = [run.end for run in runs if run.end and query.start <= run.end <= query.end]
+        if self._queue_empty_at and now - self._queue_empty_at >= _COMMIT_SECONDS:
+            self._delivered_until, self._queue_empty_at = self._queue_empty_at, None
+        proven = max(self._delivered_until, max(ends, default=0))
+        if query.end - position >= _WIDEST:  # or a queue that never empties would stop history for good
+            proven = max(proven, position + _WIDEST // 2)
+        if len(ends) > self._runs_per_query and proven >= query.end - _SLACK:
+            self._width = max(1, self._width // 2)
+        elif len(ends) < self._runs_per_query // 4 or proven <= position:
+            self._width = min(_WIDEST, self._width * 4)
+        return max(position, min(proven, query.end))

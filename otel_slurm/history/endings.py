@@ -1,0 +1,122 @@
+"""Tells the runs that ended a job from those after which it was requeued, and counts each requeue once."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from otel_slurm.history.changes import Changes, Requeue
+from otel_slurm.history.followed import run_of
+from otel_slurm.model.jobs import Job
+from otel_slurm.model.runs import Run
+from otel_slurm.state.tables import Tables
+
+# Accounting gives these states whether or not the job went back to the queue.
+_MAYBE_REQUEUED = ("node_fail", "preempted", "boot_fail")
+
+
+class _Requeues(Struct, gc=False):
+    """One job's. The job list and accounting each tell a total, and the higher one has been counted."""
+
+    counted: int = 0
+    in_accounting: int = 0
+    array_id: int | None = None
+    unlisted_since: int | None = None
+
+
+class _Undecided(Struct):
+    run: Run
+    unlisted_since: int | None = None
+
+
+class Endings:
+    def __init__(self, tables: Tables) -> None:
+        self._requeues = tables.open("requeues", int, _Requeues)  # by job id
+        self._undecided = tables.open("undecided_runs", int, _Undecided)
+
+    def was_requeued_after(self, run: Run) -> bool:
+        requeues = self._requeues.rows.get(run.id)
+        return requeues is not None and requeues.counted > (run.restarts or 0)
+
+    def jobs_with_missing_records(self) -> list[int]:
+        return [
+            job_id for job_id, known in self._requeues.rows.items() if known.counted > known.in_accounting
+        ]
+
+    def expect_no_more_records(self, job_ids: Sequence[int]) -> None:
+        for job_id in job_ids:
+            if (known := self._requeues.rows.get(job_id)) and known.in_accounting < known.counted:
+                known.in_accounting = known.counted
+                self._requeues.put(job_id, known)
+
+    def read_listing(self, jobs: Sequence[Job], now: int, is_baseline: bool, changes: Changes) -> None:
+        restarted = {job.id: job for job in jobs if job.spec.restarts}
+        for job in restarted.values():
+            known = self._requeues.rows.get(job.id) or _Requeues()
+            new = job.spec.restarts - known.counted
+            if new > 0 or known.unlisted_since:
+                known.counted += max(0, new)
+                known.array_id, known.unlisted_since = job.array_id, None
+                self._requeues.put(job.id, known)
+            if is_baseline:
+                known.in_accounting = known.counted
+            elif new > 0 and not (run := run_of(job, now)).cron:
+                changes.requeues.append(Requeue(run, new))
+        for job_id, known in self._requeues.rows.items():
+            if job_id not in restarted and not known.unlisted_since:
+                known.unlisted_since = now
+                self._requeues.put(job_id, known)
+
+    def read_record(self, record: Run, finish_reported: bool, now: int, changes: Changes) -> None:
+        """Records must come in the order of their ends."""
+        earlier = self._undecided.rows.get(record.id)
+        if earlier and earlier.run.submit < record.submit:
+            self._count_requeue(self._undecided.pop(record.id).run, now, changes)
+        if record.state == "requeued":
+            self._count_requeue(record, now, changes)
+        elif finish_reported or record.state in ("resizing", None):
+            pass
+        elif record.state in _MAYBE_REQUEUED:
+            self._undecided.put(record.id, _Undecided(record))
+        else:
+            changes.finished.append(record)
+
+    def decide(self, jobs: Sequence[Job], now: int, accounted_until: int, changes: Changes) -> None:
+        """Looks in the job list for what became of the jobs whose last run may or may not be their end."""
+        if not self._undecided.rows:
+            return
+        listed = {job.id: job for job in jobs if job.id in self._undecided.rows}
+        pending_arrays = _pending_arrays(jobs)
+        for job_id, undecided in list(self._undecided.rows.items()):
+            run, job = undecided.run, listed.get(job_id)
+            if job and (job.submit or 0) > run.submit:
+                self._count_requeue(self._undecided.pop(job_id).run, now, changes)
+            elif job and job.spec.finished:
+                changes.finished.append(self._undecided.pop(job_id).run)
+            elif job or run.array_id in pending_arrays:
+                continue
+            elif undecided.unlisted_since is None:
+                self._undecided.put(job_id, _Undecided(run, now))
+            elif accounted_until >= undecided.unlisted_since:  # a later run would have shown by now
+                changes.finished.append(self._undecided.pop(job_id).run)
+
+    def forget(self, jobs: Sequence[Job], horizon: int) -> None:
+        rows = self._requeues.rows
+        if old := [job_id for job_id, known in rows.items() if (known.unlisted_since or horizon) < horizon]:
+            pending_arrays = _pending_arrays(jobs)
+            for job_id in old:
+                if rows[job_id].array_id not in pending_arrays:
+                    self._requeues.pop(job_id)
+
+    def _count_requeue(self, run: Run, now: int, changes: Changes) -> None:
+        known = self._requeues.rows.get(run.id) or _Requeues(array_id=run.array_id, unlisted_since=now)
+        known.in_accounting += 1
+        if known.in_accounting > known.counted:
+            known.counted = known.in_accounting
+            if not run.cron:
+                changes.requeues.append(Requeue(run, 1))
+        self._requeues.put(run.id, known)
+
+
+def _pending_arrays(jobs: Sequence[Job]) -> set[int]:
+    """squeue hides a requeued task in its array's pending row, until the task starts again."""
+    return {job.array_id for job in jobs if job.array_id and job.spec.state == "pending"}

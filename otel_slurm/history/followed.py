@@ -1,0 +1,65 @@
+"""A run that the job list has shown, and how much of it has been counted as consumed."""
+
+from msgspec import Struct
+
+from otel_slurm.history.changes import Consumption
+from otel_slurm.model.jobs import Job
+from otel_slurm.model.runs import Run
+from otel_slurm.slurm.formats.jobs import looks_like_cron
+
+
+class FollowedRun(Struct, kw_only=True, gc=False, omit_defaults=True):
+    run: Run
+    # While it runs, its run time is the time since `clock_start`, so nothing needs saving at each reading.
+    clock_start: int | None = None
+    seconds: int = 0  # its run time, as far as it has been counted
+    before_origin: int = 0  # run time from before history began, which is never counted
+    held_since: int = 0  # the run time from which `run` has been counted with its present resources
+    earlier: tuple[Consumption, ...] = ()  # what was counted before it was resized
+    last_listed: int = 0  # set when it leaves the job list or ends there
+    ended_reported: bool = False
+    finish_reported: bool = False
+
+    def count_until(self, seconds: int) -> Consumption:
+        seconds = max(seconds, self.held_since)
+        more, self.seconds = seconds - self.seconds, seconds
+        return Consumption(self.run, more)
+
+    def counted(self) -> tuple[Consumption, ...]:
+        return (*self.earlier, Consumption(self.run, self.seconds - self.held_since))
+
+    def resize(self, run: Run) -> None:
+        self.earlier, self.held_since, self.run = self.counted(), self.seconds, run
+
+
+def run_of(job: Job, now: int) -> Run:
+    """As much of a run as the job list tells."""
+    spec, ran = job.spec, bool(job.nodes)
+    ran_to_its_end = ran and spec.finished
+    return Run(
+        id=job.id,
+        submit=job.submit or 0,
+        account=spec.account,
+        partition=spec.partitions[0],
+        qos=spec.qos[0],
+        user=spec.user,
+        state=spec.state if spec.finished else None,
+        array_id=job.array_id,
+        array_task=job.array_task,
+        tasks=job.tasks,
+        nodes=job.nodes,
+        eligible=job.eligible,
+        start=job.start if ran else None,
+        end=job.end or now if spec.finished else None,
+        elapsed=job.elapsed or 0 if ran_to_its_end else 0,
+        resources=spec.resources if ran else {},
+        gpus=spec.gpus if ran else {},
+        billing=spec.billing if ran else 0,
+        time_limit=spec.time_limit,
+        restarts=spec.restarts,
+        cron=spec.restarts > 0 and looks_like_cron(job.submit, job.eligible)
+        if spec.cron is None
+        else spec.cron,
+        exit_code=spec.exit_code if ran_to_its_end else None,
+        signal=spec.signal if ran_to_its_end else None,
+    )

@@ -1,0 +1,54 @@
+"""The ways in which history can be short. Each is flagged for a while, so that a scrape cannot miss it."""
+
+from otel_slurm.model.snapshot import Shortfall
+from otel_slurm.state.tables import Tables
+
+_FLAGGED_SECONDS = 600
+
+MISSED_ENDINGS = Shortfall(
+    "jobs",
+    "missed_endings",
+    "some jobs ended and were purged between two readings; keep the interval well below MinJobAge, "
+    "or let the agent read accounting",
+)
+PARTIAL_RUNS = Shortfall(
+    "jobs",
+    "partial_runs",
+    "jobs were requeued, and only accounting knows when their earlier runs ended and why; "
+    "their time is counted up to the last reading that saw them",
+)
+MISSED_OUTAGES = Shortfall(
+    "nodes",
+    "missed_outages",
+    "a node may have failed and recovered between two readings; only sacctmgr would tell",
+)
+MISSING_RECORDS = Shortfall(
+    "accounting",
+    "missing_records",
+    "jobs ended without a record in accounting, so short ones may be missing; "
+    "check PrivateData in slurmdbd.conf, and slurmctld's log for discarded messages",
+)
+SKIPPED_TIME = Shortfall(
+    "accounting",
+    "skipped_time",
+    "accounting could not be read for longer than max_catch_up, or for more runs than the agent can "
+    "remember, so the oldest part is skipped",
+)
+NO_ACCOUNTING = Shortfall(
+    "accounting",
+    "not_offered",
+    'history is set to "accounting", but this cluster has none; set it to "auto"',
+)
+_ALL = (MISSED_ENDINGS, PARTIAL_RUNS, MISSED_OUTAGES, MISSING_RECORDS, SKIPPED_TIME, NO_ACCOUNTING)
+
+
+class Gaps:
+    def __init__(self, tables: Tables) -> None:
+        self._noticed = tables.open("gaps", str, int)  # by reason
+
+    def flag(self, gap: Shortfall, now: int) -> None:
+        self._noticed.put(gap.reason, now)
+
+    def current(self, now: int) -> list[Shortfall]:
+        noticed = self._noticed.rows
+        return [gap for gap in _ALL if gap.reason in noticed and now - noticed[gap.reason] < _FLAGGED_SECONDS]

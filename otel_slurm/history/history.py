@@ -1,0 +1,30 @@
+"""One cluster's history: what to ask accounting for, and what each snapshot shows to have happened."""
+
+from otel_slurm.history.changes import Changes
+from otel_slurm.history.failures import NodeFailures
+from otel_slurm.history.gaps import Gaps
+from otel_slurm.history.outages import OutageHistory
+from otel_slurm.history.runs import HistorySettings, RunHistory
+from otel_slurm.model.runs import AccountingQuery
+from otel_slurm.model.snapshot import Snapshot
+from otel_slurm.state.tables import Tables
+
+
+class History:
+    def __init__(self, tables: Tables, settings: HistorySettings, interval: float) -> None:
+        self._gaps = Gaps(tables)
+        self._runs = RunHistory(tables, settings, self._gaps)
+        self._outages = OutageHistory(tables, self._gaps, interval)
+        self._failures = NodeFailures(tables, self._outages)
+
+    def next_query(self, now: float) -> AccountingQuery:
+        query = self._runs.next_query(int(now))
+        return query._replace(outages_since=self._outages.since(int(now), query.start))
+
+    def update(self, snapshot: Snapshot) -> Changes:
+        now, changes = int(snapshot.time), Changes()
+        self._runs.update(snapshot, changes)
+        self._outages.update(snapshot, self._runs.position(now).origin, changes)
+        self._failures.update(now, changes)
+        changes.shortfalls = self._gaps.current(now)
+        return changes

@@ -1,0 +1,201 @@
+"""Follows each run from the job list to its record in accounting, so that it counts once.
+
+    open ──leaves the list, or ends there──► unconfirmed ──its record arrives──► closed
+
+A run that was never listed goes straight to closed. Consumption is counted while a run is open, and set
+right when its record arrives. A closed run is remembered for as long as a query could show it again.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from otel_slurm.history.changes import Changes, Consumption
+from otel_slurm.history.followed import FollowedRun, run_of
+from otel_slurm.model.jobs import Job
+from otel_slurm.model.runs import Run
+from otel_slurm.state.tables import Tables
+
+# In other states, such as completing, squeue hides whether it shows the old run or the next.
+_CLOCK_RUNS = frozenset(("running", "stopped", "signaling", "resizing"))
+
+
+class Listing(NamedTuple):
+    """The circumstances of one job list."""
+
+    asked_at: int
+    answered_by: int
+    previous: int | None  # when the last one was asked for; None makes this one the baseline
+    origin: int  # when history began
+    horizon: int  # runs that ended before this are forgotten, so they must not count again
+    whole: bool  # no row was left out
+
+
+class RunLedger:
+    def __init__(self, tables: Tables, last_listing: int | None) -> None:
+        self._open = tables.open("open_runs", int, FollowedRun)  # by job id
+        self._unconfirmed = tables.open("unconfirmed_runs", int, list[FollowedRun])
+        self._closed = tables.open("closed_runs", tuple[int, int], int)  # job id and submit time, to its end
+        for followed in self._open.rows.values():
+            if followed.clock_start is not None and last_listing:
+                followed.count_until(last_listing - followed.clock_start)  # as before the restart
+
+    def __len__(self) -> int:
+        """The runs that have ended and are still remembered."""
+        return len(self._unconfirmed.rows) + len(self._closed.rows)
+
+    # The job list
+
+    def read_listing(self, jobs: Iterator[Job], listing: Listing, changes: Changes) -> None:
+        """`jobs` are those that are not pending."""
+        unlisted = set(self._open.rows)
+        for job in jobs:
+            followed = self._open.rows.get(job.id)
+            if followed and _is_a_later_run(job, followed.run):
+                self._leave_open(job.id, listing.previous or listing.asked_at)
+                followed = None
+            unlisted.discard(job.id)
+            if followed := followed or self._begin_to_follow(job, listing, changes):
+                self._update(followed, job, listing, changes)
+        for job_id in unlisted:
+            if listing.whole:
+                self._leave_open(job_id, listing.previous or listing.asked_at)
+            else:
+                self._stop_clock(self._open.rows[job_id])
+
+    def _begin_to_follow(self, job: Job, listing: Listing, changes: Changes) -> FollowedRun | None:
+        spec = job.spec
+        if spec.finished:
+            if job.end and job.end < listing.horizon and job.id not in self._unconfirmed.rows:
+                return None
+        elif spec.state not in _CLOCK_RUNS and spec.state != "suspended":
+            return None
+        key = (job.id, job.submit or 0)
+        closed_at = self._closed.rows.get(key)
+        if closed_at is not None and not (job.nodes and (job.start or 0) > closed_at):
+            return None
+        for followed in self._unconfirmed.rows.get(job.id, ()):
+            if not _is_a_later_run(job, followed.run):
+                if followed.run.end or followed.ended_reported:
+                    return None
+                self._remove_unconfirmed(followed)  # it was only missing from a list
+                self._open.put(job.id, followed)
+                return followed
+        run, is_baseline = run_of(job, listing.asked_at), listing.previous is None
+        if run.end and (run.end < listing.origin or (is_baseline and run.end == listing.origin)):
+            if run.end >= listing.horizon:
+                self._closed.put(key, run.end)
+            return None
+        if run.start and not (is_baseline and run.start <= listing.origin):
+            changes.started.append(run)
+        before = min(job.elapsed or 0, max(0, listing.origin - run.start)) if run.start else 0
+        followed = FollowedRun(run=run, seconds=before, before_origin=before, held_since=before)
+        self._open.put(job.id, followed)
+        return followed
+
+    def _update(self, followed: FollowedRun, job: Job, listing: Listing, changes: Changes) -> None:
+        spec, elapsed = job.spec, job.elapsed or 0
+        if spec.state in _CLOCK_RUNS:
+            if spec.resources != followed.run.resources:
+                followed.resize(run_of(job, listing.asked_at))
+                self._open.put(job.id, followed)
+            if followed.clock_start is None or listing.asked_at - followed.clock_start > elapsed:
+                # For a job that has been suspended, err on the low side: a counter cannot take time back.
+                never_suspended = job.start and listing.asked_at - job.start <= elapsed
+                followed.clock_start = job.start if never_suspended else listing.answered_by - elapsed
+                self._open.put(job.id, followed)
+            changes.consumed.append(followed.count_until(listing.asked_at - (followed.clock_start or 0)))
+            return
+        self._stop_clock(followed)
+        if (spec.finished or spec.state == "suspended") and job.nodes and elapsed != followed.seconds:
+            changes.consumed.append(followed.count_until(elapsed))
+            self._open.put(job.id, followed)
+        if spec.finished:
+            last = run_of(job, listing.asked_at)
+            held = followed.run  # while a job completes, its nodes leave it one by one
+            followed.run = replace(last, resources=held.resources, billing=held.billing, nodes=held.nodes)
+            self._leave_open(job.id, listing.asked_at)
+
+    def _stop_clock(self, followed: FollowedRun) -> None:
+        if followed.clock_start is not None:
+            followed.clock_start = None
+            self._open.put(followed.run.id, followed)
+
+    def _leave_open(self, job_id: int, last_listed: int) -> None:
+        followed = self._open.pop(job_id)
+        followed.clock_start, followed.last_listed = None, last_listed
+        self._unconfirmed.put(job_id, [*self._unconfirmed.rows.get(job_id, ()), followed])
+
+    # Runs whose record has not arrived
+
+    def unconfirmed(self) -> list[FollowedRun]:
+        return [followed for runs in self._unconfirmed.rows.values() for followed in runs]
+
+    def save_unconfirmed(self, followed: FollowedRun) -> None:
+        self._unconfirmed.put(followed.run.id, self._unconfirmed.rows[followed.run.id])
+
+    def close_unconfirmed(self, followed: FollowedRun) -> None:
+        """Stops waiting for its record."""
+        self._remove_unconfirmed(followed)
+        self._closed.put((followed.run.id, followed.run.submit), followed.run.end or followed.last_listed)
+
+    def _remove_unconfirmed(self, followed: FollowedRun) -> None:
+        job_id = followed.run.id
+        if others := [other for other in self._unconfirmed.rows[job_id] if other is not followed]:
+            self._unconfirmed.put(job_id, others)
+        else:
+            self._unconfirmed.pop(job_id)
+
+    # Accounting
+
+    def is_closed(self, record: Run) -> bool:
+        return (record.id, record.submit) in self._closed.rows
+
+    def find(self, record: Run, now: int) -> FollowedRun | None:
+        """The listed run that this record is of."""
+        candidates = [(other, other.last_listed) for other in self._unconfirmed.rows.get(record.id, ())]
+        if still_open := self._open.rows.get(record.id):
+            candidates.append((still_open, now))
+        exact = (followed for followed, _ in candidates if followed.run.submit == record.submit)
+        # After a resize, accounting files the rest of a run under the time of the resize.
+        resized = (followed for followed, seen in candidates if followed.run.submit < record.submit <= seen)
+        return next(exact, None) or next(resized, None)
+
+    def close(self, record: Run, followed: FollowedRun | None, origin: int, changes: Changes) -> None:
+        """Makes the run's consumption equal its record."""
+        assert record.end
+        if followed and followed.run.submit == record.submit:
+            before_origin = followed.before_origin
+        else:
+            before_origin = max(0, origin - (record.start or origin))
+        changes.consumed.append(Consumption(record, max(0, record.elapsed - before_origin)))
+        self._closed.put((record.id, record.submit), record.end)
+        if not followed:
+            return
+        changes.consumed += [Consumption(run, -seconds) for run, seconds in followed.counted()]
+        is_open = self._open.rows.get(record.id) is followed
+        if record.state == "resizing":  # it goes on, and its next record will set the rest right
+            followed.earlier, followed.held_since = (), followed.seconds
+            followed.last_listed = max(followed.last_listed, record.end)
+            if is_open:
+                self._open.put(record.id, followed)
+            else:
+                self.save_unconfirmed(followed)
+            return
+        if is_open:
+            self._open.pop(record.id)
+        else:
+            self._remove_unconfirmed(followed)
+        self._closed.put((record.id, followed.run.submit), record.end)
+
+    def forget(self, horizon: int) -> None:
+        for key in [key for key, end in self._closed.rows.items() if end < horizon]:
+            self._closed.pop(key)
+
+
+def _is_a_later_run(job: Job, run: Run) -> bool:
+    if (job.submit or 0) != run.submit:
+        return True
+    has_begun = job.spec.state in _CLOCK_RUNS or job.spec.finished
+    return has_begun and job.spec.restarts != run.restarts and job.start != run.start

@@ -1,0 +1,144 @@
+"""The history of node outages: from accounting's events where they can be read, and from the node list."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from otel_slurm.history import gaps
+from otel_slurm.history.changes import Changes
+from otel_slurm.model.node_states import FAULT_STATES, node_state
+from otel_slurm.model.nodes import Node
+from otel_slurm.model.outages import Outage
+from otel_slurm.model.snapshot import Snapshot
+from otel_slurm.state.tables import Tables
+from otel_slurm.support.grouping import group_by
+
+DAY = 86400
+_OVERLAP = 600  # events reach the database late, with their original times
+
+
+class OutageHistory:
+    def __init__(self, tables: Tables, flags: gaps.Gaps, interval: float) -> None:
+        self._flags = flags
+        self._interval = interval
+        self._outages = tables.open("outages", str, list[Outage])  # by node: those that last, or are recent
+        self._times = tables.open("outage_times", str, int)  # of the last "events" and "nodes" that were read
+        self._node_updates: int | None = None
+
+    def since(self, now: int, accounted_until: int) -> int:
+        """From when to ask for events. They share the controller's queue with the records of runs."""
+        last = self._times.rows.get("events")
+        return min(last, accounted_until) - _OVERLAP if last else now - DAY
+
+    def of_node(self, node: str) -> Sequence[Outage]:
+        return self._outages.rows.get(node, ())
+
+    def update(self, snapshot: Snapshot, origin: int, changes: Changes) -> None:
+        now = int(snapshot.time)
+        if snapshot.has("nodes"):
+            is_hidden = any(short[:2] == ("outages", "private_data") for short in snapshot.shortfalls)
+            has_events = snapshot.has("outages") and not is_hidden
+            recorded = group_by(snapshot.outages if has_events else (), lambda outage: outage.node)
+            if "outages" in snapshot.fresh and has_events:
+                for rows in recorded.values():
+                    for outage in _joined(rows):
+                        self._add(outage, origin, changes)
+                self._times.put("events", now)
+            changed_nodes = self._read_nodes(snapshot.nodes, recorded.keys(), now, origin, changes)
+            if self._may_have_missed(snapshot, changed_nodes) and not has_events:
+                self._flags.flag(gaps.MISSED_OUTAGES, now)
+            self._times.put("nodes", now)
+        self._forget(
+            min(now - DAY, self._times.rows.get("events", now) - _OVERLAP if snapshot.has("outages") else now)
+        )
+        recent = {node: sum(o.start > now - DAY for o in known) for node, known in self._outages.rows.items()}
+        changes.outages_in_last_day = {node: count for node, count in recent.items() if count}
+
+    def _add(self, recorded: Outage, origin: int, changes: Changes) -> None:
+        known = self.of_node(recorded.node)
+        same = next((outage for outage in known if _is_the_same(outage, recorded)), None)
+        if same is None:
+            self._outages.put(recorded.node, [*known, recorded])
+            if recorded.start >= origin:
+                changes.outages_started.append(recorded)
+            if recorded.end and recorded.end >= origin:
+                changes.outages_ended.append(recorded)
+        elif recorded.end and recorded.end != same.end:
+            self._end(same, recorded.end, changes)
+
+    def _end(self, outage: Outage, end: int, changes: Changes) -> None:
+        ended = replace(outage, end=end)
+        self._outages.put(outage.node, [ended if o is outage else o for o in self.of_node(outage.node)])
+        if outage.end is None:
+            changes.outages_ended.append(ended)
+
+    def _read_nodes(
+        self, nodes: Sequence[Node], with_events: Iterable[str], now: int, origin: int, changes: Changes
+    ) -> int:
+        """Returns how many nodes failed or recovered."""
+        is_baseline, changed = "nodes" not in self._times.rows, 0
+        faulty = {node.name: node for node in nodes if _is_out_of_service(node)}
+        for name, node in faulty.items():
+            known = self.of_node(name)
+            if any(outage.end is None or outage.end >= now for outage in known):
+                continue
+            # A reason may be left over from an earlier outage, or be missing.
+            earliest = max((outage.end or 0 for outage in known), default=0)
+            start = max(node.reason_time or (origin - DAY if is_baseline else now), earliest)
+            outage = Outage(name, start, None, node_state(node), node.reason)
+            self._outages.put(name, [*known, outage])
+            changed += 1
+            if start >= origin or not is_baseline:
+                changes.outages_started.append(outage)
+        # Where accounting has events for a node, it will tell the true end.
+        for name in self._outages.rows.keys() - faulty.keys() - set(with_events):
+            for outage in self.of_node(name):
+                if outage.end is None:
+                    self._end(outage, now, changes)
+                    changed += 1
+        return changed
+
+    def _may_have_missed(self, snapshot: Snapshot, changed_nodes: int) -> bool:
+        """An outage between two readings takes two updates of the node, and sdiag counts them."""
+        before = self._node_updates
+        calls = snapshot.diag.rpcs.get("REQUEST_UPDATE_NODE")
+        self._node_updates = (calls.calls if calls else 0) if snapshot.has("diag") else None
+        last = self._times.rows.get("nodes")
+        if last and snapshot.time - last > max(3 * self._interval, 60):
+            return True
+        return before is not None and (self._node_updates or 0) - before >= changed_nodes + 2
+
+    def _forget(self, before: int) -> None:
+        for node, known in list(self._outages.rows.items()):
+            kept = [outage for outage in known if outage.end is None or outage.end >= before]
+            if not kept:
+                self._outages.pop(node)
+            elif len(kept) < len(known):
+                self._outages.put(node, kept)
+
+
+def _is_out_of_service(node: Node) -> bool:
+    """`scontrol power down asap` drains a node too, but that is routine power saving."""
+    state = node_state(node)
+    return state in FAULT_STATES and (state == "down" or not node.flags & {"power_down", "power_drain"})
+
+
+def _joined(rows: Sequence[Outage]) -> Iterator[Outage]:
+    """A row that starts as the last one ends, with another state or reason, continues that outage."""
+    first, *others = sorted(rows, key=lambda row: row.start)
+    outage = last = first
+    for row in others:
+        touches = last.end is None or row.start <= last.end
+        if touches and (row.state, row.reason) != (last.state, last.reason):
+            outage = replace(outage, end=row.end)
+        else:
+            yield outage
+            outage = row
+        last = row
+    yield outage
+
+
+def _is_the_same(known: Outage, recorded: Outage) -> bool:
+    starts_in_time = known.end is None or recorded.start < known.end
+    ends_in_time = recorded.end is None or recorded.end > known.start
+    return known.start == recorded.start or (starts_in_time and ends_in_time)

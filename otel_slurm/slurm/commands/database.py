@@ -1,0 +1,78 @@
+"""The sources that ask slurmdbd and not the controller: ended runs, and node outages."""
+
+import contextlib
+import re
+import threading
+import time
+from collections.abc import Callable
+
+from otel_slurm.model.cluster import SlurmSettings
+from otel_slurm.model.outages import Outage
+from otel_slurm.model.runs import AccountedRuns
+from otel_slurm.slurm.backend import Parsed, PollContext
+from otel_slurm.slurm.commands import accounting, outages
+from otel_slurm.slurm.formats import values
+from otel_slurm.slurm.transport import Reply
+from otel_slurm.support.errors import NotOffered, SourceError
+
+Ask = Callable[[str, tuple[str, ...], PollContext], Reply]
+
+# slurmdbd's own settings follow those of slurm.conf, so the last of each is the one that counts.
+DATABASE_SETTING = re.compile(r"^(PrivateData|SlurmUser) *= *(.*)", re.MULTILINE)
+OPERATOR = re.compile(r"^(Operator|Administrator)$", re.MULTILINE)
+_PRIVACY_KEPT_SECONDS = 300
+_PRIVATE_REMEDY = (
+    "PrivateData in slurmdbd.conf hides this from the agent's user; "
+    "grant it with `sacctmgr modify user NAME set AdminLevel=Operator`, or run as SlurmUser"
+)
+
+
+class Database:
+    def __init__(self, ask: Ask, uid: int, user: str) -> None:
+        self._ask = ask
+        self._uid = uid
+        self._user = user
+        self._settings = SlurmSettings()  # the last that were read
+        self._lock = threading.Lock()
+        self._hidden: tuple[str, ...] = ()
+        self._hidden_until = 0.0
+
+    def runs(self, poll: PollContext) -> Parsed[AccountedRuns]:
+        query, version = poll.accounting, self._slurm_settings(poll).version
+        command = accounting.window_command(query.start, query.end, query.steps, version)
+        found = accounting.parse_runs(self._ask("accounting", command, poll))
+        if query.job_ids:
+            command = accounting.jobs_command(query.job_ids, query.steps, version)
+            with contextlib.suppress(NotOffered):  # by a recording
+                found.value += accounting.parse_runs(self._ask("accounting_jobs", command, poll)).value
+        return Parsed(AccountedRuns(query, found.value), found.shortfalls | self._privacy("jobs", poll))
+
+    def outages(self, poll: PollContext) -> Parsed[list[Outage]]:
+        cluster = self._slurm_settings(poll).name
+        if not cluster:
+            raise SourceError("sacctmgr was not run, because the cluster's name could not be read")
+        reply = self._ask("outages", outages.outages_command(cluster, poll.accounting.outages_since), poll)
+        found = outages.parse_outages(reply)
+        found.shortfalls |= self._privacy("events", poll)
+        return found
+
+    def _slurm_settings(self, poll: PollContext) -> SlurmSettings:
+        self._settings = poll.wait_for("config") or self._settings
+        return self._settings
+
+    def _privacy(self, kind: str, poll: PollContext) -> dict[str, str]:
+        with self._lock:
+            if self._uid != 0 and time.monotonic() >= self._hidden_until:
+                with contextlib.suppress(NotOffered):  # by a recording
+                    self._hidden = self._read_hidden(poll)
+                self._hidden_until = time.monotonic() + _PRIVACY_KEPT_SECONDS
+            return {"private_data": _PRIVATE_REMEDY} if kind in self._hidden else {}
+
+    def _read_hidden(self, poll: PollContext) -> tuple[str, ...]:
+        reply = self._ask("database_config", ("sacctmgr", "show", "config"), poll)
+        settings = dict(DATABASE_SETTING.findall(reply.text))
+        hidden = values.names(settings.get("PrivateData"))
+        if hidden in ((), ("none",)) or settings.get("SlurmUser", "").endswith(f"({self._uid})"):
+            return ()
+        command = ("sacctmgr", "-nP", "show", "user", f"users={self._user}", "format=AdminLevel")
+        return () if OPERATOR.search(self._ask("database_admin_level", command, poll).text) else hidden

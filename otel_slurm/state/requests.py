@@ -1,0 +1,53 @@
+"""One destination's unsent OTLP requests in the state file."""
+
+import contextlib
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from otel_slurm.state.file import StateError, StateFile
+
+
+class StoredReading(NamedTuple):
+    id: int
+    cluster: str
+    size: int
+
+
+class RequestStore:
+    """A row holds the requests of one reading."""
+
+    def __init__(self, file: StateFile, queue: str) -> None:
+        self._file = file
+        self._queue = queue
+        self._to_delete: list[int] = []
+
+    def unsent(self) -> list[StoredReading]:
+        """Oldest first."""
+        statement = "SELECT id, cluster, length(body) FROM requests WHERE queue = ? ORDER BY id"
+        return [StoredReading(*row) for row in self._file.select(statement, self._queue)]
+
+    def add(self, cluster: str, requests: Sequence[bytes]) -> int:
+        """Joins the caller's transaction, if there is one. Raises StateError."""
+        body = msgspec.msgpack.encode(requests)
+        statement = "INSERT INTO requests (queue, cluster, body, checksum) VALUES (?, ?, ?, ?)"
+        with self._file.transaction() as connection:
+            return (
+                connection.execute(statement, (self._queue, cluster, body, zlib.crc32(body))).lastrowid or 0
+            )
+
+    def load(self, id: int) -> list[bytes]:
+        rows = list(self._file.select("SELECT body, checksum FROM requests WHERE id = ?", id))
+        if not rows or zlib.crc32(rows[0][0]) != rows[0][1]:
+            raise StateError(f"a queued request in {self._file.path} is missing or damaged")
+        return msgspec.msgpack.decode(rows[0][0], type=list[bytes])
+
+    def delete(self, id: int) -> None:
+        """Even this needs room on the disk. If there is none, it is tried again with the next."""
+        self._to_delete.append(id)
+        with contextlib.suppress(StateError), self._file.transaction() as connection:
+            ids = list(self._to_delete)
+            connection.executemany("DELETE FROM requests WHERE id = ?", [(id,) for id in ids])
+            self._file.after_commit(lambda: self._to_delete.__delitem__(slice(len(ids))))

@@ -29,7 +29,7 @@ class SystemTrustAdapter(HTTPAdapter):
 
 
 class DeadlineAdapter(SystemTrustAdapter):
-    """The connection for one request, which is hung up after `seconds`.
+    """One connection, which is hung up after `seconds` unless the clock is stopped.
 
     The timeout of requests is for each read, so a server that sends a byte now and then never meets it.
     """
@@ -41,13 +41,25 @@ class DeadlineAdapter(SystemTrustAdapter):
         self._unix_socket = unix_socket
         self._lock = threading.Lock()
         self._socket: socket.socket | None = None
-        self._timer = threading.Timer(seconds, self.hang_up)
+        self._pool: Any = None
+        self.start_clock()
+
+    def start_clock(self) -> None:
+        """Gives a further request the whole time. The connection is used again if it is still open."""
+        self.hung_up = False
+        self._timer = threading.Timer(self._seconds, self.hang_up)
         self._timer.daemon = True
         self._timer.start()
 
+    def stop_clock(self) -> None:
+        self._timer.cancel()
+        self._timer.join()  # if it is just firing, it must not hit the next request
+
     def get_connection_with_tls_context(self, *arguments: Any, **options: Any) -> Any:
         pool = super().get_connection_with_tls_context(*arguments, **options)
-        intercept_sockets(pool, self._open_socket)
+        if pool is not self._pool:
+            intercept_sockets(pool, self._open_socket)
+            self._pool = pool
         return pool
 
     def hang_up(self) -> None:
@@ -66,6 +78,8 @@ class DeadlineAdapter(SystemTrustAdapter):
     def _open_socket(self, open_tcp: Callable[[], socket.socket]) -> socket.socket:
         opened = self._open_unix(self._unix_socket) if self._unix_socket else open_tcp()
         with self._lock:
+            if self._socket:
+                self._socket.close()
             self._socket = opened.dup()  # TLS takes the original over
         if self.hung_up:
             self.hang_up()
@@ -82,8 +96,15 @@ class DeadlineAdapter(SystemTrustAdapter):
         return opened
 
 
+class _SessionWithoutRedirects(requests.Session):
+    """Even with allow_redirects=False, requests would read a redirect's body, however long it is."""
+
+    def get_redirect_target(self, resp: requests.Response) -> None:
+        return None
+
+
 def new_session(ca_file: str | None) -> requests.Session:
-    session = requests.Session()
+    session = _SessionWithoutRedirects()
     # Otherwise ~/.netrc would add credentials, and REQUESTS_CA_BUNDLE would beat ca_file.
     session.trust_env = False
     session.verify = ca_file or os.environ.get("REQUESTS_CA_BUNDLE") or True

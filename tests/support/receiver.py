@@ -1,8 +1,9 @@
-"""An OTLP/HTTP receiver that answers as it is told, for what a Collector cannot be made to answer."""
+"""OTLP receivers that answer as they are told, for what a Collector cannot be made to answer."""
 
 import gzip
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
@@ -55,3 +56,30 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+class GrpcReceiver:
+    """`answer(body, context)` returns the response's bytes, or aborts."""
+
+    def __init__(self, answer):
+        import grpc  # only here, as the benchmarks and most tests have no use for it
+
+        self.bodies = []
+
+        def export(body, context):
+            self.bodies.append(body)
+            return answer(body, context)
+
+        service = grpc.method_handlers_generic_handler(
+            "opentelemetry.proto.collector.metrics.v1.MetricsService",
+            {"Export": grpc.unary_unary_rpc_method_handler(export)},
+        )
+        self._server = grpc.server(ThreadPoolExecutor(2), [service])
+        self.url = f"http://127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
+        self._server.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._server.stop(0).wait()

@@ -9,7 +9,7 @@ from otel_slurm.config import Destination
 from otel_slurm.export.collection import Collection
 from otel_slurm.export.otlp.destination import attempt, open_sender
 from otel_slurm.export.otlp.metrics import METRICS, encode_batches
-from otel_slurm.export.otlp.sender import Accepted, Retryable
+from otel_slurm.export.otlp.sender import Accepted, Rejected, Retryable
 from otel_slurm.export.resource import agent_resource
 from otel_slurm.families.cluster.agent import SERIES
 from otel_slurm.support.errors import AgentError
@@ -25,11 +25,16 @@ def _try_metrics(destination: Destination, cluster: str) -> Finding:
     except AgentError as error:
         return Finding("FAIL", str(error), "correct the destination's settings")
     if isinstance(outcome, Accepted):
-        return Finding("ok", f"{destination.endpoint} accepted a test export by {destination.protocol}")
+        accepted = f"{destination.endpoint} accepted a test export by {destination.protocol}"
+        if outcome.warning:
+            return Finding("warn", f"{accepted}, and said: {outcome.warning}")
+        return Finding("ok", accepted)
     if isinstance(outcome, Retryable):
         remedy = (
             "start the receiver; check the endpoint, its port (usually 4318 for HTTP, 4317 for gRPC) and TLS"
         )
+    elif isinstance(outcome, Rejected):
+        remedy = "the receiver objects to the data: check its limits, and this host's clock"
     else:
         remedy = "check the credentials and the endpoint against the receiver's own settings"
     return Finding("FAIL", f"{destination.endpoint}: {outcome.reason}", remedy)

@@ -1,16 +1,23 @@
-"""The thread that empties one queue into one sender, in order, and retries while that is unreachable."""
+"""The thread that empties one queue into one sender, in order, and waits while that takes nothing."""
 
 import logging
 import threading
+from typing import NamedTuple
 
 from otel_slurm.config import Destination
 from otel_slurm.export.otlp.destination import attempt
+from otel_slurm.export.otlp.hold import EMPTY_REQUEST, Hold
 from otel_slurm.export.otlp.queue import QueuedReading, SendQueue
 from otel_slurm.export.otlp.retry import Backoff
-from otel_slurm.export.otlp.sender import Rejected, Retryable, Sender
+from otel_slurm.export.otlp.sender import Accepted, DestinationFault, Rejected, Retryable, Sender
 from otel_slurm.support.text import without_numbers
 
 log = logging.getLogger(__name__)
+
+
+class _Pause(NamedTuple):
+    seconds: float
+    requested: bool = False  # by the destination
 
 
 class Delivery:
@@ -19,8 +26,10 @@ class Delivery:
         self.queue = SendQueue(destination.name, max_bytes)
         self._sender = sender
         self._backoff = Backoff(interval)
+        self._hold = Hold(interval)
         self._closing = threading.Event()
         self._logged_problem: str | None = None
+        self._logged_warning = ""
         self._thread = threading.Thread(target=self._run, name=f"otlp-{destination.name}", daemon=True)
         self._thread.start()
 
@@ -37,32 +46,67 @@ class Delivery:
     def _run(self) -> None:
         while reading := self.queue.take():
             is_last_attempt = self._closing.is_set()
-            failure = self._send(reading)
-            if failure is None:
+            pause = self._deliver(reading)
+            if reading.requests:
+                self.queue.put_back(reading)
+            else:
                 self.queue.settle(reading)
-                self._backoff.reset()
-                self._log_problem(reading.rejection and f"rejected a reading: {reading.rejection}")
+            if pause is None:
                 continue
-            self.queue.put_back(reading)
-            self._log_problem(f"is unreachable, so readings are queued: {failure.reason}")
-            if is_last_attempt:
+            if is_last_attempt and pause.seconds:
                 return
-            closed_meanwhile = self._closing.wait(self._backoff.next_pause(failure.retry_after))
-            if closed_meanwhile and failure.retry_after:
-                return  # the destination asked for a pause, and a last attempt would break it
+            closed_meanwhile = self._closing.wait(pause.seconds)
+            if closed_meanwhile and pause.requested:
+                return  # a last attempt would break the pause
 
-    def _send(self, reading: QueuedReading) -> Retryable | None:
-        """Sends the reading's requests, up to the first that has to be tried again."""
+    def _deliver(self, reading: QueuedReading) -> _Pause | None:
+        """Sends the reading's requests, up to the first that calls for a pause."""
+        if not reading.requests:
+            return None
+        if self._hold.active and (pause := self._probe()):
+            return pause
         while reading.requests:
             outcome = attempt(self._sender, reading.requests[0])
             if isinstance(outcome, Retryable):
-                return outcome
+                return self._retry_later(outcome)
+            reading.requests.popleft()
+            self._backoff.reset()
+            if isinstance(outcome, DestinationFault):
+                reading.rejection = outcome.reason
+                self._log_fault(outcome)
+                return _Pause(self._hold.after_fault(outcome))
+            self._hold.release()
             if isinstance(outcome, Rejected):
                 reading.rejection = outcome.reason
-            elif outcome.warning:
-                log.info("%s accepted a reading, and said: %s", self.destination.name, outcome.warning)
-            reading.requests.popleft()
+                self._log_problem(f"rejected a reading: {outcome.reason}")
+            else:
+                self._log_warning(outcome)
+        if not reading.rejection:
+            self._log_problem(None)
         return None
+
+    def _probe(self) -> _Pause | None:
+        """None if a request with data is worth trying."""
+        outcome = attempt(self._sender, EMPTY_REQUEST)
+        if isinstance(outcome, Retryable):
+            return self._retry_later(outcome)
+        if isinstance(outcome, DestinationFault) and self._hold.is_confirmed_by(outcome):
+            self._log_fault(outcome)
+            return _Pause(self._backoff.next_pause(None))
+        return None
+
+    def _retry_later(self, failure: Retryable) -> _Pause:
+        self._log_problem(f"is unreachable, so readings are queued: {failure.reason}")
+        return _Pause(self._backoff.next_pause(failure.retry_after), requested=bool(failure.retry_after))
+
+    def _log_fault(self, fault: DestinationFault) -> None:
+        self._log_problem(f"rejected a reading, so later ones are queued: {fault.reason}")
+
+    def _log_warning(self, outcome: Accepted) -> None:
+        kind = without_numbers(outcome.warning)
+        if kind and kind != self._logged_warning:
+            self._logged_warning = kind
+            log.warning("%s accepted a reading, and said: %s", self.destination.name, outcome.warning)
 
     def _log_problem(self, problem: str | None) -> None:
         """Logs a problem when it starts and when it ends; slurm.agent.exports counts every case."""

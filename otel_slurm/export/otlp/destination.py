@@ -4,7 +4,7 @@ import os
 
 from otel_slurm.config import Destination
 from otel_slurm.export.otlp.http_sender import HttpSender
-from otel_slurm.export.otlp.sender import Outcome, Rejected, Retryable, Sender, request_headers
+from otel_slurm.export.otlp.sender import DestinationFault, Outcome, Retryable, Sender, request_headers
 from otel_slurm.export.otlp.signal import Signal
 from otel_slurm.support.errors import ConfigError
 from otel_slurm.support.text import one_line
@@ -32,4 +32,4 @@ def attempt(sender: Sender, request: bytes) -> Outcome:
     except ConfigError as error:  # as while a token file is being replaced
         return Retryable(str(error))
     except Exception as error:
-        return Rejected(f"sending failed ({type(error).__name__}: {one_line(str(error))})")
+        return DestinationFault(f"sending failed ({type(error).__name__}: {one_line(str(error))})")

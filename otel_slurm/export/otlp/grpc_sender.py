@@ -1,6 +1,7 @@
 """OTLP over gRPC. Imported only when a destination uses it, as grpc takes 10 MiB."""
 
 import gzip
+import os
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,16 +13,19 @@ from google.rpc.status_pb2 import Status
 
 from otel_slurm.config import Destination
 from otel_slurm.export.otlp import sender
-from otel_slurm.export.otlp.sender import Outcome, Rejected, Retryable
+from otel_slurm.export.otlp.sender import DestinationFault, Outcome, Rejected, Retryable
 from otel_slurm.export.otlp.signal import Signal
 from otel_slurm.support.http import USER_AGENT
 from otel_slurm.support.text import one_line
+from otel_slurm.support.tls import system_roots
 
 _RETRYABLE = ("CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS")
+_ABOUT_THE_DATA = ("INVALID_ARGUMENT", "ALREADY_EXISTS")
+_TOO_LARGE = "larger than max"  # gRPC's words; RESOURCE_EXHAUSTED also stands for a quota that is used up
 _HINTS = {
     "UNAUTHENTICATED": sender.WRONG_CREDENTIALS,
     "PERMISSION_DENIED": sender.WRONG_CREDENTIALS,
-    "RESOURCE_EXHAUSTED": "lower batch_size",
+    "UNIMPLEMENTED": "check that the endpoint takes this signal by gRPC",
 }
 
 
@@ -33,14 +37,14 @@ class GrpcSender:
         options: list[tuple[str, int | str]] = [
             ("grpc.primary_user_agent", USER_AGENT),
             ("grpc.max_reconnect_backoff_ms", 2000),  # the queue does the backing off
+            # An error's text travels as metadata. Past the default of 8 KiB, its code would be lost with it.
+            ("grpc.max_metadata_size", sender.LONGEST_ANSWER),
         ]
         if destination.proxy:
             options.append(("grpc.http_proxy", destination.proxy))
         compression = grpc.Compression.Gzip if destination.compression == "gzip" else None
         if url.scheme == "https":
-            files = (destination.ca_file, destination.key_file, destination.cert_file)
-            credentials = grpc.ssl_channel_credentials(*(Path(f).read_bytes() if f else None for f in files))
-            self._channel = grpc.secure_channel(url.netloc, credentials, options, compression)
+            self._channel = grpc.secure_channel(url.netloc, _credentials(destination), options, compression)
         else:
             target = url.netloc if url.port else f"{url.netloc}:4317"
             self._channel = grpc.insecure_channel(target, options, compression)
@@ -53,12 +57,29 @@ class GrpcSender:
         try:
             answer = self._export(gzip.decompress(gzipped), self._destination.timeout, metadata)
         except grpc.RpcError as error:
-            code, delay = error.code().name, _retry_delay(error)
-            reason = f"gRPC {code}: {one_line(error.details() or '')}"
-            if code in _RETRYABLE or (code == "RESOURCE_EXHAUSTED" and delay is not None):
-                return Retryable(reason, delay)
-            return Rejected(f"{reason}; {_HINTS[code]}" if code in _HINTS else reason)
+            return _failure(error)
         return sender.read_response(answer, self._signal)
+
+
+def _credentials(destination: Destination) -> grpc.ChannelCredentials:
+    files = (destination.ca_file, destination.key_file, destination.cert_file)
+    roots, key, certificate = (Path(file).read_bytes() if file else None for file in files)
+    # Given no roots, gRPC reads the file that this variable names, or else a bundle of its own.
+    if not roots and not os.environ.get("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"):
+        roots = system_roots() or None
+    return grpc.ssl_channel_credentials(roots, key, certificate)
+
+
+def _failure(error: grpc.RpcError) -> Outcome:
+    code, details, delay = error.code().name, error.details() or "", _retry_delay(error)
+    reason = f"gRPC {code}: {one_line(details)}"
+    if code in _RETRYABLE or (code == "RESOURCE_EXHAUSTED" and delay is not None):
+        return Retryable(reason, delay)
+    if code == "RESOURCE_EXHAUSTED" and _TOO_LARGE in details:
+        return Rejected(f"{reason}; lower batch_size")
+    if code in _ABOUT_THE_DATA:
+        return Rejected(reason)
+    return DestinationFault(f"{reason}; {_HINTS[code]}" if code in _HINTS else reason, code)
 
 
 def _retry_delay(error: grpc.RpcError) -> float | None:

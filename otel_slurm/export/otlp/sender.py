@@ -15,8 +15,13 @@ from otel_slurm.export.authorization import authorization
 from otel_slurm.export.otlp.signal import Signal
 from otel_slurm.support.credentials import header_value
 from otel_slurm.support.text import one_line
+from otel_slurm.support.units import MIB
 
 WRONG_CREDENTIALS = "the token or password is wrong, expired or may not write"
+LONGEST_ANSWER = 4 * MIB  # as gRPC's own limit
+
+# Mimir's errors carry such an id. It may give one as a warning, with a count of 0, for data that it refused.
+_MIMIR_ERROR = "err-mimir-"
 
 
 @dataclass(frozen=True)
@@ -26,9 +31,17 @@ class Accepted:
 
 @dataclass(frozen=True)
 class Rejected:
-    """Sending it again would not help."""
+    """The fault is in this request's data. It is not sent again, and the next one may fare better."""
 
     reason: str
+
+
+@dataclass(frozen=True)
+class DestinationFault:
+    """The request is lost, as would be any other: the token or the URL is wrong, or the server is broken."""
+
+    reason: str
+    status: str = ""  # HTTP's or gRPC's, if the answer was an error
 
 
 @dataclass(frozen=True)
@@ -39,7 +52,7 @@ class Retryable:
     retry_after: float | None = None
 
 
-Outcome = Accepted | Rejected | Retryable
+Outcome = Accepted | Rejected | DestinationFault | Retryable
 
 
 class Sender(Protocol):
@@ -66,8 +79,10 @@ def outcome_of(response: Any, signal: Signal) -> Outcome:
     message = one_line(response.partial_success.error_message)
     if rejected := getattr(response.partial_success, signal.rejected_field):
         return Rejected(f"{rejected} {signal.items} were rejected: {message or 'no reason given'}")
+    if _MIMIR_ERROR in response.partial_success.error_message:
+        return Rejected(f"some {signal.items} were rejected: {message}")
     return Accepted(message)
 
 
-def not_otlp(body: bytes) -> Rejected:
-    return Rejected(f"the answer is not OTLP; check the endpoint: {one_line(body, 100)}")
+def not_otlp(body: bytes) -> DestinationFault:
+    return DestinationFault(f"the answer is not OTLP; check the endpoint: {one_line(body, 100)}")

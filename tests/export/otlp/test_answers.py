@@ -3,7 +3,6 @@
 import gzip
 import logging
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
@@ -12,12 +11,12 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 
 from otel_slurm.config import Destination
-from otel_slurm.export.otlp.delivery import Delivery
 from otel_slurm.export.otlp.destination import open_sender
 from otel_slurm.export.otlp.metrics import METRICS
-from otel_slurm.export.otlp.sender import Accepted, Rejected, Retryable
+from otel_slurm.export.otlp.sender import Accepted, DestinationFault, Rejected, Retryable
+from tests.export.otlp.queues import bodies, put, settled
 from tests.support.daemons import wait_until
-from tests.support.receiver import OK, Receiver
+from tests.support.receiver import OK, GrpcReceiver, Receiver
 
 PROTOBUF = OK[1]
 PARTIAL = ExportMetricsServiceResponse(
@@ -25,52 +24,40 @@ PARTIAL = ExportMetricsServiceResponse(
 )
 
 
-@pytest.fixture
-def open_delivery():
-    opened = []
-
-    def open_one(url, max_bytes=10**6, **settings):
-        destination = Destination(endpoint=url, **settings)
-        opened.append(Delivery(destination, open_sender(destination, METRICS), max_bytes, interval=0.05))
-        return opened[-1]
-
-    yield open_one
-    for delivery in opened:
-        delivery.begin_closing()
-        delivery.finish(5)
+JSON = {"Content-Type": "application/json"}
 
 
-def put(delivery, *readings):
-    for reading in readings:
-        delivery.queue.put(0, [gzip.compress(batch) for batch in reading.split()])
+def partial(message, rejected=0):
+    success = {"rejected_data_points": rejected, "error_message": message}
+    return ExportMetricsServiceResponse(partial_success=success).SerializeToString()
 
 
-def settled(delivery):
-    wait_until(lambda: not delivery.queue.counts(0).backlog, "the queue to empty")
-    return delivery.queue.counts(0)[:3]
-
-
-def bodies(receiver):
-    return b" ".join(request.body for request in receiver.requests)
+LONG_WARNING = partial("deprecated " * 20_000)
+MIMIR_REFUSAL = partial(f"{'the sample is too old, ' * 20} (err-mimir-sample-timestamp-too-old)")
 
 
 @pytest.mark.parametrize(
     ("answer", "logged"),
     [
         ((400, PROTOBUF, Status(message="bad temporality").SerializeToString()), "HTTP 400: bad temporality"),
-        ((401, {}, b"no"), "the token or password is wrong"),
         ((413, {}, b""), "lower batch_size"),
-        ((500, {}, b"line\n\x1b[2J"), r"HTTP 500: line \x1b[2J"),
-        ((307, {"Location": "/elsewhere"}, b""), "redirects to /elsewhere"),
+        ((409, {}, b"out of order"), "HTTP 409: out of order"),
+        ((422, {}, b"line\n\x1b[2J"), r"HTTP 422: line \x1b[2J"),
+        ((200, PROTOBUF, MIMIR_REFUSAL), "some points were rejected: the sample is too old"),
+        ((200, PROTOBUF, partial("long " * 50_000, 7)), "7 points were rejected: long"),
+        ((200, PROTOBUF, partial("long " * 10**6)), "too long to read"),
+        ((200, JSON, b'{"partialSuccess":{"rejectedDataPoints":4,"new":1}}'), "4 points"),
         ((200, PROTOBUF, PARTIAL.SerializeToString()), "3 points were rejected: too old"),
         (
             (200, {"Content-Type": "application/json"}, b'{"partialSuccess":{"rejectedDataPoints":"2"}}'),
             "2 points",
         ),
-        ((200, {"Content-Type": "text/html"}, b"<h1>Sign in</h1>"), "not OTLP"),
     ],
+    ids=lambda value: value if isinstance(value, str) else value[0],
 )
-def test_a_refusal_is_logged_and_counted_and_blocks_nothing(open_delivery, caplog, answer, logged):
+def test_a_refusal_of_the_data_is_logged_and_counted_and_blocks_nothing(
+    open_delivery, caplog, answer, logged
+):
     with Receiver(answer) as receiver, caplog.at_level(logging.ERROR):
         delivery = open_delivery(receiver.url)
         put(delivery, b"1a 1b", b"2")
@@ -78,6 +65,31 @@ def test_a_refusal_is_logged_and_counted_and_blocks_nothing(open_delivery, caplo
     assert bodies(receiver) == b"1a 1b 2"
     assert {request.path for request in receiver.requests} == {"/v1/metrics"}
     assert logged in caplog.text
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        (200, PROTOBUF, LONG_WARNING),
+        (200, {"Content-Type": "Application/X-Protobuf; proto=x"}, partial("")),
+        (200, JSON, b'{"partialSuccess":{},"addedLater":[1]}'),
+        (202, PROTOBUF, Status(code=6, message="another replica was elected").SerializeToString()),
+        (204, {}, b""),
+    ],
+)
+def test_a_success_counts_as_sent(open_delivery, answer):
+    with Receiver(usual=answer) as receiver:
+        delivery = open_delivery(receiver.url)
+        put(delivery, b"1", b"2")
+        assert settled(delivery) == (2, 0, 0)
+
+
+def test_a_warning_is_logged_once(open_delivery, caplog):
+    with Receiver(usual=(200, PROTOBUF, partial("use port 4318"))) as receiver, caplog.at_level("WARNING"):
+        delivery = open_delivery(receiver.url)
+        put(delivery, b"1", b"2")
+        assert settled(delivery) == (2, 0, 0)
+    assert caplog.text.count("use port 4318") == 1
 
 
 @pytest.mark.parametrize("status", [429, 502, 503, 504])
@@ -128,29 +140,30 @@ def throttle(context):
     context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "slow down")
 
 
+def abort(code, details="no"):
+    return lambda context: context.abort(grpc.StatusCode[code], details)
+
+
 @pytest.mark.parametrize(
-    ("answer", "outcome"),
+    ("answer", "kind", "text"),
     [
-        (lambda _: b"", Accepted()),
-        (lambda _: PARTIAL.SerializeToString(), Rejected("3 points were rejected: too old")),
-        (
-            lambda context: context.abort(grpc.StatusCode.UNAVAILABLE, "later"),
-            Retryable("gRPC UNAVAILABLE: later"),
-        ),
-        (lambda context: context.abort(grpc.StatusCode.INTERNAL, "no"), Rejected("gRPC INTERNAL: no")),
-        (throttle, Retryable("gRPC RESOURCE_EXHAUSTED: slow down", 7)),
+        (lambda _: b"", Accepted, "warning=''"),
+        (lambda _: LONG_WARNING, Accepted, "deprecated"),
+        (lambda _: PARTIAL.SerializeToString(), Rejected, "3 points were rejected: too old"),
+        (lambda _: MIMIR_REFUSAL, Rejected, "some points were rejected"),
+        (abort("INVALID_ARGUMENT"), Rejected, "gRPC INVALID_ARGUMENT: no"),
+        (abort("RESOURCE_EXHAUSTED", "received message larger than max"), Rejected, "lower batch_size"),
+        (abort("RESOURCE_EXHAUSTED", "over quota"), DestinationFault, "over quota"),
+        (abort("INTERNAL"), DestinationFault, "gRPC INTERNAL: no"),
+        (lambda _: b"<html>", DestinationFault, "not OTLP"),
+        (abort("UNAVAILABLE", "later"), Retryable, "gRPC UNAVAILABLE: later"),
+        (abort("UNAVAILABLE", "later " * 10_000), Retryable, "gRPC UNAVAILABLE: later"),
+        (throttle, Retryable, "slow down', retry_after=7"),
     ],
 )
-def test_grpc_answers(answer, outcome):
-    methods = {"Export": grpc.unary_unary_rpc_method_handler(lambda _, context: answer(context))}
-    service = grpc.method_handlers_generic_handler(
-        "opentelemetry.proto.collector.metrics.v1.MetricsService", methods
-    )
-    server = grpc.server(ThreadPoolExecutor(1), [service])
-    port = server.add_insecure_port("127.0.0.1:0")
-    server.start()
-    try:
-        sender = open_sender(Destination(endpoint=f"http://127.0.0.1:{port}", protocol="grpc"), METRICS)
-        assert sender.send(gzip.compress(b"")) == outcome
-    finally:
-        server.stop(0).wait()
+def test_grpc_answers(answer, kind, text):
+    with GrpcReceiver(lambda _, context: answer(context)) as receiver:
+        sender = open_sender(Destination(endpoint=receiver.url, protocol="grpc"), METRICS)
+        outcome = sender.send(gzip.compress(b""))
+    assert type(outcome) is kind
+    assert text in repr(outcome)

@@ -1,6 +1,8 @@
 """The real program against the real Collector."""
 
 import itertools
+import shutil
+import subprocess
 import threading
 
 import pytest
@@ -114,7 +116,7 @@ def test_grafana_clouds_three_settings_deliver_and_a_wrong_token_says_so(tmp_pat
         env = {"SSL_CERT_FILE": files.ca}  # the system trusts the real gateway
         (tmp_path / "token").write_text("glc_wrong-token\n")
         with RunningAgent(tmp_path, "--demo", "--interval", 0.5, config=config, env=env) as agent:
-            agent.page(lambda page: exports(page, "rejected") > 1)
+            agent.page(lambda page: page.total("slurm_agent_export_backlog") >= 4)
             checked = cli(
                 "check", "--demo", "--no-listen", "--config", next(tmp_path.glob("agent-*.toml")), env=env
             )
@@ -122,7 +124,8 @@ def test_grafana_clouds_three_settings_deliver_and_a_wrong_token_says_so(tmp_pat
             assert agent.log.count("the token or password is wrong") == 1
             assert not collector.requests()
             (tmp_path / "token").write_text(f"{TOKEN}\n")
-            agent.wait_until(lambda: reading_times(collector), "a reading")
+            page = agent.page(lambda page: exports(page, "sent") >= 4, "the queued readings")
+            assert exports(page, "rejected") == 1
             assert "glc_" not in agent.log + checked.stdout
 
 
@@ -147,6 +150,37 @@ def test_a_private_ca_with_a_client_certificate(tmp_path, protocol):
             1,
             0,
         ]
+
+
+@pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
+def test_the_systems_roots_are_trusted_unless_a_ca_file_replaces_them(tmp_path, protocol):
+    roots, stranger = tmp_path / "roots", tmp_path / "stranger"
+    roots.mkdir()
+    stranger.mkdir()
+    files = certificates(tmp_path)
+    shutil.copy(files.ca, roots)
+    subprocess.run(["openssl", "rehash", roots], check=True, capture_output=True)
+    tls = {"tls": {"cert_file": files.cert, "key_file": files.key}}
+    with FileCollector(tmp_path, tls, tls) as collector:
+        plain = pushing_to(collector, protocol)
+        flags = ("check", "--demo", "--no-listen", *(word.replace("http:", "https:") for word in plain))
+        environments = (
+            {"SSL_CERT_FILE": files.ca},
+            {"SSL_CERT_DIR": f"{tmp_path}/missing:{roots}"},
+            {},
+            {"SSL_CERT_FILE": files.ca, "OTEL_EXPORTER_OTLP_CERTIFICATE": certificates(stranger).ca},
+        )
+        assert [cli(*flags, env=env).returncode for env in environments] == [0, 0, 1, 1]
+
+
+def test_plain_http_to_a_tls_port_costs_one_reading(tmp_path):
+    files = certificates(tmp_path)
+    with (
+        FileCollector(tmp_path, {"tls": {"cert_file": files.cert, "key_file": files.key}}) as collector,
+        RunningAgent(tmp_path, "--demo", "--interval", 0.5, "--otlp-endpoint", collector.http_url) as agent,
+    ):
+        page = agent.page(lambda page: page.total("slurm_agent_export_backlog") >= 4)
+    assert exports(page, "rejected") <= 1  # none, if the Collector hangs up before its answer is read
 
 
 def test_destinations_share_no_token_and_one_that_hangs_delays_nothing(tmp_path):

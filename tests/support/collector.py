@@ -74,7 +74,7 @@ class FileCollector(Collector):
         return [resource for line in lines for resource in json.loads(line)["resourceMetrics"]]
 
     def points(self, name):
-        """(attributes, value, nanoseconds) of one metric, in the order of arrival."""
+        """(attributes, value, nanoseconds) of one metric, in the order of arrival, without markers."""
         return [
             (
                 attributes(point),
@@ -86,6 +86,7 @@ class FileCollector(Collector):
             for metric in scope["metrics"]
             if metric["name"] == name
             for point in (metric.get("gauge") or metric["sum"])["dataPoints"]
+            if not point.get("flags")
         ]
 
 

@@ -1,18 +1,22 @@
 """The metrics signal: encodes a collection into gzipped OTLP requests."""
 
 import gzip
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from functools import lru_cache
 from typing import Any
 
 from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
-from opentelemetry.proto.metrics.v1.metrics_pb2 import NumberDataPoint
+from opentelemetry.proto.metrics.v1.metrics_pb2 import (
+    DATA_POINT_FLAGS_NO_RECORDED_VALUE_MASK,
+    NumberDataPoint,
+)
 from opentelemetry.sdk.metrics.export import Histogram, Metric
 
 from otel_slurm.export.collection import Collection, with_points
 from otel_slurm.export.otlp.signal import Signal
+from otel_slurm.export.otlp.staleness import StaleMarkers, is_marker
 
 METRICS = Signal(
     name="metrics",
@@ -29,8 +33,14 @@ _LARGEST_REQUEST = 4 * 1024 * 1024 - 1024  # a gRPC receiver's default limit, wh
 class MetricsEncoder:
     """Encodes one cluster's readings, in their order."""
 
-    def encode(self, collection: Collection, batch_sizes: Iterable[int]) -> dict[int, list[bytes]]:
-        """The requests, for each batch size that a destination has."""
+    def __init__(self) -> None:
+        self._markers = StaleMarkers()
+
+    def encode(self, collection: Collection, batch_sizes: Set[int]) -> dict[int, list[bytes]]:
+        """The requests, for each batch size that a destination has. An empty collection ends every series."""
+        if not batch_sizes:
+            return {}
+        collection = self._markers.add_to(collection)
         return {size: encode_batches(collection, size) for size in batch_sizes}
 
 
@@ -72,9 +82,13 @@ def _encode(batch: Collection) -> bytes:
     request = encode_metrics(Collection(batch.resource, firsts).as_metrics_data())
     encoded_metrics = request.resource_metrics[0].scope_metrics[0].metrics
     for metric, encoded in zip(batch.metrics, encoded_metrics, strict=True):
-        if not isinstance(metric.data, Histogram):
+        points = metric.data.data_points
+        if isinstance(metric.data, Histogram):
+            _flag_markers(encoded.histogram.data_points, points)
+        else:
             data = encoded.gauge if encoded.HasField("gauge") else encoded.sum
-            _add_points(data.data_points, metric.data.data_points[1:])
+            _add_points(data.data_points, points[1:])
+            _flag_markers(data.data_points, points)
     return request.SerializeToString()
 
 
@@ -93,6 +107,14 @@ def _add_points(encoded: Any, points: Sequence[Any]) -> None:
             new.as_int = point.value
         else:
             new.as_double = point.value
+
+
+def _flag_markers(encoded: Any, points: Sequence[Any]) -> None:
+    """A metric's markers follow its other points."""
+    for index in reversed(range(len(points))):
+        if not is_marker(points[index]):
+            return
+        encoded[index].flags = DATA_POINT_FLAGS_NO_RECORDED_VALUE_MASK
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,9 @@
 """PromQL that is right however many agents report a cluster.
 
-Each query adds up within one agent (one job and instance), then takes the largest agent's answer.
+Each query adds up within one agent, then takes the largest agent's answer.
+
+An upgraded agent may count as two for five minutes, as Grafana Cloud makes its version a label. So a
+gauge is added up over its own attributes only. A counter's growth under both versions does add up.
 """
 
 from otel_slurm.families.catalogue import FAMILIES
@@ -21,7 +24,12 @@ def series(name: str, suffix: str = "", **labels: str) -> str:
 
 
 def total(name: str, by: str = "", **labels: str) -> str:
-    return summed(series(name, **labels), by)
+    return _gauge_total(name, series(name, **labels), by)
+
+
+def in_each_cluster(selector: str) -> str:
+    """A gauge's total, whichever cluster the dashboard shows."""
+    return _gauge_total(selector.partition("{")[0], selector, "cluster")
 
 
 def largest(name: str, by: str = "", **labels: str) -> str:
@@ -57,12 +65,19 @@ def bucket_quantile(fraction: float, buckets: str, by: str = "") -> str:
 
 
 def summed(expression: str, by: str = "") -> str:
+    """For a rate or an increase; a gauge takes `total`."""
     return _aggregate("max", by, _aggregate("sum", _with_agent(by), expression))
 
 
 def top(expression: str) -> str:
     """Keeps a graph readable on a cluster with hundreds of queues."""
     return f"topk(10, {expression})"
+
+
+def _gauge_total(name: str, selector: str, by: str) -> str:
+    kept = {label.strip() for label in by.split(",")}
+    others = ", ".join(attribute for attribute in _ATTRIBUTES[name] if attribute not in kept)
+    return _aggregate("max", by, f"sum without ({others}) ({selector})" if others else selector)
 
 
 def _with_agent(by: str) -> str:

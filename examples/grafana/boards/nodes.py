@@ -26,8 +26,8 @@ DASHBOARD = board(
     ],
     [
         table(
-            "Nodes to mend",
-            "In the whole cluster. When metrics are pushed, a mended node stays for five minutes.",
+            "Nodes to repair",
+            "In the whole cluster.",
             Column("Out for", largest("slurm_node_fault_age_seconds", "node, state, reason"), SECONDS),
         ),
     ],

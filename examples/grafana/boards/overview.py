@@ -1,15 +1,10 @@
 from layout import board
 from panels import BYTES, PER_MINUTE, RATIO, SECONDS, Column, graph, number, table
-from queries import largest, per_minute, share, top, total
+from queries import in_each_cluster, largest, per_minute, share, top, total
 
 RESOURCES = "slurm_cluster_resource_amount"
 POOL_RESOURCES = "slurm_pool_resource_amount"
 OUT_OF_SERVICE = "down|drained|draining|not_responding"
-
-
-def in_each_cluster(selector):
-    return f"max by (cluster) (sum by (job, instance, cluster) ({selector}))"
-
 
 DASHBOARD = board(
     "slurm-overview",

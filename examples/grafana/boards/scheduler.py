@@ -23,7 +23,7 @@ DASHBOARD = board(
         ),
         number(
             "Queued for slurmdbd",
-            "Grows while accounting is away.",
+            "Grows while accounting is unreachable.",
             largest("slurm_scheduler_backlog", kind="dbd"),
             warn_from=1000,
         ),
@@ -37,7 +37,7 @@ DASHBOARD = board(
         number(
             "Agents",
             "That report this cluster. One that is both scraped and pushes counts twice.",
-            f"count({series('slurm_agent_source_up', source='config')})",
+            f"count({largest('slurm_agent_source_up', 'job, instance', source='config')})",
             bad_below=1,
         ),
         number(
@@ -146,7 +146,7 @@ DASHBOARD = board(
         ),
         graph(
             "Readings that wait to be pushed",
-            "Grows while a destination is away.",
+            "Grows while a destination is unreachable.",
             {"{{destination}}": largest("slurm_agent_export_backlog", "destination")},
         ),
     ],

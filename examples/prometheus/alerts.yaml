@@ -2,7 +2,6 @@
 #
 # The thresholds suit a cluster of some hundred nodes; docs/dashboards.md says how to change them.
 # "max by" merges the agents of a redundant pair, and a sum stays within one job and instance.
-# A pushed gauge that vanishes lingers for 5 minutes, so a rule on such a gauge waits longer than that.
 
 groups:
   # When the agent cannot read a source, the rules on its metrics fall silent. These speak for them.

@@ -238,6 +238,27 @@ tests:
         eval_time: 5m
         exp_samples: []
 
+  - name: "SlurmAccountingDown: not while one agent of a pair can read, nor for another source"
+    interval: 1m
+    input_series:
+      - series: slurm_agent_source_up{cluster="bad", source="accounting"}
+        values: "0x15"
+      - series: slurm_agent_source_up{cluster="fine", source="accounting", instance="a"}
+        values: "0x15"
+      - series: slurm_agent_source_up{cluster="fine", source="accounting", instance="b"}
+        values: "1x15"
+      - series: slurm_agent_source_up{cluster="other", source="shares"}
+        values: "0x15"
+    promql_expr_test:
+      - expr: ALERTS{alertname="SlurmAccountingDown", alertstate="firing"}
+        eval_time: 15m
+        exp_samples:
+          - labels: ALERTS{alertname="SlurmAccountingDown", alertstate="firing", severity="warning", cluster="bad"}
+            value: 1
+      - expr: ALERTS{alertname="SlurmAccountingDown", alertstate="firing"}
+        eval_time: 5m
+        exp_samples: []
+
   - name: "SlurmAccountingBacklog: not for messages to nodes"
     interval: 1m
     input_series:
@@ -603,11 +624,13 @@ tests:
         eval_time: 10m
         exp_samples: []
 
-  - name: "SlurmLicenseExhausted: not for a licence that nobody uses"
+  - name: "SlurmLicenseExhausted: also when all that is left is reserved; not for a licence that nobody uses"
     interval: 1m
     input_series:
       - series: slurm_license_count{cluster="a", license="matlab", state="free"}
         values: "0x245"
+      - series: slurm_license_count{cluster="a", license="matlab", state="reserved"}
+        values: "6x245"
       - series: slurm_license_count{cluster="a", license="ansys", state="free"}
         values: "4x245"
       - series: slurm_license_count{cluster="a", license="ansys", state="used"}

@@ -115,6 +115,14 @@ groups:
           summary: slurmctld of {{ $labels.cluster }} handles {{ $value }} calls at once
           action: Find the user who polls in `sdiag`, and consider SlurmctldParameters=rl_enable.
 
+      - alert: SlurmAccountingDown
+        expr: max by (cluster) (slurm_agent_source_up{source="accounting"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: No agent can read the accounting database of {{ $labels.cluster }}
+          action: Check slurmdbd and its database, and confirm with `sacct`. slurmctld queues its records meanwhile.
+
       - alert: SlurmAccountingBacklog
         expr: max by (cluster) (slurm_scheduler_backlog{kind="dbd"}) > 1000
         for: 15m
@@ -170,7 +178,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} nodes of {{ $labels.cluster }} are down or do not respond"
-          action: List them with `sinfo -R`. Mend them, then `scontrol update nodename=NAME state=resume`.
+          action: List them with `sinfo -R`. Repair them, then `scontrol update nodename=NAME state=resume`.
 
       # Nodes in a maintenance reservation are left out: that outage is planned.
       - alert: SlurmPoolNodesLost
@@ -195,7 +203,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value | humanizePercentage }} of the {{ $labels.gpu_type }} GPUs of {{ $labels.cluster }} are out"
-          action: List the nodes with `sinfo -R`, and check the driver and gres.conf on them.
+          action: List the nodes with `sinfo -R`, and check the driver and gres.conf on them. See also that their partitions are up.
 
       - alert: SlurmDrainForgotten
         expr: max by (cluster, pool) (slurm_pool_fault_age_seconds{state=~"drained|draining", statistic="max"}) > 604800
@@ -280,4 +288,4 @@ groups:
         labels: {severity: info}
         annotations:
           summary: No {{ $labels.license }} licence has been free on {{ $labels.cluster }} for hours
-          action: Compare `scontrol show licenses` with the licence server, and see in `squeue -L NAME` who holds them.
+          action: Compare `scontrol show licenses` with the licence server, and see in `squeue -L NAME` and `scontrol show reservation` who holds them.

@@ -13,6 +13,7 @@ from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.spec import Series, summed
 from otel_slurm.engine.tally import merged
 from otel_slurm.families.cluster import capacity
+from otel_slurm.model.names import ANY
 from otel_slurm.model.node_states import FAULT_STATES, RESOURCE_STATES, node_state
 from otel_slurm.support.grouping import group_by
 from otel_slurm.support.text import printable
@@ -30,10 +31,11 @@ def print_overview(context: FamilyContext) -> None:
     console.print(_text(f"Jobs:  {_counts(jobs) if snapshot.has('jobs') else 'could not be read'}"))
     nodes = Counter(map(node_state, context.nodes))
     console.print(_text(f"Nodes: {_counts(nodes) if snapshot.has('nodes') else 'could not be read'}"))
-    amounts = summed(capacity.measure_resources(context))
+    amounts = summed(capacity.measure_resources(context)) if snapshot.has("nodes") else {}
     for table in (
         _resources(amounts),
         _pools(context, amounts),
+        _largest_jobs(context, amounts),
         _queues(context),
         _waiting(context),
         _faults(context),
@@ -81,7 +83,26 @@ def _pools(context: FamilyContext, amounts: Series) -> Table:
         for pool in context.pools
     ]
     headings = ["idle CPUs", "idle GPUs", "running", "pending"]
-    return _table("Pools (partitions)", ["pool"], headings, rows, most=len(rows))
+    return _table("Partitions", ["partition"], headings, rows, most=len(rows))
+
+
+def _largest_jobs(context: FamilyContext, amounts: Series) -> Table:
+    most: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for (metric, key), amount in amounts.items():
+        if metric is capacity.IDLE_MAX:
+            pool, resource, gpu_type = key
+            text = _amount(resource, amount)
+            if resource == "gpu" and gpu_type == ANY:
+                most[pool][resource].insert(0, f"{text} of any type")
+            else:
+                most[pool][resource].append(f"{text} {gpu_type}" if resource == "gpu" else text)
+    rows = [
+        [pool, *(", ".join(most[pool][resource]) or "-" for resource in ("gpu", "cpu", "memory"))]
+        for pool in context.pools
+        if pool in most
+    ]
+    title = "Largest one-node job that fits now"
+    return _table(title, ["partition", "by GPUs"], ["by CPUs", "by memory"], rows, most=len(rows))
 
 
 def _queues(context: FamilyContext) -> Table:
@@ -89,7 +110,7 @@ def _queues(context: FamilyContext) -> Table:
         group_by(context.running, lambda c: c.queue).items(), key=lambda item: -_total(item[1], "cpu")
     )
     rows = [[queue, *_sizes(cohorts)] for queue, cohorts in ranked]
-    return _table("Who runs", ["queue"], ["jobs", "CPUs", "GPUs"], rows)
+    return _table("Who runs", [_tenant(context)], ["jobs", "CPUs", "GPUs"], rows)
 
 
 def _waiting(context: FamilyContext) -> Table:
@@ -98,7 +119,13 @@ def _waiting(context: FamilyContext) -> Table:
         [*key, *_sizes(cohorts), _age(max(merged(cohort.ages() for cohort in cohorts), default=None))]
         for key, cohorts in sorted(groups.items(), key=lambda item: -sum(cohort.tasks for cohort in item[1]))
     ]
-    return _table("Who waits, and why", ["queue", "pool", "reason"], ["jobs", "CPUs", "GPUs", "oldest"], rows)
+    words = [_tenant(context), "partition", "reason"]
+    return _table("Who waits, and why", words, ["jobs", "CPUs", "GPUs", "oldest"], rows)
+
+
+def _tenant(context: FamilyContext) -> str:
+    """Slurm's word for what the `queue` attribute holds."""
+    return context.settings.queue_field
 
 
 def _faults(context: FamilyContext) -> Table:

@@ -9,9 +9,11 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from otel_slurm.config.cluster_settings import ClusterSettings
+from otel_slurm.engine.claims import with_claims
 from otel_slurm.engine.cohorts import Cohort
 from otel_slurm.engine.counters import CounterStore
 from otel_slurm.history.changes import Changes
+from otel_slurm.model.access import AccessRules
 from otel_slurm.model.delivery import DeliveryCounts
 from otel_slurm.model.nodes import Node
 from otel_slurm.model.snapshot import Shortfall, Snapshot
@@ -60,19 +62,24 @@ class FamilyContext:
     @cached_property
     def nodes(self) -> Sequence[Node]:
         """Without those that are only in excluded pools."""
+        nodes = with_claims(self.snapshot)
         if not self.settings.excludes_pools:
-            return self.snapshot.nodes
-        pooled = ((node, self.settings.pools(node.partitions)) for node in self.snapshot.nodes)
+            return nodes
+        pooled = ((node, self.settings.pools(node.partitions)) for node in nodes)
         return [replace(node, partitions=pools) for node, pools in pooled if pools or not node.partitions]
 
     @cached_property
     def alike_nodes(self) -> list[tuple[Node, int]]:
         """One node for all with the same pools, features, state and use, and how many they are."""
         kind = attrgetter(
-            *("base", "flags", "partitions", "features", "gres"),
+            *("base", "flags", "partitions", "features", "gres", "sockets", "owned", "claims"),
             *("cpus", "system_cpus", "allocated_cpus", "memory", "system_memory", "allocated_memory"),
         )
         return [(nodes[0], len(nodes)) for nodes in group_by(self.nodes, kind).values()]
+
+    @cached_property
+    def access(self) -> AccessRules:
+        return AccessRules(self.snapshot.partitions, self.snapshot.config)
 
     @cached_property
     def pools(self) -> list[str]:

@@ -13,6 +13,18 @@ class Gres(NamedTuple):
     blocked: int = 0  # free shares of a GPU that a job holds whole
 
 
+class Claims(NamedTuple):
+    """What reservations and jobs hold of a node, as far as its own record does not tell."""
+
+    reserved_cpus: int | None = None  # the free ones. None unless only a part of the node is reserved
+    reserved_gpus: int = 0
+    # Only for the partitions whose limits depend on it. None if it is not known.
+    cpus_by_partition: tuple[tuple[str, int], ...] | None = None
+
+    def cpus_of(self, partition: str) -> int | None:
+        return None if self.cpus_by_partition is None else dict(self.cpus_by_partition).get(partition, 0)
+
+
 class Node(Struct, gc=False, kw_only=True):
     name: str
     base: str  # Slurm's base state, in lower case like the flags
@@ -33,6 +45,13 @@ class Node(Struct, gc=False, kw_only=True):
     architecture: str | None
     reason: str
     reason_time: int | None
+    cpus_per_core: int = 1
+    owned: bool = False  # kept for one user, or for one MCS label, while their jobs run
+    claims: Claims = Claims()
+
+    @property
+    def usable_cpus(self) -> int:
+        return self.cpus - self.system_cpus
 
     @property
     def gpus(self) -> int:

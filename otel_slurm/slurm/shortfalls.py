@@ -41,6 +41,8 @@ class ShortfallFinder:
             yield Shortfall("jobs", "gpu_estimated", _GPU_REMEDY)
         if snapshot.has("nodes") and _shards_short(snapshot):
             yield Shortfall("nodes", "gpu_estimated", _SHARD_REMEDY)
+        if snapshot.has("nodes") and (doubt := next(_doubts_about_idle(snapshot), None)):
+            yield Shortfall("nodes", "idle_estimated", f"what is idle is an estimate, because {doubt}")
 
     def _jobs_seem_hidden(self, snapshot: Snapshot) -> bool:
         """Where the configuration does not tell: sdiag and the nodes are not filtered, but the jobs are."""
@@ -57,6 +59,31 @@ class ShortfallFinder:
         held = sum(job.spec.resources.get("cpu", 0) for job in placed)
         nodes_agree = too_few_running and 2 * held < sum(node.allocated_cpus for node in snapshot.nodes)
         return nodes_agree or snapshot.time - self._gap_since >= _LASTING
+
+
+def shows_all_jobs(snapshot: Snapshot) -> bool:
+    return snapshot.has("jobs") and "jobs" not in (snapshot.config.hidden or ())
+
+
+def _doubts_about_idle(snapshot: Snapshot) -> Iterator[str]:
+    """What the nodes alone do not tell, and no other source told either."""
+    if "partitions" in snapshot.status and not snapshot.has("partitions"):
+        yield "the partitions could not be read; they are taken to be up"
+    if any(partition.state is None for partition in snapshot.partitions):
+        yield "the API v0.0.39 does not say whether a partition is up; use a later one, or Slurm's commands"
+    active = [r for r in snapshot.reservations if r.is_active(snapshot.time)]
+    if "reservations" in snapshot.status:
+        reserved = sum("reserved" in node.flags for node in snapshot.nodes)
+        if reserved > sum(reservation.nodes for reservation in active):
+            yield "a node is in a reservation that is new or hidden; all of that node is taken to be reserved"
+    if any(reservation.uneven for reservation in active):
+        yield "Slurm does not say how much of each node a reservation has; it is taken to be the same on all"
+    if not shows_all_jobs(snapshot):
+        watched = {partition.name for partition in snapshot.partitions if partition.depends_on_its_jobs}
+        in_part = {name for reservation in active for name, _ in reservation.parts}
+        busy = (node for node in snapshot.nodes if node.allocated_cpus)
+        if any(node.name in in_part or not watched.isdisjoint(node.partitions) for node in busy):
+            yield "OverSubscribe, MaxCPUsPerNode and reserved cores depend on jobs that were not read"
 
 
 def _shards_short(snapshot: Snapshot) -> bool:

@@ -1,13 +1,16 @@
 """What the nodes offer, and how much of it a job could have now."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Point
-from otel_slurm.model.node_states import NODE_STATES, RESOURCE_STATES, node_state, resource_states
+from otel_slurm.engine.spec import Key, Point
+from otel_slurm.model.access import AccessRules
+from otel_slurm.model.names import ANY, NONE
+from otel_slurm.model.node_states import NODE_STATES, RESOURCE_STATES, ResourceStates, node_state
+from otel_slurm.model.nodes import Node
 from otel_slurm.support.grouping import group_by
 
 family = Family("capacity", "Nodes and their resources by state, and the pools' settings.")
@@ -22,7 +25,7 @@ POOL_RESOURCES = family.amount(
     "slurm.pool.resource.amount",
     "",
     ("pool", "node_type", "resource_type", "state"),
-    "Resources of a pool's nodes by state, whichever pool's job holds them. Memory is in bytes.",
+    "Resources of a pool's nodes by state, as a job of this pool finds them. Memory is in bytes.",
 )
 CLUSTER_GPUS = family.amount(
     "slurm.cluster.gpu.amount", "{gpu}", ("gpu_type", "state"), "GPUs by type and state."
@@ -32,6 +35,18 @@ POOL_GPUS = family.amount(
     "{gpu}",
     ("pool", "gpu_type", "state"),
     "GPUs of a pool's nodes by type and state.",
+)
+GPU_BLOCKS = family.amount(
+    "slurm.pool.gpu.block.count",
+    "{node}",
+    ("pool", "gpu_type", "size"),
+    "Nodes with exactly `size` idle GPUs of this type, from 1 up.",
+)
+IDLE_MAX = family.amount(
+    "slurm.pool.idle.max",
+    "",
+    ("pool", "resource_type", "gpu_type"),
+    "The most CPUs, bytes of memory or GPUs idle on one node: the largest one-node job that could start.",
 )
 CLUSTER_NODES = family.amount("slurm.cluster.node.count", "{node}", ("state",), "Nodes, each in one state.")
 POOL_NODES = family.amount(
@@ -81,27 +96,86 @@ def _empty_pools(context: FamilyContext) -> list[tuple[str, str]]:
     return [(pool, context.settings.node_type(())) for pool in listed if pool not in with_nodes]
 
 
-@family.reads("nodes")
+@family.reads("nodes", also=("partitions", "reservations"))
 def measure_resources(context: FamilyContext) -> Iterator[Point]:
-    for typed_pool, resource, state in product(_empty_pools(context), ("cpu", "memory"), RESOURCE_STATES):
-        yield POOL_RESOURCES, (*typed_pool, resource, state), 0
-    for (pools, features), nodes in group_by(
-        context.alike_nodes, lambda n: (n[0].partitions, n[0].features)
-    ).items():
-        node_type = context.settings.node_type(features)
-        totals: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    most_idle: dict[Key, int] = {}
+    for typed_pool, resource in product(_empty_pools(context), ("cpu", "memory")):
+        most_idle[typed_pool[0], resource, NONE] = 0
+        yield from ((POOL_RESOURCES, (*typed_pool, resource, state), 0) for state in RESOURCE_STATES)
+    needs_untyped = set()  # the pools where the largest job without a GPU type may be none of those with one
+
+    def placement(alike: tuple[Node, int]) -> tuple[tuple[str, ...], str]:
+        return alike[0].partitions, context.settings.node_type(alike[0].features)
+
+    for (pools, node_type), nodes in group_by(context.alike_nodes, placement).items():
+        groups = context.access.alike(pools)
+        supplies = [_Supply(context.access, nodes, group[:1]) for group in groups]
+        of_cluster = supplies[0] if len(groups) == 1 else _Supply(context.access, nodes, pools)
+        yield from of_cluster.cluster_points()
+        for group, supply in zip(groups, supplies, strict=True):
+            for pool in group:
+                yield from supply.pool_points(pool, node_type)
+                for kind, amount in supply.most_idle.items():
+                    key = (pool, *kind)
+                    most_idle[key] = max(amount, most_idle.get(key, 0))
+            if supply.has_mixed_or_untyped_gpus:
+                needs_untyped.update(group)
+    for (pool, resource, gpu_type), amount in most_idle.items():
+        if gpu_type != ANY or pool in needs_untyped:
+            yield IDLE_MAX, (pool, resource, gpu_type), amount
+
+
+class _Supply:
+    """The resources of some nodes, as the jobs of some pools find them."""
+
+    def __init__(self, access: AccessRules, nodes: Iterable[tuple[Node, int]], pools: Sequence[str]) -> None:
+        self._totals: dict[tuple[str, str], dict[str, int]] = defaultdict(
+            lambda: dict.fromkeys(RESOURCE_STATES, 0)
+        )
+        self._gpu_blocks: Counter[tuple[str, int]] = Counter()
+        self.most_idle: dict[tuple[str, str], int] = defaultdict(int)  # by resource and GPU type
+        self.has_mixed_or_untyped_gpus = False
         for node, count in nodes:
-            for resource, device_type, amounts in resource_states(node):
-                total = totals[resource, device_type]
-                for state, amount in amounts.items():
-                    total[state] += amount * count
-        for (resource, device_type), total in totals.items():
+            self._add(access.resource_states(node, pools), count)
+
+    def _add(self, resources: Iterable[ResourceStates], nodes: int) -> None:
+        idle_gpus = {}
+        for resource, device_type, amounts in resources:
+            total = self._totals[resource, device_type]
+            for state, amount in amounts.items():
+                if amount:
+                    total[state] += amount * nodes
+            if resource == "gpu":
+                idle_gpus[device_type] = amounts["idle"]
+            elif resource in ("cpu", "memory"):
+                self._offer(resource, NONE, amounts["idle"])
+        for gpu_type, idle in idle_gpus.items():
+            self._offer("gpu", gpu_type, idle)
+            if idle:
+                self._gpu_blocks[gpu_type, idle] += nodes
+        if idle_gpus:
+            self._offer("gpu", ANY, sum(idle_gpus.values()))
+            self.has_mixed_or_untyped_gpus |= len(idle_gpus) > 1 or ANY in idle_gpus
+
+    def _offer(self, resource: str, gpu_type: str, idle: int) -> None:
+        if idle > self.most_idle[resource, gpu_type]:
+            self.most_idle[resource, gpu_type] = idle
+
+    def cluster_points(self) -> Iterator[Point]:
+        for (resource, device_type), total in self._totals.items():
             for state, amount in total.items():
                 yield CLUSTER_RESOURCES, (resource, state), amount
-                yield from ((POOL_RESOURCES, (pool, node_type, resource, state), amount) for pool in pools)
                 if resource == "gpu":
                     yield CLUSTER_GPUS, (device_type, state), amount
-                    yield from ((POOL_GPUS, (pool, device_type, state), amount) for pool in pools)
+
+    def pool_points(self, pool: str, node_type: str) -> Iterator[Point]:
+        for (resource, device_type), total in self._totals.items():
+            for state, amount in total.items():
+                yield POOL_RESOURCES, (pool, node_type, resource, state), amount
+                if resource == "gpu":
+                    yield POOL_GPUS, (pool, device_type, state), amount
+        for (gpu_type, size), nodes in self._gpu_blocks.items():
+            yield GPU_BLOCKS, (pool, gpu_type, str(size)), nodes
 
 
 @family.reads("partitions")

@@ -6,7 +6,7 @@ from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Point
 from otel_slurm.model.names import NONE
-from otel_slurm.model.node_states import node_state, resource_states
+from otel_slurm.model.node_states import node_state
 from otel_slurm.model.nodes import Node
 
 family = Family("nodes", "About ten series for each node.", "optional")
@@ -39,11 +39,11 @@ INFO = family.gauge(
 _SILENT = frozenset(("down", "unknown", "powered_down", "powering_down", "powering_up", "not_responding"))
 
 
-@family.reads("nodes")
+@family.reads("nodes", also=("partitions", "reservations"))
 def describe_nodes(context: FamilyContext) -> Iterator[Item]:
     def points(name: str, node: Node) -> Iterator[Point]:
         yield STATUS, (name, node_state(node)), 1
-        for resource, _, amounts in resource_states(node):
+        for resource, _, amounts in context.access.resource_states(node, node.partitions):
             yield from (
                 (RESOURCES, (name, resource, use), amount) for use, amount in amounts.items() if amount
             )

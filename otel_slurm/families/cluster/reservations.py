@@ -24,12 +24,12 @@ def describe_reservations(context: FamilyContext) -> Iterator[Item]:
     def points(name: str, reservation: Reservation) -> Iterator[Point]:
         yield (
             NODES,
-            (name, "upcoming" if (reservation.start or 0) > context.now else "active"),
+            (name, "upcoming" if reservation.is_upcoming(context.now) else "active"),
             reservation.nodes,
         )
         for metric, time in ((START, reservation.start), (END, reservation.end)):
             if time is not None:
                 yield metric, (name,), time + round(context.snapshot.clock_offset)
 
-    current = {r.name: r for r in context.snapshot.reservations if r.end is None or r.end > context.now}
+    current = {r.name: r for r in context.snapshot.reservations if not r.is_over(context.now)}
     yield Foldable(current, points, lambda reservation: reservation.nodes)

@@ -161,7 +161,7 @@ def measure_usage(context: FamilyContext) -> Iterator[Item]:
     yield usage_by_queue(context, points)
 
 
-@family.reads("nodes")
+@family.reads("nodes", also=("partitions",))
 def measure_capacity(context: FamilyContext) -> Iterator[Point]:
     for node, count in context.alike_nodes:
         node_type = context.settings.node_type(node.features)
@@ -173,8 +173,5 @@ def measure_capacity(context: FamilyContext) -> Iterator[Point]:
         ):
             for pool in node.partitions:
                 yield CAPACITY, (pool, resource, node_type), total * count
-                yield (
-                    AVAILABLE,
-                    (pool, resource, node_type),
-                    (total - for_system) * count * is_available(node),
-                )
+                available = is_available(node) and not context.access.is_closed(pool)
+                yield AVAILABLE, (pool, resource, node_type), (total - for_system) * count * available

@@ -17,10 +17,11 @@ from otel_slurm.model.runs import Run, StepUsage
 from otel_slurm.model.scheduler import Controller
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.slurm.backend import Parsed, PollContext
-from otel_slurm.slurm.commands import assoc_mgr, cluster, nodes, sdiag, squeue, sshare, usage
+from otel_slurm.slurm.commands import assoc_mgr, cluster, nodes, sdiag, squeue, sshare, stderr, usage
 from otel_slurm.slurm.failures import cause_of
-from otel_slurm.slurm.formats import values
-from otel_slurm.slurm.transport import Reply, Transport
+from otel_slurm.slurm.formats import scheduling, values
+from otel_slurm.slurm.silence import all_down, controller_answered
+from otel_slurm.slurm.transport import Reply, TimedOut, Transport
 from otel_slurm.support.errors import NotOffered, SourceError
 from otel_slurm.support.text import one_line
 
@@ -50,6 +51,8 @@ class CommandBackend:
         self._max_usage_jobs = max_usage_jobs
         self._is_slurm_user = caller.uid == 0
         self._federated = True  # until a job list says otherwise
+        self._controllers: Sequence[Controller] = ()  # of the last ping
+        self._unknown_errors: dict[str, str] = {}  # by source, from its command until its reply is parsed
 
     def read(self, name: SourceName, poll: PollContext) -> Parsed[Any]:
         def plain(request: tuple[str, ...], parse: Callable[[Reply], Parsed[Any]]) -> Parsed[Any]:
@@ -70,7 +73,7 @@ class CommandBackend:
             "accounting": lambda: self._runs(poll),
             "usage": lambda: self._usage(poll),
         }
-        return readers[name]()
+        return self._flag_unknown_error(name, readers[name]())
 
     def cluster_name(self) -> str | None:
         for path in self._caller.conf_files:
@@ -86,26 +89,35 @@ class CommandBackend:
         reply = self._transport.ask(name, request, poll)
         if _NO_ACCOUNTING.search(reply.stderr):
             raise NotOffered(one_line(reply.stderr))
-        if reply.status != 0:
-            raise _failure(reply)
+        complaints = stderr.complaints(reply.stderr)
+        if reply.status != 0 or _is_broken(reply, complaints):
+            raise _failure(reply, complaints)
+        self._unknown_errors[name] = complaints[0] if complaints else ""
         return reply
+
+    def _flag_unknown_error(self, name: str, parsed: Parsed[Any]) -> Parsed[Any]:
+        said = self._unknown_errors.pop(name, "")
+        if said and "usage_partial" not in parsed.shortfalls:
+            parsed.shortfalls["command_error"] = f"rows may be missing, as the command said: {one_line(said)}"
+        return parsed
 
     def _jobs(self, poll: PollContext) -> Parsed[list[Job]]:
         reply = self._ask("jobs", squeue.jobs_command(self._user_names, self._federated), poll)
-        # squeue exits 0 after some errors. No rows must not then pass for no jobs.
-        if "Invalid job format" in reply.stderr or (
-            "error" in reply.stderr.lower() and not reply.body.strip()
-        ):
-            raise _failure(reply)
         asked_for_siblings, self._federated = self._federated, squeue.has_federated_jobs(reply)
         return self._jobs(poll) if self._federated and not asked_for_siblings else squeue.parse_jobs(reply)
 
     def _ping(self, poll: PollContext) -> Parsed[list[Controller]]:
         began = time.monotonic()
-        reply = self._transport.ask("ping", cluster.PING, poll)  # it exits 1 to say DOWN
+        try:
+            reply = self._transport.ask("ping", cluster.PING, poll)  # it exits 1 to say DOWN
+        except TimedOut:
+            if controller_answered(poll):
+                raise
+            return Parsed(all_down(self._controllers))
         controllers = cluster.parse_ping(reply, time.monotonic() - began)
         if not controllers:
             raise _failure(reply)
+        self._controllers = controllers
         return Parsed(controllers)
 
     def _settings(self, poll: PollContext) -> Parsed[SlurmSettings]:
@@ -123,6 +135,8 @@ class CommandBackend:
                 min_job_age=values.optional_count(settings.get("MinJobAge", "").removesuffix(" sec")),
                 tracks_gpus="gres/gpu" in values.names(settings.get("AccountingStorageTRES")),
                 hidden=hidden,
+                whole_nodes=scheduling.gives_whole_nodes(settings.get("SelectType")),
+                counts_memory=scheduling.counts_memory(values.names(settings.get("SelectTypeParameters"))),
             )
         )
 
@@ -164,6 +178,19 @@ class CommandBackend:
         return parsed
 
 
-def _failure(reply: Reply) -> SourceError:
-    said = one_line(reply.stderr or reply.body) or "no output"
+def _is_broken(reply: Reply, complaints: Sequence[str]) -> bool:
+    """Half a reply must not pass for a whole one, nor no reply for an empty cluster."""
+    if not complaints:
+        return False
+    if reply.request[0] == "sstat":  # it asks node after node, and what the others answered still holds
+        return any("fatal:" in line for line in complaints)
+    header_lines = 1 if reply.request[0] in ("sacct", "sshare") else 0
+    has_rows = reply.body.count(b"\n") > header_lines
+    return not has_rows or any(map(stderr.BROKEN.search, complaints))
+
+
+def _failure(reply: Reply, complaints: Sequence[str] = ()) -> SourceError:
+    # Harmless lines come first, and could push the cause out of the message.
+    told = reply.stderr if reply.status else "\n".join(complaints) or reply.stderr
+    said = one_line(told or reply.body) or "no output"
     return cause_of(said)(f"{reply.request[0]} failed with status {reply.status}: {said}")

@@ -8,7 +8,8 @@ from otel_slurm.model.cluster import License, Partition, Reservation
 from otel_slurm.model.scheduler import Controller
 from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.commands.records import key_values, parse_records
-from otel_slurm.slurm.formats import values
+from otel_slurm.slurm.formats import scheduling, values
+from otel_slurm.slurm.formats.licenses import Layer, join_layers
 from otel_slurm.slurm.transport import Reply
 from otel_slurm.support.errors import SourceError
 
@@ -26,43 +27,82 @@ CONFIG_KEYS = (
     "MaxJobCount",
     "MinJobAge",
     "PrivateData",
+    "SelectType",
+    "SelectTypeParameters",
     "SlurmUser",
     "SLURM_VERSION",
 )
 SETTING = re.compile(rf"^({'|'.join(CONFIG_KEYS)}) *= *((?:.*[^ \n])?)", re.MULTILINE)
 CONTROLLER = re.compile(r"^Slurmctld\((\w+)\) at (\S+) is (UP|DOWN)", re.MULTILINE)
+RESERVED_CORES = re.compile(r" NodeName=(\S+) CoreIDs=([\d,-]*)")
 _RESERVATION = "\nReservationName="
 _NEWLINE = "\0"  # stands in for one, as no string of Slurm's can hold it
 
 
-def _parse(
-    text: str, first: str, second: str, build: Callable[[str, dict[str, str]], Value]
-) -> Parsed[list[Value]]:
-    """A record starts with its name, which may hold spaces, and then the key `second`."""
+def _parse(text: str, first: str, second: str, build: Callable[[str, str], Value]) -> Parsed[list[Value]]:
+    """A record starts with its name, which may hold spaces, and then the key `second`.
+
+    `build` gets the name, and the rest without the comment.
+    """
     start = re.compile(rf"{first}=(.*?[^ ]) +(?={second}=)")
 
     def parse(line: str) -> Value:
         if not (match := start.match(line)):
             raise ValueError(f"the line does not start with {first}")
-        return build(match[1].replace(_NEWLINE, "\n"), key_values(line[match.end() :]))
+        return build(match[1].replace(_NEWLINE, "\n"), line[match.end() :].partition(" Comment=")[0])
 
     return parse_records(text, start.match, parse)
 
 
 def parse_partitions(reply: Reply) -> Parsed[list[Partition]]:
-    def build(name: str, fields: dict[str, str]) -> Partition:
-        limits = (values.optional_duration(fields[key]) for key in ("MaxTime", "DefaultTime"))
-        return Partition(name, fields["State"].lower(), *limits)
+    return _parse(reply.text, "PartitionName", r"\w+", _partition)
 
-    return _parse(reply.text, "PartitionName", r"\w+", build)
+
+def _partition(name: str, text: str) -> Partition:
+    fields = key_values(text)
+    jobs_per_cpu, forced = scheduling.oversubscription(fields.get("OverSubscribe", "NO"))
+    return Partition(
+        name,
+        state=fields["State"].lower(),
+        max_time=values.optional_duration(fields["MaxTime"]),
+        default_time=values.optional_duration(fields["DefaultTime"]),
+        restricted="YES" in (fields.get("RootOnly"), fields.get("ReqResv")),
+        exclusive=scheduling.exclusivity(_exclusive(fields)),
+        jobs_per_cpu=jobs_per_cpu,
+        forces_sharing=forced,
+        max_nodes=values.optional_count(fields.get("MaxNodes")),
+        max_cpus_per_node=values.optional_count(fields.get("MaxCPUsPerNode")),
+        max_cpus_per_socket=values.optional_count(fields.get("MaxCPUsPerSocket")),
+        counts_memory=scheduling.counts_memory(values.names(fields.get("SelectTypeParameters"))),
+    )
+
+
+def _exclusive(fields: dict[str, str]) -> str:
+    """Before 26.05, three keys say what Exclusive says since."""
+    if fields.get("OverSubscribe") == "EXCLUSIVE" or fields.get("ExclusiveTopo") == "YES":
+        return "NODE"
+    return "USER" if fields.get("ExclusiveUser") == "YES" else fields.get("Exclusive", "NO")
 
 
 def parse_reservations(reply: Reply) -> Parsed[list[Reservation]]:
-    def build(name: str, fields: dict[str, str]) -> Reservation:
-        times = (values.timestamp(fields[key]) for key in ("StartTime", "EndTime"))
-        return Reservation(name, values.optional_count(fields["NodeCnt"]) or 0, *times)
+    return _parse(_names_on_one_line(reply.text), "ReservationName", "StartTime", _reservation)
 
-    return _parse(_names_on_one_line(reply.text), "ReservationName", "StartTime", build)
+
+def _reservation(name: str, text: str) -> Reservation:
+    fields = key_values(text)
+    parts = tuple((node, scheduling.count_cores(ids)) for node, ids in RESERVED_CORES.findall(text))
+    gpus = scheduling.reserved_gpus(values.name(fields.get("TRES")))
+    return Reservation(
+        name,
+        nodes=values.optional_count(fields["NodeCnt"]) or 0,
+        start=values.timestamp(fields["StartTime"]),
+        end=values.timestamp(fields["EndTime"]),
+        node_list=values.name(fields.get("Nodes")),
+        parts=parts,
+        gpus=gpus,
+        uneven=gpus > 0 and len(parts) > 1,
+        floating="TIME_FLOAT" in values.names(fields.get("Flags")),
+    )
 
 
 def _names_on_one_line(text: str) -> str:
@@ -74,12 +114,20 @@ def _names_on_one_line(text: str) -> str:
 
 
 def parse_licenses(reply: Reply) -> Parsed[list[License]]:
-    def build(name: str, fields: dict[str, str]) -> License:
-        total, used, free = (values.count(fields[key]) for key in ("Total", "Used", "Free"))
-        reserved = values.optional_count(fields.get("Reserved"))
-        return License(name, total, used, free, reserved, fields.get("Remote") == "yes")
+    return join_layers(_parse(reply.text, "LicenseName", "Total", _license))
 
-    return _parse(reply.text, "LicenseName", "Total", build)
+
+def _license(name: str, text: str) -> Layer:
+    fields = key_values(text)
+    counts = License(
+        name,
+        total=values.optional_count(fields["Total"]),
+        used=values.count(fields["Used"]),
+        free=values.optional_count(fields["Free"]),
+        reserved=values.optional_count(fields.get("Reserved")),
+        remote=fields.get("Remote") == "yes",
+    )
+    return Layer(counts, values.name(fields.get("Nodes")), values.optional_count(fields.get("Mode")))
 
 
 def parse_settings(reply: Reply) -> dict[str, str]:

@@ -5,15 +5,15 @@ from functools import lru_cache
 
 from otel_slurm.model.nodes import Node
 from otel_slurm.slurm.backend import Parsed
-from otel_slurm.slurm.commands.records import key_values, parse_records
+from otel_slurm.slurm.commands.records import parse_records
 from otel_slurm.slurm.formats import values
-from otel_slurm.slurm.formats.gres import counts_gpus_for_slices, node_gres
+from otel_slurm.slurm.formats.gres import devices_in, node_gres
 from otel_slurm.slurm.transport import Reply
 from otel_slurm.support.units import MIB
 
 COMMAND = ("scontrol", "--all", "--details", "--oneliner", "show", "node")
 
-starts_node = re.compile(r"NodeName=\S+ +(Arch|CoresPerSocket)=").match
+starts_node = re.compile(r"NodeName=\S+ +(?:(?:Arch|CpuBind|CoresPerSocket)=|(?:\w+=\S* +){4})").match
 # What people type comes last, and may imitate any key.
 FREE_TEXT = re.compile(r" (?:Reason|Comment|Extra|InstanceId|InstanceType|ReservationName)=")
 # The first line of a reason ends in who set it and when. Its further lines follow that.
@@ -25,12 +25,13 @@ _AFTER_REASON = re.compile(
 
 _FIELD = re.compile(
     r" (NodeName|Arch|CPU\w+|AvailableFeatures|Gres|GresUsed|RealMemory|AllocMem|FreeMem|MemSpecLimit|Sockets"
-    r"|State|Partitions)=([^ ]*)"
+    r"|CoresPerSocket|State|Owner|MCS_label|Partitions|AllocTRES)=([^ ]*)"
 )
 
 # Nodes are mostly alike.
 _names = lru_cache(maxsize=1024)(values.names)
 _count = lru_cache(maxsize=1024)(values.count)
+_optional_count = lru_cache(maxsize=1024)(values.optional_count)
 
 
 def parse_nodes(reply: Reply) -> Parsed[list[Node]]:
@@ -59,8 +60,9 @@ def _node(line: str) -> Node:
     fields = dict(reversed(_FIELD.findall(f" {before}{key}{after}")))
     base, flags = _state(fields["State"])
     cpus = _count(fields["CPUTot"])
-    in_use = fields.get("GresUsed", "")
-    tres = key_values(own).get("AllocTRES", "") if counts_gpus_for_slices(in_use) else ""
+    sockets = _optional_count(fields.get("Sockets"))
+    cores = (sockets or 0) * (_optional_count(fields.get("CoresPerSocket")) or 0)
+    tracked = devices_in(fields.get("AllocTRES", ""))
     return Node(
         name=fields["NodeName"],
         base=base,
@@ -72,15 +74,17 @@ def _node(line: str) -> Node:
         memory=_count(fields["RealMemory"]) * MIB,
         system_memory=_count(fields.get("MemSpecLimit", "0")) * MIB,
         allocated_memory=_count(fields["AllocMem"]) * MIB,
-        gres=node_gres(fields.get("Gres", ""), in_use, tres),
+        gres=node_gres(fields.get("Gres", ""), fields.get("GresUsed", ""), tracked),
         features=_names(fields.get("AvailableFeatures")),
         load=values.ratio(fields.get("CPULoad")),
         free_memory=values.mebibytes(values.optional_count(fields.get("FreeMem"))),
-        sockets=values.optional_count(fields.get("Sockets")),
+        sockets=sockets,
         os=" ".join(system.split()) or None,
         architecture=fields.get("Arch"),
         reason=reason,
         reason_time=reason_time,
+        cpus_per_core=max(1, cpus // cores) if cores else 1,
+        owned=fields.get("Owner", "N/A") != "N/A" or fields.get("MCS_label", "N/A") != "N/A",
     )
 
 

@@ -13,6 +13,8 @@ NOTHING_THERE = re.compile(r"No \w+ (in the system|configured)\b.*(?:\n\s*)?")
 _LINE = re.compile(".+")
 # The only values that may hold a newline.
 _RAW_TEXT = (" Comment=", " Extra=", " InstanceId=", " InstanceType=", " ReservationName=")
+# Such a line is a record, however it starts. It is read or flagged, and never dropped as a comment.
+_MANY_PAIRS = re.compile(r"(?:\w+=\S* +){5}")
 
 
 def key_values(text: str) -> dict[str, str]:
@@ -30,7 +32,7 @@ def record_lines(text: str, starts_record: Callable[[str], object]) -> Iterator[
         if not starts_record(line := match[0]):
             if in_raw_text is None:
                 in_raw_text = any(key in last for key in _RAW_TEXT)
-            if in_raw_text or line.isspace():
+            if (in_raw_text and not _MANY_PAIRS.match(line)) or line.isspace():
                 continue
         yield line
         last, in_raw_text = line, None

@@ -31,25 +31,25 @@ def count_devices(text: str) -> Devices:
     return devices
 
 
-def counts_gpus_for_slices(in_use: str) -> bool:
-    """Before 23.11, GresUsed gives the number of GPUs with slices in use, and not that of the slices."""
-    return ("shard" in in_use or "mps" in in_use) and _has_indexed_slices(in_use)
+def devices_in(tres: str) -> str:
+    """The part of a node's TRES that names devices. Unlike the whole, it is the same on many nodes."""
+    return "".join(tres.partition("gres/")[1:])
 
 
-@lru_cache(maxsize=1024)
-def _has_indexed_slices(in_use: str) -> bool:
-    return any(e.name in _SHARED and e.number and e.detail.startswith("IDX") for e in _entries(in_use))
+def all_in_use(devices: tuple[Gres, ...]) -> tuple[Gres, ...]:
+    """Under select/linear a job holds all of a node, and GresUsed stays 0."""
+    return tuple(gres._replace(used=gres.total, blocked=0) for gres in devices)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def node_gres(configured: str, in_use: str, allocated_tres: str = "") -> tuple[Gres, ...]:
-    """`allocated_tres` is needed only where `counts_gpus_for_slices`."""
     totals = +count_devices(configured)
     used: Devices = Counter()
     for entry in _entries(in_use):
         _spread(used, totals, entry.name, entry.type, entry.number)
+    # GresUsed is too low under select/linear, and before 23.11 it counts the GPUs of slices, not the slices.
     tracked = split_tres(allocated_tres)
-    for name in _SHARED:
+    for name in dict.fromkeys(name for name, _ in totals):
         missing = values.quantity(tracked.get(f"gres/{name}", "0")) - _sum(used, name)
         _spread(used, totals, name, ANY, max(0, missing))
     held_whole = used.copy()

@@ -15,11 +15,12 @@ _HARMLESS = """
     RestartCnt NumNodes NumTasks Sockets Start End ElapsedRaw TotalCPU NormShares EffectvUsage FairShare
     LevelFS Arch CoresPerSocket CPUAlloc CPUEfctv CPUTot CPULoad RealMemory AllocMem FreeMem MemSpecLimit
     MaxTime DefaultTime NodeCnt Total Used Free Reserved Remote MaxJobCount MinJobAge PrivateData
-    SLURM_VERSION
+    SLURM_VERSION SelectType SelectTypeParameters RootOnly ReqResv OverSubscribe Exclusive ExclusiveUser
+    ExclusiveTopo MaxNodes MaxCPUsPerNode MaxCPUsPerSocket Flags Mode
 """
 _TRES = """
     tres-alloc tres-per-job tres-per-node tres-per-socket tres-per-task AllocTRES TRESUsageInTot Gres GresUsed
-    AccountingStorageTRES
+    AccountingStorageTRES TRES
 """
 _SELECTING_FLAGS = ("-A", "-M", "-u")
 _SELECTING_KEYS = ("users", "accounts", "qos", "clusters")
@@ -46,10 +47,12 @@ class CommandAnonymizer:
             ),
             **dict.fromkeys(("Reservation", "ReservationName"), names.one("reservation")),
             **dict.fromkeys(("Feature", "AvailableFeatures"), names.features),
-            **dict.fromkeys(("NodeList", "NodeName"), names.hosts),
+            **dict.fromkeys(("NodeList", "NodeName", "Nodes"), names.hosts),
             **dict.fromkeys(("User", "UserName"), names.one("user")),
             **dict.fromkeys(("UID", "UserID"), names.uid),
             "Account": account,
+            "Owner": names.one("user"),
+            "MCS_label": names.one("label"),
             "QOS": names.each("qos"),
             "Licenses": names.licenses,
             "LicenseName": names.one("license"),
@@ -116,10 +119,15 @@ class CommandAnonymizer:
         text = _RESERVATION_NAME.sub(lambda name: name[0].replace("\n", "\0"), reply.text)
         for line in record_lines(text, start.match):
             if match := start.match(line):
-                fields = key_values(line[match.end() :].partition(" Comment=")[0])
+                own = line[match.end() :].partition(" Comment=")[0]
+                fields = key_values(own)
                 keys = [second, *fields] if second in fields else fields
-                numbers = {key: fields[key] for key in keys if self._fields.get(key) is verbatim}
-                yield self._pairs({first: match[1], **numbers})
+                kept = [key for key in keys if self._fields.get(key) is verbatim or key in ("Nodes", "TRES")]
+                cores = (
+                    f" NodeName={self._names.hosts(node)} CoreIDs={ids}"
+                    for node, ids in cluster.RESERVED_CORES.findall(own)
+                )
+                yield self._pairs({first: match[1]} | {key: fields[key] for key in kept}) + "".join(cores)
             else:
                 yield masked(line)
 

@@ -10,7 +10,8 @@ from otel_slurm.slurm.transport import Reply
 # Keys whose text is Slurm's own.
 _HARMLESS = """
     job_id job_state state state_flags array_task_string type mode ping pinged status release architecture
-    message_type error PrivateData
+    message_type error PrivateData SelectType SelectTypeParameters select_type flags exclusive
+    oversubscribe core
 """
 _TRES = """
     tres tres_alloc_str tres_req_str tres_per_job tres_per_node tres_per_socket tres_per_task gres gres_used
@@ -30,10 +31,11 @@ class RestAnonymizer:
             **dict.fromkeys(_CLUSTERS.split(), names.each("cluster")),
             **dict.fromkeys(("partition", "partitions"), names.each("pool")),
             **dict.fromkeys(("account", "parent"), names.one("account")),
-            **dict.fromkeys(("user", "user_name"), names.one("user")),
+            **dict.fromkeys(("user", "user_name", "owner"), names.one("user")),
             **dict.fromkeys(("state_reason", "state_description"), names.reason),
             "qos": names.each("qos"),
-            "nodes": names.hosts,
+            **dict.fromkeys(("nodes", "node", "node_list", "Nodes"), names.hosts),
+            "mcs_label": names.one("label"),
             "hostname": names.one("controller"),
             "features": names.features,
             "licenses": names.licenses,

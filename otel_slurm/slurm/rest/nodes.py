@@ -3,10 +3,10 @@
 import msgspec
 from msgspec import Struct
 
-from otel_slurm.model.nodes import Node
+from otel_slurm.model.nodes import Gres, Node
 from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.formats import values
-from otel_slurm.slurm.formats.gres import counts_gpus_for_slices, node_gres
+from otel_slurm.slurm.formats.gres import all_in_use, devices_in, node_gres
 from otel_slurm.slurm.formats.tres import split_tres
 from otel_slurm.slurm.rest import fields
 from otel_slurm.slurm.rest.fields import Number, Words, decode_rows
@@ -35,6 +35,9 @@ class RestNode(Struct):
     free_mem: Number = None
     free_memory: Number = None
     sockets: Number = None
+    cores: Number = None  # of one socket
+    owner: str | None = None
+    mcs_label: str | None = None
     operating_system: str | None = None
     architecture: str | None = None
     reason: str | None = None
@@ -55,7 +58,8 @@ def _node(node: RestNode) -> Node | None:
     if effective is None:  # v0.0.38 has it only as a TRES
         effective = values.quantity(split_tres(node.tres or "").get("cpu", str(cpus)))
     load = fields.number(node.cpu_load)
-    in_use = node.gres_used or ""
+    sockets = fields.integer(node.sockets)
+    cores = (sockets or 0) * (fields.integer(node.cores) or 0)
     return Node(
         name=node.name,
         base=base,
@@ -67,17 +71,24 @@ def _node(node: RestNode) -> Node | None:
         memory=fields.required(node.real_memory, "real_memory") * MIB,
         system_memory=(fields.integer(node.specialized_memory) or 0) * MIB,
         allocated_memory=fields.required(node.alloc_memory, "alloc_memory") * MIB,
-        gres=node_gres(
-            node.gres or "", in_use, (node.tres_used or "") if counts_gpus_for_slices(in_use) else ""
-        ),
+        gres=_devices(node),
         features=fields.words(node.features),
         load=None if load is None else load / 100,
         free_memory=values.mebibytes(
             fields.integer(node.free_memory if node.free_mem is None else node.free_mem)
         ),
-        sockets=fields.integer(node.sockets),
+        sockets=sockets,
         os=" ".join((node.operating_system or "").split()) or None,
         architecture=node.architecture or None,
         reason=" ".join((node.reason or "").split()),
         reason_time=fields.timestamp(node.reason_changed_at),
+        cpus_per_core=max(1, cpus // cores) if cores else 1,
+        owned=bool(node.owner or node.mcs_label),
     )
+
+
+def _devices(node: RestNode) -> tuple[Gres, ...]:
+    allocated = node.tres_used or ""
+    devices = node_gres(node.gres or "", node.gres_used or "", devices_in(allocated))
+    # Most API versions do not name the select plugin. Only select/linear allocates a node's billing.
+    return all_in_use(devices) if allocated == node.tres and "billing=" in allocated else devices

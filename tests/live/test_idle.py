@@ -269,3 +269,18 @@ def test_a_frozen_controller_is_down_although_slurm_would_wait_longer(linear, wa
         finally:
             linear.daemons["slurmctld"].signal(signal.SIGCONT)
         until_up(1)
+
+
+def test_a_frozen_slurmrestd_does_not_pass_for_a_controller_that_is_down(linear, tmp_path):
+    def ping_is_in_doubt(page):
+        flagged = page.total("slurm_agent_source_incomplete", source="ping")
+        return flagged or page.total("slurm_controller_up") is None
+
+    with RunningAgent(tmp_path, "--interval", 1, "--timeout", 3, env=environment(linear, "rest")) as agent:
+        agent.page(lambda page: page.total("slurm_controller_up") == 1, "the first ping")
+        linear.daemons["slurmrestd"].signal(signal.SIGSTOP)
+        try:
+            page = agent.page(lambda page: page.total("slurm_controller_up") != 1, "the ping to fail")
+        finally:
+            linear.daemons["slurmrestd"].signal(signal.SIGCONT)
+    assert ping_is_in_doubt(page)

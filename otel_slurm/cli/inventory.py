@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
@@ -12,7 +12,7 @@ from otel_slurm.cli.single import essential_error, read_once
 from otel_slurm.config import Config
 from otel_slurm.engine.cohorts import Cohort
 from otel_slurm.engine.context import FamilyContext
-from otel_slurm.model.node_states import has_jobs, is_available, node_state, resource_states
+from otel_slurm.model.node_states import has_jobs, is_available, node_state
 from otel_slurm.model.nodes import Node
 from otel_slurm.model.snapshot import ESSENTIAL
 from otel_slurm.runtime.monitor import open_cluster
@@ -26,7 +26,7 @@ Record = dict[str, Any]
 @with_config
 def inventory(config: Config) -> int:
     """Print the cluster, its pools, nodes and jobs as JSON."""
-    sources = (*ESSENTIAL, "config", "partitions", "job_names")
+    sources = (*ESSENTIAL, "config", "partitions", "reservations", "job_names")
     monitor = open_cluster(config, only_cluster(config), repeating=False, only=sources, user_names=True)
     [snapshot] = read_once(monitor.poller)
     if error := essential_error(snapshot):
@@ -36,17 +36,19 @@ def inventory(config: Config) -> int:
     found = {
         "cluster": _cluster(context),
         "pools": list(_pools(context)),
-        "nodes": list(map(_node, context.nodes)),
+        "nodes": [_node(context, node) for node in context.nodes],
         "jobs": sorted(_jobs(context), key=lambda job: job["id"]),
     }
     click.echo(json.dumps(found, indent=1))
     return 0
 
 
-def _cpus(nodes: Iterable[tuple[Node, int]]) -> Counter[str]:
+def _cpus(context: FamilyContext, pool: str | None = None) -> Counter[str]:
     cpus: Counter[str] = Counter()
-    for node, count in nodes:
-        _, _, amounts = next(resource_states(node))
+    for node, count in context.alike_nodes:
+        if pool and pool not in node.partitions:
+            continue
+        _, _, amounts = context.access.resource_states(node, [pool] if pool else node.partitions)[0]
         cpus.update({state: amount * count for state, amount in amounts.items()})
     return cpus
 
@@ -56,7 +58,7 @@ def _job_counts(cohorts: Sequence[Cohort]) -> Record:
 
 
 def _cluster(context: FamilyContext) -> Record:
-    cpus = _cpus(context.alike_nodes)
+    cpus = _cpus(context)
     return {
         "name": context.snapshot.cluster,
         "version": context.snapshot.config.version,
@@ -73,7 +75,7 @@ def _pools(context: FamilyContext) -> Iterator[Record]:
     partitions = {partition.name: partition for partition in context.snapshot.partitions}
     for name in context.pools:
         partition = partitions.get(name)
-        cpus = _cpus(alike for alike in context.alike_nodes if name in alike[0].partitions)
+        cpus = _cpus(context, name)
         cohorts = [cohort for cohort in (*context.pending, *context.running) if name in cohort.pools]
         users = sorted(group_by(cohorts, lambda cohort: cohort.spec.user).items())
         yield {
@@ -88,12 +90,13 @@ def _pools(context: FamilyContext) -> Iterator[Record]:
         }
 
 
-def _node(node: Node) -> Record:
+def _node(context: FamilyContext, node: Node) -> Record:
+    available = is_available(node) and not all(map(context.access.is_closed, node.partitions))
     return {
         "name": node.name,
         "state": node_state(node),
-        "available": is_available(node),
-        "free": is_available(node) and not has_jobs(node),
+        "available": available,
+        "free": available and not has_jobs(node),
         "cpus": node.cpus,
         "sockets": node.sockets,
         "memory": node.memory,

@@ -140,7 +140,7 @@ class Poller:
         self, now: float, accounting: AccountingQuery, but: Collection[SourceName]
     ) -> None:
         attempts: dict[SourceName, _Attempt] = {}
-        earlier = {name: state.outcome for name, state in self._states.items()}
+        earlier = {name: self._states[name].outcome for name in self._states.keys() & ON_SLOW_INTERVAL}
 
         def value_of(name: SourceName) -> Any:
             if attempt := attempts.get(name):

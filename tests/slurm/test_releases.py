@@ -32,6 +32,8 @@ def test_workload_values(name):
     assert {labels["cluster"] for metric, labels, _ in page.samples if metric != "target_info"} == {"lab"}
     assert page.by("slurm_cluster_info", "version").popitem()[0].startswith(name[:5])
     estimated = {("jobs", "gpu_estimated"): 1} if "no-accounting" in name else {}
+    if "v0.0.39" in name:  # it does not say whether a partition is up
+        estimated = {("nodes", "idle_estimated"): 1}
     assert page.by("slurm_agent_source_incomplete", "source", "reason") == estimated
 
 

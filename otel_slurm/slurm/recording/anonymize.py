@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from otel_slurm.slurm.commands.stderr import BROKEN, complaints
 from otel_slurm.slurm.recording.command_replies import CommandAnonymizer
 from otel_slurm.slurm.recording.file import Recording
 from otel_slurm.slurm.recording.pseudonyms import Pseudonyms, masked
@@ -23,7 +24,9 @@ def anonymized(recording: Recording) -> Recording:
     replies = {}
     for name, reply in sorted(recording.replies.items()):
         request, body = anonymizer.rewrite(name, reply)
-        stderr = "\n".join(dict.fromkeys(_MESSAGES_KEPT.findall(reply.stderr))) or masked(reply.stderr)
+        said = "\n".join(complaints(reply.stderr)) if reply.status == 0 else reply.stderr
+        kept = (*_MESSAGES_KEPT.findall(said), *BROKEN.findall(said))
+        stderr = "\n".join(dict.fromkeys(kept)) or masked(reply.stderr)
         replies[name] = replace(reply, request=request, body=body.encode(), stderr=stderr)
     failures = {
         name: "it timed out" if "timeout" in e else "it failed" for name, e in recording.failures.items()

@@ -15,6 +15,7 @@ from otel_slurm.slurm.backend import Parsed, PollContext
 from otel_slurm.slurm.rest import accounting, cluster, jobs, limits, nodes, scheduler
 from otel_slurm.slurm.rest.api import Api
 from otel_slurm.slurm.rest.guard import JobGuard
+from otel_slurm.slurm.rest.ping_watch import PingWatch
 from otel_slurm.slurm.rest.replies import AuthError, Envelope, TokenOrDaemon, rows
 from otel_slurm.slurm.transport import Transport
 from otel_slurm.support.errors import NotOffered, SourceError
@@ -25,6 +26,7 @@ class RestBackend:
         self._transport = transport
         self._api = Api(transport)
         self._guard = JobGuard(self._api, max_jobs)
+        self._watch = PingWatch(transport, self._api)
         self._cluster_of_jobs: str | None = None
 
     def read(self, name: SourceName, poll: PollContext) -> Parsed[Any]:
@@ -36,7 +38,7 @@ class RestBackend:
             "job_names": lambda: jobs.parse_job_names(rows(self._guard.ask_for_jobs(poll).jobs, "jobs")),
             "nodes": lambda: nodes.parse_nodes(rows(get().nodes, "nodes")),
             "diag": lambda: scheduler.parse_diag(self._api.diag(poll)),
-            "ping": lambda: self._ping(poll),
+            "ping": lambda: self._watch.ping(poll, self._ping),
             "config": lambda: self._settings(poll),
             "partitions": lambda: self._partitions(poll),
             "reservations": lambda: cluster.parse_reservations(get()),

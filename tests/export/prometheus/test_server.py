@@ -6,8 +6,10 @@ import requests
 
 from otel_slurm.config import Server
 from otel_slurm.export.prometheus.page import Page
-from otel_slurm.export.prometheus.server import MetricsServer
+from otel_slurm.export.prometheus.server import MetricsServer, PortInUse
+from otel_slurm.support.errors import ConfigError
 from tests.support.agent import get
+from tests.support.daemons import is_listening, wait_until
 from tests.support.tls import certificates
 
 SECTIONS = {b"# HELP a b\n# TYPE a gauge\n": b"a 1.0\n"}
@@ -19,10 +21,7 @@ def serving(sections=SECTIONS, healthy=True, **settings):
     page.publish(0, sections)
     with MetricsServer(Server(listen="127.0.0.1:0", **settings), page, lambda: healthy) as server:
         server.start()
-        try:
-            yield server, server.url.removesuffix("/metrics")
-        finally:
-            server.shutdown()
+        yield server, server.url.removesuffix("/metrics")
 
 
 def statuses(url, **options):
@@ -101,3 +100,80 @@ def test_a_client_that_drips_its_request_is_cut_off():
                 slow.sendall(b"x")
                 with contextlib.suppress(TimeoutError):
                     slow.recv(100)
+
+
+def exchange(server, request):
+    with (
+        socket.create_connection(server.server_address, 30) as connection,
+        connection.makefile("rb") as reply,
+    ):
+        connection.sendall(request)
+        return reply.read()
+
+
+def test_head_other_methods_and_the_plainest_clients():
+    with serving() as (server, _):
+        head = exchange(server, b"HEAD /metrics HTTP/1.1\r\n\r\n")
+        assert head.startswith(b"HTTP/1.1 200") and head.endswith(b"\r\n\r\n")
+        assert b"Content-Length: 32\r\n" in head
+        assert b"Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n" in head
+        assert exchange(server, b"GET /metrics?x=1 HTTP/1.0\n\n").endswith(b"a 1.0\n")
+        assert exchange(server, b"POST /metrics HTTP/1.1\r\nContent-Length: 1\r\n\r\nx").startswith(
+            b"HTTP/1.1 501"
+        )
+
+
+def test_a_client_that_has_closed_its_sending_side_gets_the_whole_page():
+    with (
+        serving({b"# TYPE a gauge\n": b"a 1.0\n" * 2_000_000}) as (server, _),
+        socket.create_connection(server.server_address, 30) as connection,
+        connection.makefile("rb") as reply,
+    ):
+        connection.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+        connection.shutdown(socket.SHUT_WR)
+        assert reply.read().count(b"a 1.0\n") == 2_000_000
+
+
+def test_a_malformed_request_is_not_quoted_in_the_log(caplog):
+    caplog.set_level("DEBUG")
+    with serving() as (server, _):
+        assert exchange(server, b"GET / HTTP/1.1\r\nAuthorization hunter2: x\r\n\r\n").startswith(
+            b"HTTP/1.1 400"
+        )
+    assert "hunter2" not in caplog.text
+
+
+def test_a_token_may_be_longer_than_the_limit_on_headers(monkeypatch):
+    monkeypatch.setenv("SCRAPE_TOKEN", "t" * 30_000)
+    with serving(token_env="SCRAPE_TOKEN") as (server, _):
+        assert get(server.url, headers={"Authorization": "Bearer " + "t" * 30_000}).status_code == 200
+
+
+def test_the_port_is_held_until_the_server_stops():
+    with serving() as (server, url), socket.create_connection(server.server_address, 30) as idle:
+        same = Server(listen=url.removeprefix("http://"))
+        with pytest.raises(PortInUse):
+            MetricsServer(same, Page(), lambda: True)
+        assert get(server.url).ok
+        server.stop()
+        assert idle.recv(1) == b""
+        wait_until(lambda: not is_listening(server.server_address[1]), "the port to close")
+
+
+def test_reconfigure_swaps_credentials_and_certificates_or_keeps_the_old(tmp_path, monkeypatch):
+    (tmp_path / "new").mkdir()
+    old, new = certificates(tmp_path), certificates(tmp_path / "new")
+    monkeypatch.setenv("OLD_TOKEN", "old-token")
+    monkeypatch.setenv("NEW_TOKEN", "new-token")
+    good = {"listen": "127.0.0.1:0", "cert_file": new.cert, "key_file": new.key, "token_env": "NEW_TOKEN"}
+
+    def status(files, token):
+        return get(server.url, verify=files.ca, headers={"Authorization": f"Bearer {token}"}).status_code
+
+    with serving(cert_file=old.cert, key_file=old.key, token_env="OLD_TOKEN") as (server, _):
+        for bad in ({"key_file": old.key}, {"token_env": "UNSET_TOKEN"}, {"listen": "127.0.0.1:1"}):
+            with pytest.raises(ConfigError):
+                server.reconfigure(Server(**good | bad))
+            assert (status(old, "old-token"), status(old, "new-token")) == (200, 401)
+        server.reconfigure(Server(**good))
+        assert (status(new, "old-token"), status(new, "new-token")) == (401, 200)

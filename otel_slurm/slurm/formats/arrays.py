@@ -2,6 +2,8 @@
 
 from otel_slurm.slurm.formats.values import count
 
+_MOST_TASKS = 4_000_001  # the largest MaxArraySize
+
 TRUNCATED_REMEDY = (
     "the task list of a job array was cut, so its count is a lower bound; "
     "set SLURM_BITSTR_LEN=0 in the environment of slurmrestd"
@@ -10,6 +12,8 @@ TRUNCATED_REMEDY = (
 
 def count_tasks(tasks: str) -> tuple[int, bool]:
     """The number of tasks in a string such as 1-5,9 or 0-99:3%10, and whether it was cut short."""
+    if tasks.count(",") >= _MOST_TASKS:
+        raise ValueError(f"an array has more than {_MOST_TASKS} tasks")
     parts = tasks.partition("%")[0].split(",")  # %N limits how many run at once
     if not parts[-1].endswith("..."):
         return sum(map(_size, parts)), False

@@ -1,5 +1,6 @@
 """Slurm's raw replies to one reading, as a zip file. docs/troubleshoot.md describes the format."""
 
+import io
 import re
 import stat
 import struct
@@ -12,7 +13,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Struct
 
-from otel_slurm.slurm.transport import Reply
+from otel_slurm.slurm.transport import Reply, TooLarge
 from otel_slurm.support.errors import AgentError, ConfigError
 from otel_slurm.support.text import one_line
 from otel_slurm.support.units import MIB
@@ -20,6 +21,7 @@ from otel_slurm.support.units import MIB
 FORMAT_VERSION = 1
 MAX_RECORDING_BYTES = 1024 * MIB
 _MAX_MANIFEST_BYTES = MIB
+_MAX_LISTING_BYTES = MIB
 _MANIFEST = "manifest.json"
 # What zipfile and msgspec raise for a damaged file.
 _DAMAGE = (
@@ -78,20 +80,25 @@ class Recording:
             raise AgentError(f"cannot write {path}: {error.strerror}") from None
 
     @classmethod
-    def load(cls, path: str | Path) -> "Recording":
+    def load(cls, path: str | Path, max_reply_bytes: int = MAX_RECORDING_BYTES) -> "Recording":
+        """A larger reply is not unpacked: it becomes the failure that it would have been live."""
         try:
             if not stat.S_ISREG(Path(path).stat().st_mode):
                 raise ConfigError(f"cannot read the recording {path}: it is not a file")
-            with zipfile.ZipFile(path) as archive:
+            with _GuardedFile(path) as stream, zipfile.ZipFile(stream) as archive:
+                stream.listed = True
                 if sum(member.file_size for member in archive.infolist()) > MAX_RECORDING_BYTES:
                     raise ConfigError(f"the recording {path} unpacks to more than the limit of 1 GiB")
                 manifest = _read_manifest(archive, path)
-                replies = {
-                    name: Reply(
-                        e.request, e.status, _read(archive, _file_name(name, manifest.source)), e.stderr
-                    )
-                    for name, e in manifest.replies.items()
-                }
+                replies = {}
+                for name, entry in manifest.replies.items():
+                    member = _member(archive, _file_name(name, manifest.source))
+                    if member.file_size > max_reply_bytes:
+                        manifest.failures[name] = str(TooLarge(entry.request[0], max_reply_bytes))
+                    else:
+                        replies[name] = Reply(
+                            entry.request, entry.status, _read(archive, member), entry.stderr
+                        )
         except ConfigError:
             raise
         except OSError as error:
@@ -113,21 +120,37 @@ def _write_new(path: Path, files: dict[str, bytes]) -> None:
         raise
 
 
-def _read(archive: zipfile.ZipFile, name: str, limit: int = MAX_RECORDING_BYTES) -> bytes:
+class _GuardedFile(io.FileIO):
+    """zipfile reads the list of members at once, whatever its size, and makes an object of each."""
+
+    listed = False
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if not self.listed and size is not None and size > _MAX_LISTING_BYTES:
+            raise ValueError("it has too many members")
+        return super().read(size)
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> zipfile.ZipInfo:
+    try:
+        return archive.getinfo(name)
+    except KeyError:
+        raise ValueError(f"it has no {name}") from None
+
+
+def _read(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
     """Unpacks no more than the size that the member declares."""
-    if name not in archive.namelist():
-        raise ValueError(f"it has no {name}")
-    member = archive.getinfo(name)
-    if member.file_size > limit:
-        raise ValueError(f"{name} is too large")
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # the others know no bound
-        raise ValueError(f"{name} is compressed by another method than deflate")
+        raise ValueError(f"{member.filename} is compressed by another method than deflate")
     with archive.open(member) as stream:
         return stream.read(member.file_size + 1)
 
 
 def _read_manifest(archive: zipfile.ZipFile, path: str | Path) -> _Manifest:
-    content = _read(archive, _MANIFEST, _MAX_MANIFEST_BYTES)
+    member = _member(archive, _MANIFEST)
+    if member.file_size > _MAX_MANIFEST_BYTES:
+        raise ValueError(f"{_MANIFEST} is too large")
+    content = _read(archive, member)
     version = msgspec.json.decode(content, type=_Version).format
     if version > FORMAT_VERSION:
         raise ConfigError(f"the recording {path} has format {version}; upgrade otel-slurm to read it")

@@ -3,6 +3,7 @@
 import time
 
 from otel_slurm.config import Cluster, Config
+from otel_slurm.config.secret_variables import withhold_secret_variables
 from otel_slurm.slurm.backend import Backend
 from otel_slurm.slurm.commands.backend import Caller, CommandBackend
 from otel_slurm.slurm.commands.runner import Runner
@@ -17,7 +18,7 @@ from otel_slurm.support.units import MIB
 def connect(config: Config, cluster: Cluster, user_names: bool) -> tuple[Backend, float | None]:
     """The backend and, for a replay, the time of the recording."""
     if cluster.replay:
-        recording = Recording.load(cluster.replay)
+        recording = Recording.load(cluster.replay, config.max_reply_mib * MIB)
         return _replayed(recording, config), recording.time
     return _live(_transport(config, cluster), config, cluster, user_names), None
 
@@ -31,6 +32,7 @@ def connect_recording(config: Config, cluster: Cluster) -> tuple[Backend, Record
 
 
 def _transport(config: Config, cluster: Cluster) -> Transport:
+    withhold_secret_variables(config)
     max_bytes = config.max_reply_mib * MIB
     return RestClient(cluster.rest, max_bytes) if cluster.rest else Runner(cluster, max_bytes)
 

@@ -12,12 +12,15 @@ import time
 from collections.abc import Mapping
 
 from otel_slurm.slurm.backend import PollContext
+from otel_slurm.slurm.descriptors import descriptors_for
 from otel_slurm.slurm.transport import Reply, TimedOut, TooLarge
 from otel_slurm.support.errors import SourceError
 from otel_slurm.support.units import MIB
 
 _STDERR_KEPT = 16 * 1024
 _SMALL_READ = 32 * 1024
+
+_starting = threading.Semaphore(8)  # a command takes five more descriptors while it starts
 
 
 class Processes:
@@ -29,12 +32,10 @@ class Processes:
         self._lock = threading.Lock()
         self._closed = False
 
-    def run(
-        self, program: str, request: tuple[str, ...], poll: PollContext, env: Mapping[str, str] | None
-    ) -> Reply:
+    def run(self, program: str, request: tuple[str, ...], poll: PollContext, env: Mapping[str, str]) -> Reply:
         if poll.remaining() <= 0:
             raise TimedOut(request[0], poll)
-        with self._start(program, request, env) as process:
+        with descriptors_for(request[0], poll), self._start(program, request, env) as process:
             try:
                 stdout, stderr = self._drain(process, request[0], poll)
                 status = process.wait(max(poll.remaining(), 0.1))
@@ -47,15 +48,15 @@ class Processes:
         return Reply(request, status, stdout, stderr.decode(errors="replace"))
 
     def close(self) -> None:
+        self._closed = True  # before the lock, so that those who wait for it start nothing
         with self._lock:
-            self._closed = True
             for process in self._running:
                 _kill(process)
 
     def _start(
-        self, program: str, request: tuple[str, ...], env: Mapping[str, str] | None
+        self, program: str, request: tuple[str, ...], env: Mapping[str, str]
     ) -> subprocess.Popen[bytes]:
-        with self._lock:
+        with _starting, self._lock:
             if self._closed:
                 raise SourceError("the agent is stopping")
             try:
@@ -77,7 +78,7 @@ class Processes:
         stdout, stderr = io.BytesIO(), io.BytesIO()
         with contextlib.suppress(OSError, AttributeError):
             fcntl.fcntl(process.stdout, fcntl.F_SETPIPE_SZ, MIB)
-        with selectors.DefaultSelector() as selector:
+        with selectors.PollSelector() as selector:  # epoll would take a descriptor
             selector.register(process.stdout, selectors.EVENT_READ, stdout)
             selector.register(process.stderr, selectors.EVENT_READ, stderr)
             while selector.get_map():

@@ -4,6 +4,7 @@ import os
 import shutil
 
 from otel_slurm.config import Cluster
+from otel_slurm.config.secret_variables import environment_without_secrets
 from otel_slurm.slurm.backend import PollContext
 from otel_slurm.slurm.processes import Processes
 from otel_slurm.slurm.transport import Reply
@@ -13,7 +14,6 @@ _SCRUBBED = (
     *("SQUEUE_", "SINFO_", "SACCT_", "SCONTROL_", "SSHARE_", "SSTAT_"),  # filter or multiply rows, silently
     "SLURM_CLUSTERS",
     "SLURM_JWT",  # would replace munge: it expires, slurmd refuses it, and it may be another cluster's
-    "OTEL_",  # may hold secrets
 )
 _PINNED = {
     "SLURM_TIME_FORMAT": "%s",
@@ -25,7 +25,9 @@ _ESSENTIAL = ("squeue", "scontrol", "sdiag")
 
 
 def slurm_environment(cluster: Cluster) -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_SCRUBBED)}
+    inherited = {
+        name: value for name, value in environment_without_secrets().items() if not name.startswith(_SCRUBBED)
+    }
     return inherited | _PINNED | ({"SLURM_CONF": cluster.slurm_conf} if cluster.slurm_conf else {})
 
 
@@ -34,7 +36,7 @@ class Runner:
 
     def __init__(self, cluster: Cluster, max_bytes: int) -> None:
         self._folder = cluster.bin_dir
-        self._environment = slurm_environment(cluster)
+        self._cluster = cluster
         self._processes = Processes(max_bytes)
         place = f"in {self._folder}" if self._folder else "on PATH"
         for command in _ESSENTIAL:
@@ -44,12 +46,12 @@ class Runner:
                     "install Slurm's client, or set bin_dir, or use --rest-url, or try --demo",
                 )
         # Slurm's commands would wait a minute for the file to appear.
-        if (conf := self._environment.get("SLURM_CONF")) and not os.access(conf, os.R_OK):
+        if (conf := slurm_environment(cluster).get("SLURM_CONF")) and not os.access(conf, os.R_OK):
             raise SetupError(f"cannot read the slurm.conf at {conf}", "check slurm_conf and SLURM_CONF")
 
     def ask(self, name: str, request: tuple[str, ...], poll: PollContext) -> Reply:
         program = f"{self._folder}/{request[0]}" if self._folder else request[0]
-        return self._processes.run(program, request, poll, self._environment)
+        return self._processes.run(program, request, poll, slurm_environment(self._cluster))
 
     def close(self) -> None:
         self._processes.close()

@@ -8,22 +8,24 @@ import time
 from typing import Any
 
 from otel_slurm.config import Rest
+from otel_slurm.config.secret_variables import environment_without_secrets
 from otel_slurm.slurm.backend import PollContext
 from otel_slurm.slurm.failures import TokenProblem
 from otel_slurm.slurm.processes import Processes
+from otel_slurm.slurm.transport import TooLarge
 from otel_slurm.support.credentials import checked_secret, read_secret
 from otel_slurm.support.errors import ConfigError, SourceError
-from otel_slurm.support.units import MIB
 
 log = logging.getLogger(__name__)
 
 _RENEW_EARLY = 60
+_LONGEST_OUTPUT = 64 * 1024
 
 
 class Token:
     def __init__(self, settings: Rest) -> None:
         self._settings = settings
-        self._processes = Processes(MIB)
+        self._processes = Processes(_LONGEST_OUTPUT)
         self._lock = threading.Lock()
         self._from_command: str | None = None
         self._distrusted = False
@@ -72,7 +74,10 @@ class Token:
 
     def _run_command(self, poll: PollContext) -> str:
         command = tuple(self._settings.token_command)
-        reply = self._processes.run(command[0], command, poll, None)
+        try:
+            reply = self._processes.run(command[0], command, poll, environment_without_secrets())
+        except TooLarge:
+            raise TokenProblem(f"the token_command {command[0]} printed more than 64 KiB") from None
         if reply.status != 0:
             # What it printed is not quoted, as that may be the token.
             raise TokenProblem(f"the token_command {command[0]} failed with status {reply.status}")

@@ -1,8 +1,11 @@
-"""Tunes the process for large, short-lived replies. Only `run` does so: a library must not."""
+"""Tunes the process for large, short-lived replies, and ends it. Only `run` does so: a library must not."""
 
 import contextlib
 import ctypes
 import gc
+import os
+import sys
+from typing import NoReturn
 
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 
@@ -16,3 +19,13 @@ def tune_allocator() -> None:
     # A reading makes many objects and almost no cycles, so the agent collects between readings instead.
     gc.freeze()
     gc.set_threshold(500_000)
+
+
+def hurry_threads() -> None:
+    """For stopping: each step of it would wait 5 ms for every cluster that is parsing a reply."""
+    sys.setswitchinterval(0.0002)
+
+
+def exit_at_once(status: int) -> NoReturn:
+    """Python's own exit walks every object of every cluster, for seconds. The log is flushed line by line."""
+    os._exit(status)

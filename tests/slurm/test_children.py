@@ -1,6 +1,8 @@
 """What the agent's child processes inherit, and what they take."""
 
+import contextlib
 import re
+from pathlib import Path
 
 import pytest
 
@@ -8,7 +10,7 @@ from otel_slurm.config import Cluster, Config, Server
 from otel_slurm.slurm.backend import PollContext
 from otel_slurm.slurm.connect import connect
 from tests.support.agent import PROGRAM, RunningAgent, get
-from tests.support.daemons import Daemon, free_port, is_listening
+from tests.support.daemons import Daemon, free_port, is_listening, wait_until
 from tests.support.receiver import Receiver
 from tests.support.stand_in import StandIn
 
@@ -85,3 +87,18 @@ def test_slow_commands_of_many_clusters_fit_the_limit_on_open_files(tmp_path, cl
         found = agent.wait_until(sources_up, "every cluster", 180)
         assert {value for _, value in found} == {"1.0"}, agent.log
         assert agent.terminate() == 0
+
+
+def test_sigterm_ends_the_commands_of_every_cluster(tmp_path):
+    slurm = StandIn(tmp_path)
+    slurm.behave("diag", f"touch {tmp_path}/$$.pid; exec sleep 120")
+    config = "timeout = 120\n" + "".join(f'[[clusters]]\nname = "c{number}"\n' for number in range(5))
+    with RunningAgent(tmp_path, config=config, env=slurm.env) as agent:
+        agent.wait_until(lambda: len(list(tmp_path.glob("*.pid"))) == 5, "the commands")
+        assert agent.terminate() == 0
+
+    def is_running(pid):
+        with contextlib.suppress(OSError):
+            return bool(Path(f"/proc/{pid}/cmdline").read_bytes())
+
+    wait_until(lambda: not any(is_running(file.stem) for file in tmp_path.glob("*.pid")), "their end")

@@ -22,7 +22,7 @@ logging.getLogger("tornado.general").disabled = True
 
 _MOST_HEADERS = 100
 _LARGEST_BODY = 64 * 1024  # of a request; it is read and dropped
-_SHORTEST_STAY = 0.25  # seconds, so that a flood cannot push a client out before it is served
+_SHORTEST_STAY = 0.1  # seconds, so that a flood cannot push a client out before it is served
 _OLD_PAGES_BYTES = 16 * MIB
 
 

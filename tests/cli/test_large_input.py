@@ -9,6 +9,9 @@ import zipfile
 import pytest
 
 from otel_slurm.slurm.formats.arrays import count_tasks
+from otel_slurm.slurm.recording.credentials import without_credentials
+from otel_slurm.slurm.recording.file import Recording
+from otel_slurm.slurm.transport import Reply
 from tests.support.agent import PROGRAM, RECORDINGS
 from tests.support.daemons import SYSTEM_PATH
 from tests.support.receiver import Receiver
@@ -84,6 +87,13 @@ def test_a_token_command_without_an_end(tmp_path):
 def test_an_array_with_more_tasks_than_slurm_allows():
     with pytest.raises(ValueError, match="more than 4000001 tasks"):
         count_tasks("1," * 4_000_001 + "1")
+
+
+@pytest.mark.parametrize("depth", [100, 600, 100_000])
+def test_deep_json_is_recorded_as_damaged_data(depth):
+    body = b'{"nodes": ' + b"[" * depth + b'"hunter"' + b"]" * depth + b"}"
+    recording = Recording("rest", 1, 0, {"nodes": Reply(("/slurm/v0.0.45/nodes",), 200, body)}, {})
+    assert "hunter" not in without_credentials(recording).replies["nodes"].text
 
 
 def test_long_text_makes_no_pattern_backtrack(tmp_path):

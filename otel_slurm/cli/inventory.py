@@ -125,7 +125,7 @@ def _jobs(context: FamilyContext) -> Iterator[Record]:
                 "time_limit": spec.time_limit,
                 "cpu_time": _times(job.elapsed, cpus),
                 "cpu_time_limit": _times(spec.time_limit, cpus),
-                "nodes": _hosts(job.nodes),
+                "nodes": _hosts(job.nodes, len(context.snapshot.nodes)),
                 "name": names.get(job.id),
             }
 
@@ -134,8 +134,8 @@ def _times(seconds: int | None, cpus: int | None) -> int | None:
     return None if seconds is None or cpus is None else seconds * cpus
 
 
-def _hosts(hosts: str) -> list[str] | None:
+def _hosts(hosts: str, most: int) -> list[str] | None:
     try:
-        return expand_hosts(hosts)
+        return expand_hosts(hosts, most)
     except ValueError:
         return None

@@ -3,12 +3,13 @@
 import signal
 import time
 
-from otel_slurm.cli.allocator import tune_allocator
+from otel_slurm.cli.allocator import exit_at_once, hurry_threads, tune_allocator
 from otel_slurm.cli.options import service_with_config
 from otel_slurm.config import Config
 from otel_slurm.runtime.agent import Agent
 from otel_slurm.runtime.monitor import open_cluster
 from otel_slurm.runtime.state import open_state
+from otel_slurm.slurm.descriptors import raise_descriptor_limit
 
 
 @service_with_config
@@ -20,8 +21,10 @@ def run(config: Config) -> int:
     state = open_state(config)
     agent = Agent(config, [open_cluster(config, cluster, state=state) for cluster in config.clusters], state)
     tune_allocator()
+    raise_descriptor_limit()
     agent.start()
     while not received:
         time.sleep(0.2)
+    hurry_threads()
     agent.stop()
-    return 0
+    exit_at_once(0)

@@ -10,6 +10,7 @@ import tomli
 from msgspec import inspect
 
 from otel_slurm.config.schema import FORMAT_VERSION, Config, not_one_of
+from otel_slurm.config.secret_variables import withhold_secret_variables
 from otel_slurm.support.errors import ConfigError
 
 MAX_CONFIG_BYTES = 1024 * 1024
@@ -24,7 +25,9 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         table = tomli.loads(_read(path))
         if table.get("version", FORMAT_VERSION) != FORMAT_VERSION:
             table = {"version": table["version"]}  # its other keys may be unknown to us
-        return msgspec.convert(_tidy(table, inspect.type_info(Config), "", path.absolute().parent), Config)
+        config = msgspec.convert(_tidy(table, inspect.type_info(Config), "", path.absolute().parent), Config)
+        withhold_secret_variables(config)
+        return config
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$.")
         problem = problem.replace("`", "").replace(" | null", "").replace("object", "table")

@@ -8,7 +8,7 @@ from msgspec import Struct
 from otel_slurm.history.changes import Changes, FailureStreak
 from otel_slurm.history.outages import DAY, OutageHistory
 from otel_slurm.model.runs import Run
-from otel_slurm.slurm.formats.hostlist import expand_hosts
+from otel_slurm.slurm.formats.hostlist import iter_hosts
 from otel_slurm.state.tables import Tables
 
 # A run that is cancelled, preempted, or out of time or memory says nothing about its node.
@@ -86,6 +86,6 @@ class NodeFailures:
 
 def _hosts(run: Run) -> list[str]:
     try:
-        return expand_hosts(run.nodes)
+        return list(iter_hosts(run.nodes, most=run.resources.get("node", 1)))
     except ValueError:
         return []

@@ -80,4 +80,4 @@ class Job(Struct, gc=False):
 
     @property
     def first_node(self) -> str:
-        return re.sub(r"\[(\d+)[^\]]*\]", r"\1", self.nodes).partition(",")[0]
+        return re.sub(r"\[(\d+)[^\]]*\]?", r"\1", self.nodes).partition(",")[0]

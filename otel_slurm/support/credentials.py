@@ -3,6 +3,7 @@
 import base64
 import os
 import re
+import stat
 from pathlib import Path
 
 from otel_slurm.support.errors import ConfigError
@@ -18,6 +19,9 @@ def read_secret(setting: str, file: str | None, variable: str | None) -> str:
     """The secret in `file`, or else in the environment `variable`. Call it again to renew."""
     if file:
         try:
+            found = Path(file).stat()
+            if not stat.S_ISREG(found.st_mode) or found.st_size > _LONGEST_SECRET:  # a pipe may never end
+                raise ConfigError(f"{setting}_file {file} must be a regular file of at most 64 KiB")
             with Path(file).open(encoding="utf-8-sig", errors="replace") as stream:
                 return checked_secret(stream.read(_LONGEST_SECRET), f"{setting}_file {file}")
         except OSError as error:

@@ -5,7 +5,8 @@ import threading
 from collections import OrderedDict
 
 _HIDDEN = "[hidden]"
-_JWT = re.compile(r"eyJ[\w-]{4,}\.[\w-]{4,}\.[\w-]*")
+# The tail is optional, so that a long word that is no JWT is passed once and not from each eyJ in it.
+_JWT = re.compile(r"eyJ[\w-]{4,}(\.[\w-]{4,}\.[\w-]*)?")
 _URL_PASSWORD = re.compile(r"(?<=://)[^/\s]*@")
 _SHORTEST_SECRET = 4  # hiding "1" or "on" everywhere would only garble messages
 _SECRETS_KEPT = 256  # tokens are renewed for months
@@ -32,7 +33,8 @@ def redact(text: str) -> str:
         secrets = sorted(_secrets, key=len, reverse=True)
     for secret in secrets:
         text = text.replace(secret, _HIDDEN)
-    return _URL_PASSWORD.sub(f"{_HIDDEN}@", _JWT.sub(_HIDDEN, text))
+    text = _JWT.sub(lambda match: _HIDDEN if match[1] else match[0], text)
+    return _URL_PASSWORD.sub(f"{_HIDDEN}@", text)
 
 
 def printable(text: str) -> str:

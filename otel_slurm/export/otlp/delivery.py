@@ -9,8 +9,8 @@ from otel_slurm.export.otlp.destination import attempt
 from otel_slurm.export.otlp.hold import EMPTY_REQUEST, Hold
 from otel_slurm.export.otlp.queue import QueuedReading, SendQueue
 from otel_slurm.export.otlp.retry import Backoff
-from otel_slurm.state.requests import RequestStore
 from otel_slurm.export.otlp.sender import Accepted, DestinationFault, Rejected, Retryable, Sender
+from otel_slurm.state.requests import RequestStore
 from otel_slurm.support.text import without_numbers
 
 log = logging.getLogger(__name__)

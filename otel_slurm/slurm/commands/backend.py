@@ -1,6 +1,5 @@
 """Which command answers for which source, and when its answer counts as a failure."""
 
-from otel_slurm.slurm.commands.database import Database
 import contextlib
 import os
 import pwd
@@ -19,6 +18,7 @@ from otel_slurm.model.scheduler import Controller
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.slurm.backend import Parsed, PollContext
 from otel_slurm.slurm.commands import assoc_mgr, cluster, nodes, sdiag, squeue, sshare, sstat, stderr
+from otel_slurm.slurm.commands.database import Database
 from otel_slurm.slurm.failures import cause_of
 from otel_slurm.slurm.formats import scheduling, values
 from otel_slurm.slurm.silence import all_down, controller_answered
@@ -27,7 +27,7 @@ from otel_slurm.support.errors import NotOffered, SourceError
 from otel_slurm.support.text import one_line
 
 _NO_ACCOUNTING = re.compile(r"accounting storage is disabled|not running a supported \w+ plugin")
-_CLUSTER_NAME = re.compile(r"^\s*ClusterName\s*=\s*\"?([^\s#\"]+)", re.MULTILINE | re.IGNORECASE)
+_CLUSTER_NAME = re.compile(r"^[ \t]*ClusterName\s*=\s*\"?([^\s#\"]+)", re.MULTILINE | re.IGNORECASE)
 _USUAL_CONFS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/usr/local/etc/slurm.conf")
 
 

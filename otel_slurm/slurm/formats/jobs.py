@@ -10,7 +10,7 @@ from otel_slurm.model.jobs import FINISHED_STATES, Job, JobSpec
 from otel_slurm.model.names import ANY, NONE
 from otel_slurm.model.nodes import Node
 from otel_slurm.slurm.formats import values
-from otel_slurm.slurm.formats.hostlist import expand_hosts
+from otel_slurm.slurm.formats.hostlist import iter_hosts
 from otel_slurm.slurm.formats.reasons import classify_reason
 from otel_slurm.slurm.formats.tres import Resources
 
@@ -129,7 +129,7 @@ def fill_in_gpu_types(jobs: Sequence[Job], nodes: Sequence[Node]) -> None:
     retyped: dict[tuple[JobSpec, str], JobSpec] = {}
     for job in untyped:
         try:
-            found = {kind for host in expand_hosts(job.nodes) for kind in types[host]}
+            found = {kind for host in iter_hosts(job.nodes, len(nodes)) for kind in types[host]}
         except (ValueError, KeyError):
             continue
         if len(found) == 1 and (kind := found.pop()) != ANY:

@@ -36,11 +36,19 @@ def without_credentials(recording: Recording) -> Recording:
 
 
 def load_json(reply: Reply) -> Any:
-    """None if it is not JSON."""
+    """None if it is not JSON, or is nested too deeply to be slurmrestd's."""
     try:
-        return json.loads(without_non_finite(reply.text), strict=False)
+        document = json.loads(without_non_finite(reply.text), strict=False)
     except (ValueError, RecursionError):
         return None
+    return document if _is_within(document, depth=64) else None
+
+
+def _is_within(value: Any, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    items = value.values() if isinstance(value, dict) else value
+    return depth > 0 and all(_is_within(item, depth - 1) for item in items)
 
 
 def _cleaned(name: str, reply: Reply, rest: bool) -> Reply:

@@ -154,6 +154,10 @@ class Slurm:
         self._write_slurm_conf()
         self.start_controller()
 
+    def reconfigure(self):
+        self._write_slurm_conf()
+        self.run("scontrol reconfigure")
+
     def start_rest(self, **env):
         """Starts slurmrestd, or starts it again with these variables."""
         if "slurmrestd" in self.daemons:

@@ -1,0 +1,138 @@
+"""A cluster on which jobs end in every way, and what sacct says of them afterwards."""
+
+import time
+from collections import Counter
+
+from tests.support.daemons import wait_until
+from tests.support.slurm import Node, Site
+
+FINAL_STATES = ("completed", "cancelled", "failed", "timeout", "node_fail", "preempted", "out_of_memory")
+
+
+def history_site(accounts="physics,chem,ml", more_partitions=(), **settings):
+    return Site(
+        nodes=[Node("n1", gres="gpu:a100:8"), Node("n2", gres="gpu:a100:2"), Node("small", cpus=4)],
+        partitions=[
+            "batch Nodes=n[1-2] Default=YES PreemptMode=OFF",
+            "urgent Nodes=small PriorityTier=2 PreemptMode=OFF",
+            "requeued Nodes=small PreemptMode=REQUEUE",
+            "cancelled Nodes=small PreemptMode=CANCEL",
+            *more_partitions,
+        ],
+        accounts={accounts: ""},
+        settings={
+            "AccountingStorageTRES": "gres/gpu",
+            "PreemptType": "preempt/partition_prio",
+            "PreemptMode": "REQUEUE",
+            "ReturnToService": 2,
+            **settings,
+        },
+    )
+
+
+def state_of(slurm, job):
+    return slurm.run(f"squeue -h -t all -j {job} -o %T", check=False)
+
+
+def start_again(slurm, *jobs):
+    """A requeued job would wait two minutes."""
+
+    def all_run():
+        waiting = [job for job in jobs if state_of(slurm, job) != "RUNNING"]
+        for job in waiting:
+            slurm.run(f"scontrol update jobid={job} starttime=now", check=False)
+        return not waiting
+
+    time.sleep(1)  # slurmd refuses a launch in the second in which the last run was ended
+    wait_until(all_run, f"{jobs} to run again", 180)
+
+
+def fail_node(slurm, node, reason="power supply"):
+    slurm.run(["scontrol", "update", f"nodename={node}", "state=down", f"reason={reason}"])
+    time.sleep(1.1)  # Slurm keeps one event of a node for each second
+    slurm.run(f"scontrol update nodename={node} state=resume")
+
+
+def wait_for_empty_queue(slurm):
+    wait_until(lambda: not slurm.run("squeue -ah -t PD,R,S,CG"), "every job to end", 300)
+
+
+def run_mixed_workload(slurm):
+    """Returns when every job has ended. The endings that follow from it are MIXED_ENDINGS."""
+    wait_until(lambda: "gres|gpu|" in slurm.run("sacctmgr -nP show tres"), "slurmdbd to learn of GPUs")
+    slurm.submit("-A physics -w n1 -c 2 --array=1-6%3", script="sleep 2")
+    for _ in range(4):  # shorter than any interval
+        slurm.submit("-A chem -w n1", script="true")
+    slurm.submit("-A chem -w n1 -c 3", script="sleep 1; exit 3")
+    slurm.run(f"scancel {slurm.submit('-A chem --hold --array=1-5')}")
+    slurm.submit("-A ml -w n1 -c 2 --gres=gpu:1 : -A ml -w n2 -c 3", script="sleep 3")  # heterogeneous
+
+    paused = slurm.start("-A ml -w n1 -c 2 --gres=gpu:2")
+    abandoned = slurm.start("-A physics -w n1 -c 3")
+    again = slurm.start("-A physics -w n1 -c 4 --gres=gpu:1")
+    victims = [slurm.start(f"-A chem -p {pool} -c 2") for pool in ("requeued", "cancelled")]
+    time.sleep(2)
+    slurm.run(f"scontrol suspend {paused},{abandoned}")
+    slurm.run(f"scontrol requeue {again}")
+    slurm.submit("-A ml -p urgent -c 4", script="sleep 2")
+    time.sleep(3)
+    slurm.run(f"scontrol resume {paused}")
+    start_again(slurm, again, victims[0])
+
+    wait_until(lambda: not slurm.run("squeue -h -w n2"), "the heterogeneous job")
+    survivor = slurm.start("-A ml -w n2 -c 2 --gres=gpu:2")
+    slurm.start("-A physics -w n[1-2] -N2 -n2 -c 2 --no-requeue")
+    time.sleep(2)
+    fail_node(slurm, "n2")
+    start_again(slurm, survivor)
+    time.sleep(2)
+    # Slurm dates the end of `abandoned` back to when it was suspended.
+    slurm.run(f"scancel {paused} {abandoned} {again} {victims[0]} {survivor}")
+    wait_for_empty_queue(slurm)
+
+
+MIXED_ENDINGS = {
+    ("physics", "completed"): 6,
+    ("physics", "cancelled"): 2,
+    ("physics", "node_fail"): 1,
+    ("chem", "completed"): 4,
+    ("chem", "failed"): 1,
+    ("chem", "cancelled"): 6,
+    ("chem", "preempted"): 1,
+    ("ml", "completed"): 3,
+    ("ml", "cancelled"): 2,
+}
+MIXED_REQUEUES = {"physics": 1, "chem": 1, "ml": 1}
+
+
+def sacct_runs(slurm):
+    """Every record of an ended run, each as a dictionary of sacct's columns, with AllocTRES split."""
+    columns = "JobIDRaw,JobID,Account,Partition,State,ExitCode,NodeList,Submit,Start,End,ElapsedRaw,AllocTRES"
+    command = f"env SLURM_TIME_FORMAT=%s sacct -aXDnP --noconvert -S now-1days -E now -o {columns}"
+    # A job that was never eligible shows only when it is asked for by state.
+    lines = slurm.run(f"{command} --state=CD,CA,F,TO,NF,PR,BF,DL,OOM,RQ,RS").splitlines()
+    runs = [dict(zip(columns.split(","), line.split("|"), strict=True)) for line in lines]
+    for run in runs:
+        run["State"] = run["State"].split()[0].lower()
+        run["AllocTRES"] = dict(item.split("=") for item in run["AllocTRES"].split(",") if item)
+    return runs
+
+
+def sacct_seconds(slurm, *columns):
+    """CPU-seconds and GPU-seconds, by these columns and the resource."""
+    seconds = Counter()
+    for run in sacct_runs(slurm):
+        for resource, tres in (("cpu", "cpu"), ("gpu", "gres/gpu")):
+            amount = int(run["AllocTRES"].get(tres, 0)) * int(run["ElapsedRaw"])
+            seconds[(*(run[column] for column in columns), resource)] += amount
+    return dict(+seconds)
+
+
+def sacct_endings(slurm):
+    """By account and state: the last record of each job, with each task of an array."""
+    last = {run["JobIDRaw"]: run for run in sorted(sacct_runs(slurm), key=lambda run: int(run["Submit"]))}
+    endings = Counter()
+    for run in last.values():
+        first, _, final = run["JobID"].partition("[")[2].rstrip("]").partition("-")
+        endings[run["Account"], run["State"]] += int(final) - int(first) + 1 if final else 1
+    return dict(endings)

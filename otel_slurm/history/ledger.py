@@ -83,11 +83,13 @@ class RunLedger:
                 self._open.put(job.id, followed)
                 return followed
         run, is_baseline = run_of(job, listing.asked_at), listing.previous is None
-        if run.end and (run.end < listing.origin or (is_baseline and run.end == listing.origin)):
+        # What the first list shows of its own second had happened by then.
+        counted_from = listing.origin + 1 if is_baseline else listing.origin
+        if run.end and run.end < counted_from:
             if run.end >= listing.horizon:
                 self._closed.put(key, run.end)
             return None
-        if run.start and not (is_baseline and run.start <= listing.origin):
+        if run.start and run.start >= counted_from:
             changes.started.append(run)
         before = min(job.elapsed or 0, max(0, listing.origin - run.start)) if run.start else 0
         followed = FollowedRun(run=run, seconds=before, before_origin=before, held_since=before)

@@ -47,20 +47,22 @@ class ClusterMonitor:
         if any(family.history for family in families):
             settings = _history_settings(config, cluster, families, repeating)
             self._history = History(self.tables, settings, config.interval)
-        self._closed = False
+        self._closed = self._was_interrupted = False
 
     def take(self, deliveries: Mapping[str, DeliveryCounts] | None = None) -> MetricSet:
         """One reading."""
         return self.evaluate(self.read(), deliveries)
 
     def read(self) -> Snapshot:
-        return self.poller.read(self._history.next_query) if self._history else self.poller.read()
+        snapshot = self.poller.read(self._history.next_query) if self._history else self.poller.read()
+        self._was_interrupted = self._closed
+        return snapshot
 
     def evaluate(
         self, snapshot: Snapshot, deliveries: Mapping[str, DeliveryCounts] | None = None
     ) -> MetricSet:
         reading = self.evaluator.evaluate(snapshot, self._changes(snapshot), deliveries)
-        if not self._closed:  # closing kills the queries, which is no fault of Slurm's
+        if not self._was_interrupted:  # closing kills the queries, which is no fault of Slurm's
             self.problems.of_sources(reading.cluster, reading.status, reading.shortfalls)
             self.problems.of_budget(reading)
         return reading

@@ -73,6 +73,10 @@ class DeadlineAdapter(SystemTrustAdapter):
         with self._lock:
             if self._socket:
                 self._socket.close()
+        if (
+            self._pool
+        ):  # urllib3 would leave that to the garbage collector, and slurmrestd has few connections
+            self._pool.close()
         super().close()
 
     def _open_socket(self, open_tcp: Callable[[], socket.socket]) -> socket.socket:

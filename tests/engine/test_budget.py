@@ -108,7 +108,7 @@ def test_only_the_newest_faults_have_series_but_all_are_in_the_pools_statistics(
     page = families(nodes=nodes)
     assert page.by("slurm_node_fault_age_seconds", "node", reason="x" * 100) == {"n1": 1, "n2": 2, "n3": 3}
     assert page.total("slurm_pool_fault_age_seconds", statistic="max") == 50
-    assert families.reading.limited_by == {"faults": "max_faults"}
+    assert families.reading.limited_by["faults"] == "max_faults"
 
 
 def test_counters_fold_their_increments_and_never_fall():

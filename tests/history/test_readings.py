@@ -8,6 +8,7 @@ from tests.support.readings import NOW, Families, job
 
 ENDINGS, REQUEUES = "slurm_job_endings_total", "slurm_job_requeues_total"
 WAITS = "slurm_job_wait_duration_seconds_count"
+FIRST = NOW - 50  # when the made-up jobs start
 MISSED = {("jobs", "missed_endings"): 1}
 
 
@@ -15,9 +16,9 @@ def after(*readings, gap=60, min_job_age=300):
     """The counters once they show, and what the last of these readings said it missed."""
     families, site = Families(), SlurmSettings(min_job_age=min_job_age)
     for index, jobs in enumerate(readings):
-        page = families(NOW + index * gap, jobs=jobs, config=site)
+        page = families(FIRST + index * gap, jobs=jobs, config=site)
     missed = page.by("slurm_agent_source_incomplete", "source", "reason")
-    return families(NOW + index * gap + 1, jobs=jobs, config=site), missed
+    return families(FIRST + index * gap + 1, jobs=jobs, config=site), missed
 
 
 def array(tasks, state="pending"):
@@ -35,14 +36,14 @@ def test_the_first_reading_is_the_baseline():
 
 def test_a_new_series_is_0_first():
     families = Families()
-    families(jobs=[])
+    families(NOW - 60, jobs=[])
     pages = [families(jobs=[job(1, "failed")]) for _ in range(3)]
     for name in (ENDINGS, WAITS, "slurm_job_run_duration_seconds_count"):
         assert [page.total(name) for page in pages] == [0, 1, 1]
 
 
 def test_a_job_that_is_completing_at_the_baseline_has_an_end_but_no_start():
-    page, _ = after([job(1, "completing")], [job(1, "completed")])
+    page, _ = after([job(1, "completing")], [job(1, "completed", end=NOW + 1)])
     assert (page.total(ENDINGS), page.total(WAITS)) == (1, None)
 
 
@@ -54,7 +55,9 @@ def test_a_job_cancelled_while_it_is_being_requeued_started_once():
 
 
 def test_a_job_that_is_requeued_after_its_end_ends_twice():
-    page, _ = after([], [job(1, "failed")], [job(1, "completed", restarts=1, start=NOW)])
+    page, _ = after(
+        [], [job(1, "failed")], [job(1, "completed", restarts=1, submit=NOW + 70, start=NOW + 80)]
+    )
     assert page.by(ENDINGS, "state") == {"failed": 1, "completed": 1}
     assert (page.total(REQUEUES), page.total(WAITS)) == (1, 2)
 
@@ -105,7 +108,7 @@ def test_an_array_whose_task_list_is_cut_does_not_seem_cancelled():
 
 @pytest.mark.parametrize(
     ("gap", "min_job_age", "expected"),
-    [(300, 300, {}), (301, 300, MISSED), (86400, 0, {}), (86400, None, {})],
+    [(299, 300, {}), (300, 300, MISSED), (86400, 0, {}), (86400, None, {})],
 )
 def test_a_gap_longer_than_min_job_age_misses_endings(gap, min_job_age, expected):
     assert after([], [], gap=gap, min_job_age=min_job_age)[1] == expected

@@ -24,7 +24,6 @@ def history_site(accounts="physics,chem,ml", more_partitions=(), **settings):
             "AccountingStorageTRES": "gres/gpu",
             "PreemptType": "preempt/partition_prio",
             "PreemptMode": "REQUEUE",
-            "ReturnToService": 2,
             **settings,
         },
     )

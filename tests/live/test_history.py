@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from collections import Counter
+from pathlib import Path
 
 import pytest
 import requests
@@ -95,8 +96,10 @@ class Scene:
 
         killer = threading.Thread(target=kill_again_and_again)
         killer.start()
-        yield
-        killer.join()
+        try:
+            yield
+        finally:
+            killer.join()
 
     @contextlib.contextmanager
     def unwatched(self):
@@ -175,6 +178,10 @@ def test_a_mixed_workload_equals_sacct_also_after_50_kills(scene):
         assert page.total(STARTS) == sum(
             run["NodeList"] != "None assigned" for run in sacct_runs(scene.slurm)
         )
+
+
+def test_no_connection_to_slurmrestd_is_left_open(scene):
+    assert len(list(Path(f"/proc/{scene.agents['rest'].process.pid}/fd").iterdir())) < 40
 
 
 def test_consumption_grows_while_a_job_runs(scene):

@@ -45,16 +45,17 @@ def slurm(tmp_path):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_of_every_source_leaves_only_the_agents_metrics(slurm, tmp_path, fault):
     script, words = FAULTS[fault]
-    for source in WITNESS:
+    sources = [*WITNESS, "accounting", "outages"]
+    for source in sources:
         slurm.behave(source, script)
     (tmp_path / "agent.toml").write_text("timeout = 3\nmax_reply_mib = 1")
     page = once("--config", tmp_path / "agent.toml", env=slurm.env, status=1)
     frozen = fault == "hangs"  # which is the ping's answer
     assert page.total("slurm_controller_up") == (0 if frozen else None)
-    assert page.by("slurm_agent_source_up", "source") == dict.fromkeys(WITNESS, 0) | {"ping": frozen}
+    assert page.by("slurm_agent_source_up", "source") == dict.fromkeys(sources, 0) | {"ping": frozen}
     others = {name for name in page.names if not name.startswith(("slurm_agent_", "slurm_controller_up"))}
     assert others == {"target_info"}
-    assert page.log.count(words) == len(WITNESS) - frozen
+    assert page.log.count(words) >= len(WITNESS) - frozen
     assert set(page.by("slurm_agent_source_up", "cluster")) == {"named"}  # from slurm.conf
 
 

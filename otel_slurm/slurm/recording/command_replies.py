@@ -52,7 +52,6 @@ class CommandAnonymizer:
             **dict.fromkeys(("Feature", "AvailableFeatures"), names.features),
             **dict.fromkeys(("NodeName", "Nodes", "FailedNode"), names.hosts),
             "NodeList": lambda text: text if text == NO_NODES else names.hosts(text),
-            "State": lambda text: text.partition(" by ")[0],  # sacct adds who cancelled the job
             **dict.fromkeys(("User", "UserName"), names.one("user")),
             **dict.fromkeys(("UID", "UserID"), names.uid),
             "Account": account,
@@ -112,8 +111,9 @@ class CommandAnonymizer:
         columns = header.split("|")
         yield "|".join(column if column in self._fields else masked(column) for column in columns)
         for line in filter(None, lines):
-            row = line.lstrip(" ")  # sshare's indent is the depth
-            yield line[: len(line) - len(row)] + "|".join(self._cells(columns, row.split("|")))
+            indent = line[: len(line) - len(line.lstrip(" "))]  # in sshare, the depth
+            row = re.sub(r"\|CANCELLED by \d+", "|CANCELLED", line.lstrip(" "))  # in sacct, a uid
+            yield indent + "|".join(self._cells(columns, row.split("|")))
 
     def _nodes(self, reply: Reply) -> Iterable[str]:
         for line in record_lines(reply.text, nodes.starts_node):

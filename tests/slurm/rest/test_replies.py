@@ -64,7 +64,7 @@ def test_no_content_is_an_empty_list_where_there_may_be_nothing(restd):
     restd.answers = dict.fromkeys(("reservations", "licenses", "accounting"), (204, b""))
     snapshot = restd.reader(list(restd.answers)).read()
     assert all(map(snapshot.has, restd.answers))
-    assert snapshot.reservations == snapshot.licenses == snapshot.accounting == []
+    assert snapshot.reservations == snapshot.licenses == snapshot.accounting.runs == []
 
 
 def test_a_redirect_is_not_followed(restd, tmp_path):

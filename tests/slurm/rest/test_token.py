@@ -50,7 +50,7 @@ def test_a_refused_token_is_replaced_within_the_reading(restd, reader, runs):
 def test_lasting_refusals_run_the_command_once_a_reading(restd, reader, runs):
     reader.read()
     restd.answers["*"] = 500, b"Unspecified error"
-    assert errors(reader.read()).keys() == {"jobs", "nodes", "diag", "ping"}
+    assert errors(reader.read()).keys() == {"jobs", "nodes", "diag", "ping", "accounting"}
     assert runs.read_text().count("run") == 2
 
 

@@ -50,7 +50,7 @@ def test_a_server_without_any_version_is_searched_once_a_reading(restd):
     restd.versions = set()
     reader = restd.reader()
     snapshot = reader.read()
-    assert errors(snapshot).keys() == set(reader.sources)
+    assert errors(snapshot).keys() == set(reader.sources) - {"outages"}  # slurmrestd has no route for them
     assert set(errors(snapshot).values()) == {
         "slurmrestd serves no API from v0.0.38 to v0.0.55; check the URL"
     }
@@ -60,18 +60,28 @@ def test_a_server_without_any_version_is_searched_once_a_reading(restd):
 
 
 @pytest.mark.parametrize("recording", ["22.05-v0.0.38", "24.11-v0.0.42", "26.05-v0.0.45"])
-def test_a_later_reading_makes_four_requests(restd, recording):
+def test_a_later_reading_makes_five_requests(restd, recording):
     restd.install(recording)
     reader = restd.reader()
     reader.read()
     restd.asked()
     assert errors(reader.read()) == {}
-    assert restd.asked() == ["diag", "jobs", "nodes", "ping"]
+    assert restd.asked() == ["accounting", "diag", "jobs", "nodes", "ping"]
 
 
 def test_a_first_reading_asks_for_nothing_twice_even_where_paths_are_missing(restd):
     missing = ["job_states", "config", "qos"]
     restd.answers = dict.fromkeys(missing, (404, b""))
     assert errors(restd.reader().read()) == {}
-    there = ["diag", "jobs", "nodes", "ping", "licenses", "partitions", "reservations", "shares"]
+    there = [
+        "accounting",
+        "diag",
+        "jobs",
+        "nodes",
+        "ping",
+        "licenses",
+        "partitions",
+        "reservations",
+        "shares",
+    ]
     assert restd.asked() == sorted(missing + there)

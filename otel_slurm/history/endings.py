@@ -1,5 +1,6 @@
 """Tells the runs that ended a job from those after which it was requeued, and counts each requeue once."""
 
+import math
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -19,6 +20,7 @@ class _Requeues(Struct, gc=False):
 
     counted: int = 0
     in_accounting: int = 0
+    to_look_up_after: int | None = None  # when the job list last told of a requeue
     array_id: int | None = None
     unlisted_since: int | None = None
 
@@ -37,16 +39,19 @@ class Endings:
         requeues = self._requeues.rows.get(run.id)
         return requeues is not None and requeues.counted > (run.restarts or 0)
 
-    def jobs_with_missing_records(self) -> list[int]:
+    def jobs_with_missing_records(self, accounted_until: int) -> list[int]:
+        """Those with a requeue that no window has shown. The API before v0.0.40 leaves them all out."""
         return [
-            job_id for job_id, known in self._requeues.rows.items() if known.counted > known.in_accounting
+            job_id
+            for job_id, known in self._requeues.rows.items()
+            if known.counted > known.in_accounting and (known.to_look_up_after or math.inf) <= accounted_until
         ]
 
-    def expect_no_more_records(self, job_ids: Sequence[int]) -> None:
-        for job_id in job_ids:
-            if (known := self._requeues.rows.get(job_id)) and known.in_accounting < known.counted:
-                known.in_accounting = known.counted
-                self._requeues.put(job_id, known)
+    def note_looked_up(self, job_ids: Sequence[int], accounted_until: int) -> None:
+        for job_id in set(job_ids).intersection(self.jobs_with_missing_records(accounted_until)):
+            known = self._requeues.rows[job_id]
+            known.to_look_up_after = None
+            self._requeues.put(job_id, known)
 
     def read_listing(self, jobs: Sequence[Job], now: int, is_baseline: bool, changes: Changes) -> None:
         restarted = {job.id: job for job in jobs if job.spec.restarts}
@@ -54,7 +59,8 @@ class Endings:
             known = self._requeues.rows.get(job.id) or _Requeues()
             new = job.spec.restarts - known.counted
             if new > 0 or known.unlisted_since:
-                known.counted += max(0, new)
+                if new > 0:
+                    known.counted, known.to_look_up_after = job.spec.restarts, now
                 known.array_id, known.unlisted_since = job.array_id, None
                 self._requeues.put(job.id, known)
             if is_baseline:

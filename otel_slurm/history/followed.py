@@ -16,7 +16,8 @@ class FollowedRun(Struct, kw_only=True, gc=False, omit_defaults=True):
     before_origin: int = 0  # run time from before history began, which is never counted
     held_since: int = 0  # the run time from which `run` has been counted with its present resources
     earlier: tuple[Consumption, ...] = ()  # what was counted before it was resized
-    last_listed: int = 0  # set when it leaves the job list or ends there
+    last_listed: int = 0  # the last job list that showed it, once it is over
+    over_by: int = 0  # the first job list that showed it to be over
     ended_reported: bool = False
     finish_reported: bool = False
 

@@ -53,14 +53,14 @@ class RunLedger:
         for job in jobs:
             followed = self._open.rows.get(job.id)
             if followed and _is_a_later_run(job, followed.run):
-                self._leave_open(job.id, listing.previous or listing.asked_at)
+                self._leave_open(job.id, listing)
                 followed = None
             unlisted.discard(job.id)
             if followed := followed or self._begin_to_follow(job, listing, changes):
                 self._update(followed, job, listing, changes)
         for job_id in unlisted:
             if listing.whole:
-                self._leave_open(job_id, listing.previous or listing.asked_at)
+                self._leave_open(job_id, listing)
             else:
                 self._stop_clock(self._open.rows[job_id])
 
@@ -117,16 +117,17 @@ class RunLedger:
             last = run_of(job, listing.asked_at)
             held = followed.run  # while a job completes, its nodes leave it one by one
             followed.run = replace(last, resources=held.resources, billing=held.billing, nodes=held.nodes)
-            self._leave_open(job.id, listing.asked_at)
+            self._leave_open(job.id, listing)
 
     def _stop_clock(self, followed: FollowedRun) -> None:
         if followed.clock_start is not None:
             followed.clock_start = None
             self._open.put(followed.run.id, followed)
 
-    def _leave_open(self, job_id: int, last_listed: int) -> None:
+    def _leave_open(self, job_id: int, listing: Listing) -> None:
         followed = self._open.pop(job_id)
-        followed.clock_start, followed.last_listed = None, last_listed
+        followed.clock_start, followed.over_by = None, listing.asked_at
+        followed.last_listed = followed.run.end or listing.previous or listing.asked_at
         self._unconfirmed.put(job_id, [*self._unconfirmed.rows.get(job_id, ()), followed])
 
     # Runs whose record has not arrived
@@ -140,7 +141,7 @@ class RunLedger:
     def close_unconfirmed(self, followed: FollowedRun) -> None:
         """Stops waiting for its record."""
         self._remove_unconfirmed(followed)
-        self._closed.put((followed.run.id, followed.run.submit), followed.run.end or followed.last_listed)
+        self._closed.put((followed.run.id, followed.run.submit), followed.run.end or followed.over_by)
 
     def _remove_unconfirmed(self, followed: FollowedRun) -> None:
         job_id = followed.run.id

@@ -19,6 +19,7 @@ from otel_slurm.state.tables import Tables
 
 _PATIENCE = 300  # how long a run waits for its record, or for its steps, before what is known is reported
 _MEMORY = 600  # how long behind both sources a closed run is remembered
+_READINGS_WAITED_FOR_JOBS = 5
 _MOST_REMEMBERED = 200_000  # runs that ended while accounting could not be read
 
 
@@ -50,7 +51,8 @@ class RunHistory:
         self._cursor = AccountingCursor(settings.runs_per_query)
         self._purges = PurgeWatch()
         self._read_until = 0  # the end of the last window, into which late records may still come
-        self._asked_by_id: set[int] = set()
+        self._readings_without_jobs = 0
+        self._asked_by_id: dict[int, int] = {}  # in the last query, and how far records had come by then
 
     def position(self, now: int) -> Position:
         if "runs" not in self._saved.rows:
@@ -75,6 +77,7 @@ class RunHistory:
             self._flags.flag(gaps.NO_ACCOUNTING, now)
             changes.known = False
 
+        self._readings_without_jobs = 0 if snapshot.has("jobs") else self._readings_without_jobs + 1
         if snapshot.has("jobs"):
             self._read_listing(snapshot, position, expects_records, changes)
         if "accounting" in snapshot.fresh:
@@ -130,7 +133,7 @@ class RunHistory:
             self._flags.flag(gaps.MISSED_ENDINGS, now)
 
     def _read_records(self, found: AccountedRuns, position: Position, now: int, changes: Changes) -> None:
-        waiting_for_steps = []
+        unsettled = []
         resized = set()
         for record in sorted(found.runs, key=lambda run: (run.end, run.submit)):
             assert record.end
@@ -143,8 +146,8 @@ class RunHistory:
             followed = self._ledger.find(record, position.last_listing or now)
             if not followed and (is_before_origin or record.end < position.horizon):
                 continue
-            if not record.steps_ended and now - record.end < _PATIENCE:
-                waiting_for_steps.append(record.end)
+            if _may_yet_change(record, followed, now):
+                unsettled.append(record.end)
                 continue
             if followed:
                 record = _completed(record, followed.run)
@@ -156,10 +159,13 @@ class RunHistory:
                 resized.add((record.id, record.end))
             self._close(record, followed, position, now, changes)
         self._read_until = found.query.end
+        self._asked_by_id = dict.fromkeys(found.query.job_ids, position.accounted_until)
+        self._endings.note_looked_up(found.query.job_ids, position.accounted_until)
         proven = self._cursor.advance(position.accounted_until, found.query, found.runs, now)
-        position.accounted_until = max(position.accounted_until, min([proven, *waiting_for_steps]))
-        self._asked_by_id = set(found.query.job_ids)
-        self._endings.expect_no_more_records(found.query.job_ids)
+        if position.last_listing and self._readings_without_jobs <= _READINGS_WAITED_FOR_JOBS:
+            # A job that no list has shown yet may be suspended now, and later get this time as its end.
+            proven = min(proven, position.last_listing)
+        position.accounted_until = max(position.accounted_until, min([proven, *unsettled]))
 
     def _close(
         self, record: Run, followed: FollowedRun | None, position: Position, now: int, changes: Changes
@@ -176,23 +182,19 @@ class RunHistory:
         overdue = [
             followed.run.id
             for followed in self._ledger.unconfirmed()
-            if (followed.run.end or followed.last_listed)
-            < min(self._read_until, position.accounted_until) - 5
+            if (followed.run.end or followed.over_by) < position.accounted_until
         ]
-        if self._read_until >= (position.last_listing or 0):
-            overdue += self._endings.jobs_with_missing_records()
+        overdue += self._endings.jobs_with_missing_records(position.accounted_until)
         return tuple(dict.fromkeys(overdue))[: self._settings.jobs_per_query]
 
     def _report_without_record(
         self, followed: FollowedRun, position: Position, now: int, expects_records: bool, changes: Changes
     ) -> None:
-        run, waited = followed.run, now - followed.last_listed
+        run, waited = followed.run, now - followed.over_by
         was_requeued = not run.end and self._endings.was_requeued_after(run)
         if expects_records:
-            was_asked_for = run.id in self._asked_by_id and position.accounted_until > followed.last_listed
-            give_up = (
-                was_asked_for and waited >= _PATIENCE
-            ) or followed.last_listed < position.horizon - _MEMORY
+            is_lost = self._asked_by_id.get(run.id, 0) > followed.over_by and waited >= _PATIENCE
+            give_up = is_lost or followed.over_by < position.horizon - _MEMORY
             may_report = give_up or (self._settings.mode == "auto" and bool(run.end) and waited >= _PATIENCE)
             # A job that is cancelled while it is being requeued ends in another state in accounting.
             may_finish = may_report or (self._settings.mode == "auto" and not run.restarts)
@@ -201,7 +203,7 @@ class RunHistory:
         else:
             give_up = may_report = may_finish = bool(run.end) or was_requeued or waited >= _PATIENCE
             if not run.end and not was_requeued:
-                self._flags.flag(gaps.MISSED_ENDINGS, followed.last_listed + 1)
+                self._flags.flag(gaps.MISSED_ENDINGS, followed.over_by)
 
         if may_finish and run.end and not followed.finish_reported:
             followed.finish_reported = True
@@ -237,12 +239,21 @@ class RunHistory:
         self._ledger.forget(position.horizon)
 
 
+def _may_yet_change(record: Run, followed: FollowedRun | None, now: int) -> bool:
+    age = now - (record.end or now)
+    if not record.steps_ended:
+        return age < _PATIENCE
+    # 22.05 adds the task list of an array that was cancelled while pending a few seconds later.
+    return not (record.start or followed) and age < 10
+
+
 def _completed(record: Run, listed: Run) -> Run:
     """The record, with what only the job list knew: GPUs and licences that are no TRES, and their types."""
     untracked = listed.resources.keys() - record.resources.keys() if record.start else ()
     return replace(
         record,
         resources={**listed.resources, **record.resources} if untracked else record.resources,
+        tasks=max(record.tasks, listed.tasks),
         gpus=listed.gpus if record.start and record.state != "resizing" and listed.gpus else record.gpus,
         restarts=listed.restarts if record.restarts is None else record.restarts,
         cron=record.state == "requeued" and (listed.cron or record.cron),

@@ -43,7 +43,7 @@ def test_a_new_series_is_0_first():
 
 
 def test_a_job_that_is_completing_at_the_baseline_has_an_end_but_no_start():
-    page, _ = after([job(1, "completing")], [job(1, "completed", end=NOW + 1)])
+    page, _ = after([job(1, "completing")], [job(1, "completed", start=FIRST - 9, end=FIRST + 1)])
     assert (page.total(ENDINGS), page.total(WAITS)) == (1, None)
 
 
@@ -56,7 +56,7 @@ def test_a_job_cancelled_while_it_is_being_requeued_started_once():
 
 def test_a_job_that_is_requeued_after_its_end_ends_twice():
     page, _ = after(
-        [], [job(1, "failed")], [job(1, "completed", restarts=1, submit=NOW + 70, start=NOW + 80)]
+        [], [job(1, "failed")], [job(1, "completed", restarts=1, submit=NOW + 20, start=NOW + 30)]
     )
     assert page.by(ENDINGS, "state") == {"failed": 1, "completed": 1}
     assert (page.total(REQUEUES), page.total(WAITS)) == (1, 2)

@@ -76,7 +76,7 @@ class Scene:
     def eventually(self, name, actual, expected):
         """Waits until both functions agree, and fails with their last values."""
         with contextlib.suppress(TimeoutError):
-            wait_until(lambda: (page := self.scrape(name)) and actual(page) == expected(), "agreement", 90)
+            wait_until(lambda: (page := self.scrape(name)) and actual(page) == expected(), "agreement", 120)
         assert actual(wait_until(lambda: self.scrape(name), "a page")) == expected(), name
 
     @contextlib.contextmanager

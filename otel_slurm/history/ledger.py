@@ -41,10 +41,6 @@ class RunLedger:
             if followed.clock_start is not None and last_listing:
                 followed.count_until(last_listing - followed.clock_start)  # as before the restart
 
-    def __len__(self) -> int:
-        """The runs that have ended and are still remembered."""
-        return len(self._unconfirmed.rows) + len(self._closed.rows)
-
     # The job list
 
     def read_listing(self, jobs: Iterator[Job], listing: Listing, changes: Changes) -> None:

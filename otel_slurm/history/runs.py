@@ -20,7 +20,7 @@ from otel_slurm.state.tables import Tables
 _PATIENCE = 300  # how long a run waits for its record, or for its steps, before what is known is reported
 _MEMORY = 600  # how long behind both sources a closed run is remembered
 _READINGS_WAITED_FOR_JOBS = 5
-_MOST_REMEMBERED = 200_000  # runs that ended while accounting could not be read
+_MOST_UNCONFIRMED = 100_000  # runs that ended while accounting could not be read
 
 
 class HistorySettings(NamedTuple):
@@ -51,6 +51,7 @@ class RunHistory:
         self._cursor = AccountingCursor(settings.runs_per_query)
         self._purges = PurgeWatch()
         self._read_until = 0  # the end of the last window, into which late records may still come
+        self._skipped_until = 0
         self._readings_without_jobs = 0
         self._asked_by_id: dict[int, int] = {}  # in the last query, and how far records had come by then
 
@@ -193,8 +194,7 @@ class RunHistory:
         run, waited = followed.run, now - followed.over_by
         was_requeued = not run.end and self._endings.was_requeued_after(run)
         if expects_records:
-            is_lost = self._asked_by_id.get(run.id, 0) > followed.over_by and waited >= _PATIENCE
-            give_up = is_lost or followed.over_by < position.horizon - _MEMORY
+            give_up = waited >= _PATIENCE and self._will_get_no_record(followed, position)
             may_report = give_up or (self._settings.mode == "auto" and bool(run.end) and waited >= _PATIENCE)
             # A job that is cancelled while it is being requeued ends in another state in accounting.
             may_finish = may_report or (self._settings.mode == "auto" and not run.restarts)
@@ -217,14 +217,18 @@ class RunHistory:
         if give_up:
             self._ledger.close_unconfirmed(followed)
 
+    def _will_get_no_record(self, followed: FollowedRun, position: Position) -> bool:
+        if self._asked_by_id.get(followed.run.id, 0) > followed.over_by:
+            return True
+        too_many_to_ask = len(self._asked_by_id) >= self._settings.jobs_per_query
+        return followed.over_by < (position.horizon if too_many_to_ask else self._skipped_until)
+
     def _skip_ahead_if_too_far_behind(self, position: Position, now: int) -> None:
         oldest = now - self._settings.max_catch_up - self._settings.look_back
-        if len(self._ledger) > _MOST_REMEMBERED and self._read_until < now - _MEMORY:
-            stuck_for = now - position.accounted_until
-            if len(self._ledger.unconfirmed()) > _MOST_REMEMBERED // 2:
-                oldest = max(oldest, position.accounted_until + stuck_for // 10)
+        if len(self._ledger.unconfirmed()) > _MOST_UNCONFIRMED and self._read_until < now - _MEMORY:
+            oldest = max(oldest, position.accounted_until + (now - position.accounted_until) // 10)
         if position.accounted_until < oldest:
-            position.accounted_until = oldest
+            position.accounted_until = self._skipped_until = oldest
             if position.has_read_accounting and self._settings.mode != "readings":
                 self._flags.flag(gaps.SKIPPED_TIME, now)
 

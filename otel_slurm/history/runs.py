@@ -1,5 +1,6 @@
 """The history of runs: joins each job list with what accounting has recorded."""
 
+from otel_slurm.model.names import NONE
 import math
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from otel_slurm.model.snapshot import Snapshot
 from otel_slurm.state.tables import Tables
 
 _PATIENCE = 300  # how long a run waits for its record, or for its steps, before what is known is reported
+_STUB_PATIENCE = 30
 _MEMORY = 600  # how long behind both sources a closed run is remembered
 _READINGS_WAITED_FOR_JOBS = 5
 _MOST_UNCONFIRMED = 100_000  # runs that ended while accounting could not be read
@@ -52,6 +54,9 @@ class RunHistory:
         self._purges = PurgeWatch()
         self._read_until = 0  # the end of the last window, into which late records may still come
         self._skipped_until = 0
+        self._stubs: dict[
+            tuple[int, int], int
+        ] = {}  # records without a partition, and when each was first seen
         self._readings_without_jobs = 0
         self._asked_by_id: dict[int, int] = {}  # in the last query, and how far records had come by then
 
@@ -147,7 +152,7 @@ class RunHistory:
             followed = self._ledger.find(record, position.last_listing or now)
             if not followed and (is_before_origin or record.end < position.horizon):
                 continue
-            if _may_yet_change(record, followed, now):
+            if self._may_yet_change(record, now):
                 unsettled.append(record.end)
                 continue
             if followed:
@@ -159,6 +164,7 @@ class RunHistory:
             if record.state == "resizing":
                 resized.add((record.id, record.end))
             self._close(record, followed, position, now, changes)
+        self._stubs = {key: seen for key, seen in self._stubs.items() if now - seen < _MEMORY}
         self._read_until = found.query.end
         self._asked_by_id = dict.fromkeys(found.query.job_ids, position.accounted_until)
         self._endings.note_looked_up(found.query.job_ids, position.accounted_until)
@@ -167,6 +173,13 @@ class RunHistory:
             # A job that no list has shown yet may be suspended now, and later get this time as its end.
             proven = min(proven, position.last_listing)
         position.accounted_until = max(position.accounted_until, min([proven, *unsettled]))
+
+    def _may_yet_change(self, record: Run, now: int) -> bool:
+        if record.partition == NONE:
+            # In 22.05 a short job's end can be filed seconds before its start, which has the partition.
+            first_seen = self._stubs.setdefault((record.id, record.submit), now)
+            return now - first_seen < _STUB_PATIENCE
+        return not record.steps_ended and now - (record.end or now) < _PATIENCE
 
     def _close(
         self, record: Run, followed: FollowedRun | None, position: Position, now: int, changes: Changes
@@ -243,20 +256,14 @@ class RunHistory:
         self._ledger.forget(position.horizon)
 
 
-def _may_yet_change(record: Run, followed: FollowedRun | None, now: int) -> bool:
-    age = now - (record.end or now)
-    if not record.steps_ended:
-        return age < _PATIENCE
-    # 22.05 adds the task list of an array that was cancelled while pending a few seconds later.
-    return not (record.start or followed) and age < 10
-
-
 def _completed(record: Run, listed: Run) -> Run:
     """The record, with what only the job list knew: GPUs and licences that are no TRES, and their types."""
     untracked = listed.resources.keys() - record.resources.keys() if record.start else ()
     return replace(
         record,
         resources={**listed.resources, **record.resources} if untracked else record.resources,
+        partition=listed.partition if record.partition == NONE else record.partition,
+        qos=listed.qos if record.partition == NONE else record.qos,
         tasks=max(record.tasks, listed.tasks),
         gpus=listed.gpus if record.start and record.state != "resizing" and listed.gpus else record.gpus,
         restarts=listed.restarts if record.restarts is None else record.restarts,

@@ -67,6 +67,13 @@ def test_gpus_that_are_no_tres_are_kept_from_the_job_list():
     assert page.total(TIME, resource_type="gpu") == 200
 
 
+def test_a_record_whose_start_is_not_filed_yet_is_waited_for():
+    pages = play(
+        (NOW + 101, [], [record(partition="none")]), *((NOW + n, [], [record()]) for n in (106, 111))
+    )
+    assert pages[-1].by(ENDINGS, "pool") == {"batch": 1}
+
+
 def test_a_record_that_never_comes_is_flagged_and_the_run_counts_as_listed():
     ended = job(1, "failed", submit=NOW, start=NOW, end=NOW + 40, elapsed=40)
     page = play(*((NOW + 60 * n, [ended], []) for n in range(1, 10)))[-1]

@@ -1,1 +1,1 @@
-"""All that knows OpenTelemetry: the instruments, OTLP and the /metrics server."""
+"""The way out: the SDK's instruments, OTLP and the /metrics server."""

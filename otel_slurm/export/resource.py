@@ -7,10 +7,10 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from otel_slurm.version import __version__
 
 
-def agent_resource(one_of_several: str | None = None) -> Resource:
+def agent_resource(cluster_name: str | None = None) -> Resource:
     """The SDK's own instance id is random, so each restart would start new series.
 
-    Each of several clusters pushes on its own schedule, and needs an id of its own: Prometheus
+    `cluster_name` is given when there are several. Each pushes on its own schedule, and needs an id of its own: Prometheus
     refuses the samples of one target_info series when they arrive out of order.
     """
     given = OTELResourceDetector().detect().attributes
@@ -20,6 +20,6 @@ def agent_resource(one_of_several: str | None = None) -> Resource:
             "service.name": "otel-slurm",
             "service.version": __version__,
             **given,
-            "service.instance.id": f"{instance}/{one_of_several}" if one_of_several else instance,
+            "service.instance.id": f"{instance}/{cluster_name}" if cluster_name else instance,
         }
     )

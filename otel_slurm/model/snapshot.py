@@ -45,7 +45,7 @@ ON_SLOW_INTERVAL: tuple[SourceName, ...] = (
 
 
 class Shortfall(NamedTuple):
-    """A known way in which a source's numbers are too low."""
+    """A known way in which a source's numbers are incomplete."""
 
     source: str
     reason: str

@@ -19,23 +19,23 @@ COUNT = family.amount(
 
 @family.reads("licenses")
 def count_licenses(context: FamilyContext) -> Iterator[Item]:
-    def points(name: str, pool: License) -> Iterator[Point]:
-        return ((COUNT, (name, state), count) for state, count in _states(pool).items())
+    def points(name: str, license: License) -> Iterator[Point]:
+        return ((COUNT, (name, state), count) for state, count in _states(license).items())
 
-    yield Foldable({pool.name: pool for pool in context.snapshot.licenses}, points, lambda pool: pool.used)
+    yield Foldable({license.name: license for license in context.snapshot.licenses}, points, lambda license: license.used)
 
 
-def _states(pool: License) -> dict[str, int]:
-    if pool.total is None or pool.free is None:
-        return {"used": pool.used}
-    used = min(pool.used, pool.total)  # the total can be lowered while jobs hold more
-    unused = min(pool.free, pool.total - used)
+def _states(license: License) -> dict[str, int]:
+    if license.total is None or license.free is None:
+        return {"used": license.used}
+    used = min(license.used, license.total)  # the total can be lowered while jobs hold more
+    unused = min(license.free, license.total - used)
     # Slurm keeps a reservation's whole count from other jobs, even while its own jobs use some of it.
-    reserved = min(pool.reserved or 0, unused)
+    reserved = min(license.reserved or 0, unused)
     states = {"used": used, "free": unused - reserved}
-    if pool.reserved is not None:
+    if license.reserved is not None:
         states["reserved"] = reserved
-    external = pool.total - used - unused
-    if pool.remote or external:
+    external = license.total - used - unused
+    if license.remote or external:
         states["external"] = external
     return states

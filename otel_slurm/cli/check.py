@@ -6,19 +6,21 @@ from otel_slurm.cli.checks.cluster import check_cluster
 from otel_slurm.cli.checks.destination import check_destination
 from otel_slurm.cli.checks.findings import print_findings
 from otel_slurm.cli.checks.server import check_server
+from otel_slurm.cli.checks.settings import check_settings
 from otel_slurm.cli.checks.state import check_state
-from otel_slurm.cli.options import with_config
+from otel_slurm.cli.options import with_config_and_cautions
 from otel_slurm.config import Config
+from otel_slurm.config.cautions import Caution
 from otel_slurm.families.catalogue import choose_families
 from otel_slurm.runtime import problem_log
 
 
-@with_config
-def check(config: Config) -> int:
+@with_config_and_cautions
+def check(config: Config, cautions: list[Caution]) -> int:
     """Try each source and destination, and say what is wrong and how to fix it."""
     choose_families(config)  # a wrong name is a usage error, not a finding
     problem_log.log.disabled = True  # the findings say the same
-    failures = 0
+    failures = print_findings("Settings", check_settings(cautions)) if cautions else 0
     names = []
     for cluster in config.clusters:
         name, findings = check_cluster(config, cluster)

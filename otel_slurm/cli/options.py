@@ -1,6 +1,9 @@
 """The flags that all commands share, and the Config that they make with the environment and the file."""
 
+import difflib
 import functools
+import logging
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
@@ -9,17 +12,31 @@ import click
 
 from otel_slurm.cli.logs import LEVELS, standard_level, start_logging
 from otel_slurm.config import Cluster, Config, Rest, Server, load_config
-from otel_slurm.config.environment import with_environment
+from otel_slurm.config.cautions import Caution, at_safe_pace
+from otel_slurm.config.cluster_settings import split_names
+from otel_slurm.config.environment import (
+    GRAFANA_CLOUD_TOKEN,
+    GRAFANA_CLOUD_VARIABLES,
+    INTERVAL_VARIABLE,
+    standard_interval,
+    with_environment,
+)
 from otel_slurm.config.schema import Protocol, QueueField, changed, not_one_of
+from otel_slurm.config.variables import Variables
 from otel_slurm.support.errors import ConfigError
 
+log = logging.getLogger(__name__)
+
+_PREFIX = "OTEL_SLURM_"
 DEMO = Cluster(name="demo", replay=str(Path(__file__).parent.parent / "demo.zip"))
 
 
 def _option(flag: str, name: str | None = None, **settings: Any) -> click.Option:
     """Each flag has a variable of the same name."""
-    variable = "OTEL_SLURM_" + flag.removeprefix("--").upper().replace("-", "_")
-    return click.Option([flag, name] if name else [flag], **{"envvar": variable, **settings})
+    variable = _PREFIX + flag.removeprefix("--").upper().replace("-", "_")
+    return click.Option(
+        [flag, name] if name else [flag], **{"envvar": variable, "show_envvar": True, **settings}
+    )
 
 
 def _choice(choices: tuple[str, ...]) -> click.Choice[str]:
@@ -58,8 +75,8 @@ _OPTIONS = (
     _option(
         "--disable",
         multiple=True,
-        metavar="FAMILY",
-        help="Leave out a family, or with `native` all but agent. Repeatable.",
+        metavar="NAME",
+        help="Leave out a family, a metric or a pattern of metrics; `native` is all but agent. Repeatable.",
     ),
     _option(
         "--profile",
@@ -78,14 +95,21 @@ _OPTIONS = (
 )
 
 
-def with_config(command: Callable[..., int], log_times: bool = False) -> click.Command:
+def with_config(
+    command: Callable[..., int], log_times: bool = False, own_cautions: bool = False
+) -> click.Command:
     """Makes a command with the shared flags. It gets the resulting Config, then its own arguments."""
 
     @functools.wraps(command)
     def configured(**arguments: Any) -> int:
         flags = {str(option.name): arguments.pop(str(option.name)) for option in _OPTIONS}
         start_logging(flags["log_level"], log_times)
-        return command(_config(flags), **arguments)
+        config, cautions = _config(flags)
+        if own_cautions:
+            return command(config, cautions, **arguments)
+        for caution in cautions:
+            log.warning("%s", caution)
+        return command(config, **arguments)
 
     made = click.command()(configured)
     made.params += _OPTIONS
@@ -97,6 +121,11 @@ def service_with_config(command: Callable[..., int]) -> click.Command:
     return with_config(command, log_times=True)
 
 
+def with_config_and_cautions(command: Callable[..., int]) -> click.Command:
+    """The same for a command that reports the cautions itself. They are its second argument."""
+    return with_config(command, own_cautions=True)
+
+
 def only_cluster(config: Config) -> Cluster:
     if len(config.clusters) > 1:
         names = ", ".join(str(cluster.name) for cluster in config.clusters)
@@ -104,14 +133,19 @@ def only_cluster(config: Config) -> Cluster:
     return config.clusters[0]
 
 
-def _config(flags: dict[str, Any]) -> Config:
+def _config(flags: dict[str, Any]) -> tuple[Config, list[Caution]]:
+    variables = Variables()
+    variables.choice(LEVELS, "OTEL_LOG_LEVEL")  # for the caution; the log has started already
     config = load_config(flags["config_file"]) if flags["config_file"] else Config()
-    config = with_environment(config, flags["otlp_endpoint"], flags["otlp_protocol"])
+    config = with_environment(config, variables, flags["otlp_endpoint"], flags["otlp_protocol"])
     settings = {
         key: flags[key]
         for key in ("interval", "timeout", "max_series", "queue", "state_dir")
         if flags[key] is not None
     }
+    interval = standard_interval(variables) if flags["interval"] is None else None
+    if interval:
+        settings["interval"] = interval
     enable, disable = _names(flags["enable"]), _names(flags["disable"])
     if _is_typed("enable") and not _is_typed("disable"):
         disable = [name for name in disable if name not in enable]
@@ -122,11 +156,24 @@ def _config(flags: dict[str, Any]) -> Config:
     settings["profiles"] = _names(flags["profile"]) or config.profiles
     settings["server"] = _server(config.server, flags)
     settings["clusters"] = _clusters(config, flags)
-    return changed(config, **settings)
+    config, too_fast = at_safe_pace(changed(config, **settings), INTERVAL_VARIABLE if interval else None)
+    return config, [*too_fast, *variables.cautions, *_misspelt_variables()]
+
+
+def _misspelt_variables() -> list[Caution]:
+    """Only near misses: a secret's variable, and those that Kubernetes sets, may have our prefix too."""
+    ours = [*(option.envvar for option in _OPTIONS), *GRAFANA_CLOUD_VARIABLES.values(), GRAFANA_CLOUD_TOKEN]
+    endings = [str(name).removeprefix(_PREFIX) for name in ours if name]
+    cautions = []
+    for name in sorted(os.environ):
+        if name.startswith(_PREFIX) and name not in ours:
+            for near in difflib.get_close_matches(name.removeprefix(_PREFIX), endings, n=1, cutoff=0.85):
+                cautions.append(Caution(f"{name} is no setting", f"did you mean {_PREFIX}{near}?"))
+    return cautions
 
 
 def _names(given: Any) -> list[str]:
-    return [name.strip().lower() for item in given for name in item.split(",") if name.strip()]
+    return [name.lower() for name in split_names(given)]
 
 
 def _is_typed(flag: str) -> bool:

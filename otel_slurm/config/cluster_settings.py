@@ -2,12 +2,14 @@
 
 import fnmatch
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from otel_slurm.config.schema import Cluster, Config
+from otel_slurm.config.schema import AttributeTables, Cluster, Config
 from otel_slurm.model.jobs import JobSpec
 from otel_slurm.model.runs import Run
+
+_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])")
 
 
 class ClusterSettings:
@@ -20,10 +22,21 @@ class ClusterSettings:
 
         self.queue_field: str = setting("queue")
         self.max_faults = config.max_faults
-        self._node_types: Sequence[str] = setting("node_types")
-        self.excludes_pool = _matcher(setting("exclude_pools"))
-        self.excludes_queue = _matcher(setting("exclude_queues"))
-        self.excludes_pools = bool(setting("exclude_pools"))
+        self._node_types = split_names(setting("node_types"))
+
+        self.attributes: Mapping[str, str] = config.attributes | cluster.attributes
+        self.account_attributes: AttributeTables = config.account_attributes | cluster.account_attributes
+        self.node_attributes: AttributeTables = config.node_attributes | cluster.node_attributes
+
+        pools = split_names(setting("include_pools")), split_names(setting("exclude_pools"))
+        self.excludes_pool = _excluder(*pools)
+        self.excludes_pools = any(pools)
+        self.keeps_nodes_without_pool = not pools[0]
+
+        queues = split_names(setting("include_queues")), split_names(setting("exclude_queues"))
+        # Slurm takes an account's name in any letter case, and reports it in lower case.
+        self.excludes_queue = _excluder(*queues, any_case=self.queue_field == "account")
+        self.hides_users = any(queues) and self.queue_field != "partition"
 
     def queue(self, account: str, pool: str, user: str) -> str:
         return account if self.queue_field == "account" else pool if self.queue_field == "partition" else user
@@ -44,6 +57,14 @@ class ClusterSettings:
     def excludes_account(self, account: str) -> bool:
         return self.queue_field == "account" and self.excludes_queue(account)
 
+    def excludes_association(self, user: str, account: str, partition: str | None) -> bool:
+        """An association without a partition is for all of them."""
+        if partition is None and self.queue_field == "partition":
+            return False
+        if partition and self.excludes_pool(partition):
+            return True
+        return self.excludes_queue(self.queue(account, partition or "", user))
+
     def pools(self, partitions: tuple[str, ...]) -> tuple[str, ...]:
         return (
             tuple(p for p in partitions if not self.excludes_pool(p)) if self.excludes_pools else partitions
@@ -53,8 +74,21 @@ class ClusterSettings:
         return next((feature for feature in features if feature in self._node_types), "default")
 
 
-def _matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
+def split_names(items: Sequence[str]) -> list[str]:
+    """No name of Slurm's holds a comma, so "a,b" is two, as in slurm.conf."""
+    return [name.strip() for item in items for name in _COMMA_OUTSIDE_BRACKETS.split(item) if name.strip()]
+
+
+def matcher(patterns: Sequence[str], any_case: bool = False) -> Callable[[str], bool]:
     if not patterns:
         return lambda name: False
-    match = re.compile("|".join(map(fnmatch.translate, patterns))).match
+    expression = "|".join(map(fnmatch.translate, patterns))
+    match = re.compile(expression, re.IGNORECASE if any_case else 0).match
     return lambda name: match(name) is not None
+
+
+def _excluder(
+    include: Sequence[str], exclude: Sequence[str], any_case: bool = False
+) -> Callable[[str], bool]:
+    is_included, is_excluded = matcher(include or ["*"], any_case), matcher(exclude, any_case)
+    return lambda name: is_excluded(name) or not is_included(name)

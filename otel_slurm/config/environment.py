@@ -1,14 +1,15 @@
 """Lays the standard OTEL_* variables, and the flags that stand for them, over the file's settings."""
 
-import logging
 import os
 from typing import Any, get_args
 from urllib.parse import unquote
 
 from msgspec.structs import asdict
 
+from otel_slurm.config.cautions import Caution
 from otel_slurm.config.schema import (
     DEFAULT_DESTINATION,
+    LONGEST_WAIT,
     Compression,
     Config,
     Destination,
@@ -16,119 +17,145 @@ from otel_slurm.config.schema import (
     Protocol,
     Server,
     changed,
+    check_url,
     is_header_name,
-    not_one_of,
     split_address,
 )
-from otel_slurm.support.credentials import header_value, read_variable
+from otel_slurm.config.variables import Variables, first_set, text
+from otel_slurm.support.credentials import header_value, is_quoted, read_variable
 from otel_slurm.support.errors import ConfigError
 from otel_slurm.support.text import keep_secret
 
-log = logging.getLogger(__name__)
+INTERVAL_VARIABLE = "OTEL_METRIC_EXPORT_INTERVAL"
+GRAFANA_CLOUD_VARIABLES = {
+    key: f"OTEL_SLURM_GRAFANA_CLOUD_{key.upper()}" for key in ("endpoint", "instance_id", "token_file")
+}
+GRAFANA_CLOUD_TOKEN = "OTEL_SLURM_GRAFANA_CLOUD_TOKEN"
 
 _EXPORTERS = ("otlp", "prometheus", "none")
 _FILE_VARIABLES = {"ca_file": "CERTIFICATE", "cert_file": "CLIENT_CERTIFICATE", "key_file": "CLIENT_KEY"}
 # The specification counts timeouts in milliseconds and the Python SDK in seconds. No export fits in
 # 0.3 s and nobody waits 5 minutes for one, so the number tells which was meant.
 _TIMEOUT_IN_MILLISECONDS_FROM = 300
+# Standard variables that the agent does not follow: the value that says what it does anyway, and why.
+_NOT_FOLLOWED = {
+    "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE": (
+        "cumulative",
+        "the agent always sends cumulative values",
+    ),
+    "OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION": (
+        "explicit_bucket_histogram",
+        "the agent's histograms always have explicit buckets",
+    ),
+    "OTEL_METRIC_EXPORT_TIMEOUT": (None, "OTEL_EXPORTER_OTLP_TIMEOUT limits each request"),
+    "OTEL_CONFIG_FILE": (None, "the agent's settings are in the TOML file of --config"),
+    "OTEL_EXPERIMENTAL_CONFIG_FILE": (None, "the agent's settings are in the TOML file of --config"),
+}
 
 
-def with_environment(config: Config, endpoint: str | None = None, protocol: str | None = None) -> Config:
+def with_environment(
+    config: Config, variables: Variables, endpoint: str | None = None, protocol: str | None = None
+) -> Config:
     """`endpoint` and `protocol` come from flags, and beat the variables."""
-    if (_variable("OTEL_SDK_DISABLED") or "").lower() == "true":
+    if variables.is_true("OTEL_SDK_DISABLED"):
         raise ConfigError("OTEL_SDK_DISABLED is true, which would silence every metric; unset it")
-    settings: dict[str, Any] = {}
-    if _variable("OTEL_METRIC_EXPORT_INTERVAL"):
-        settings["interval"] = _number("OTEL_METRIC_EXPORT_INTERVAL") / 1000
-    if not config.state_dir and (directories := _variable("STATE_DIRECTORY")):  # systemd's
-        settings["state_dir"] = directories.partition(":")[0]
-    exporters = _exporters()
-    settings["server"] = _server(config.server, exporters)
+    if not config.state_dir and (directories := text("STATE_DIRECTORY")):  # systemd's
+        config = changed(config, state_dir=directories.partition(":")[0])
+    for name, (as_done, reason) in _NOT_FOLLOWED.items():
+        if (value := text(name)) and value.lower() != as_done:
+            variables.ignore(name, reason)
+    _check_resource_variables()
+    exporters = variables.choices(_EXPORTERS, "OTEL_METRICS_EXPORTER")
+    if exporters == {"none"}:
+        problem = "OTEL_METRICS_EXPORTER=none turns off the server and the destinations"
+        variables.cautions.append(Caution(problem, "unset it, or use otlp or prometheus"))
+    server = _server(config.server, exporters, variables)
     if exporters and "otlp" not in exporters:
-        flagged = [_default_destination(None, endpoint, protocol, required=False)] if endpoint else []
-        return changed(config, **settings, destinations=flagged, grafana_cloud=None)
-    settings["grafana_cloud"] = _grafana_cloud(config.grafana_cloud)
-    required = "otlp" in exporters and not (config.destinations or settings["grafana_cloud"])
+        flagged = [_default_destination(None, endpoint, protocol, False, variables)] if endpoint else []
+        return changed(config, server=server, destinations=flagged, grafana_cloud=None)
+    grafana_cloud = _grafana_cloud(config.grafana_cloud)
+    required = "otlp" in exporters and not (config.destinations or grafana_cloud)
     in_file = next((d for d in config.destinations if d.name == DEFAULT_DESTINATION), None)
-    default = _default_destination(in_file, endpoint, protocol, required)
+    default = _default_destination(in_file, endpoint, protocol, required, variables)
     named = [d for d in config.destinations if d is not in_file]
-    return changed(config, **settings, destinations=(*named, default) if default else named)
+    destinations = (*named, default) if default else named
+    return changed(config, server=server, destinations=destinations, grafana_cloud=grafana_cloud)
+
+
+def standard_interval(variables: Variables) -> float | None:
+    """In seconds."""
+    milliseconds = variables.milliseconds(INTERVAL_VARIABLE)
+    if milliseconds is None:
+        return None
+    if not 0 < milliseconds / 1000 <= LONGEST_WAIT:
+        variables.ignore(INTERVAL_VARIABLE, "give a number of milliseconds above 0 and up to a week")
+        return None
+    return milliseconds / 1000
 
 
 def headers_in(variable: str) -> dict[str, str]:
     """The headers in a variable of the form name=value,name=value. Errors never quote it."""
     headers = {}
     for position, item in enumerate(keep_secret(read_variable("headers_env", variable)).split(","), 1):
-        name, equals, value = item.strip().partition("=")
-        if equals and is_header_name(name.strip()):
-            headers[name.strip().lower()] = header_value(
-                name, unquote(value), f"header {position} of {variable}"
-            )
+        name, equals, value = (part.strip() for part in item.partition("="))
+        origin = f"header {position} of {variable}"
+        is_quoted_credential = name.lower() == "authorization" and is_quoted(value)
+        if equals and is_header_name(name) and not is_quoted_credential:
+            headers[name.lower()] = header_value(name, unquote(value), origin)
         elif item.strip():
-            raise ConfigError(
-                f"header {position} of {variable} is not of the form name=value, without quotes"
-            )
+            raise ConfigError(f"{origin} is not of the form name=value, without quotes")
     return headers
 
 
-def _variable(name: str) -> str | None:
-    return os.environ.get(name, "").strip() or None
+def _otlp(suffix: str) -> tuple[str, str]:
+    """The names of one setting, the more specific first."""
+    return f"OTEL_EXPORTER_OTLP_METRICS_{suffix}", f"OTEL_EXPORTER_OTLP_{suffix}"
 
 
-def _otlp_variable(suffix: str) -> str | None:
-    """The name of the most specific variable that is set."""
-    names = (f"OTEL_EXPORTER_OTLP_METRICS_{suffix}", f"OTEL_EXPORTER_OTLP_{suffix}")
-    return next((name for name in names if _variable(name)), None)
+def _check_resource_variables() -> None:
+    """The SDK reads these itself, and would fail at each export on bytes that are not text."""
+    for name in ("OTEL_SERVICE_NAME", "OTEL_RESOURCE_ATTRIBUTES"):
+        try:
+            os.environ.get(name, "").encode()
+        except UnicodeEncodeError:
+            raise ConfigError(f"{name} must be UTF-8 text") from None
 
 
-def _number(name: str) -> float:
-    try:
-        return float(os.environ[name])
-    except ValueError:
-        raise ConfigError(f"{name} must be a number, not {os.environ[name]!r}") from None
-
-
-def _choice(name: str, value: str, choices: tuple[str, ...]) -> str:
-    if value.strip().lower() not in choices:
-        raise not_one_of(f"value of {name}:", value, choices)
-    return value.strip().lower()
-
-
-def _exporters() -> set[str]:
-    names = (_variable("OTEL_METRICS_EXPORTER") or "").split(",")
-    return {_choice("OTEL_METRICS_EXPORTER", name, _EXPORTERS) for name in names if name.strip()}
-
-
-def _server(server: Server, exporters: set[str]) -> Server:
+def _server(server: Server, exporters: set[str], variables: Variables) -> Server:
     host, port = split_address(server.listen)
-    host = _variable("OTEL_EXPORTER_PROMETHEUS_HOST") or host
-    listen = f"{host}:{_variable('OTEL_EXPORTER_PROMETHEUS_PORT') or port}"
+    host = text("OTEL_EXPORTER_PROMETHEUS_HOST") or host
+    listen = f"{host}:{variables.port('OTEL_EXPORTER_PROMETHEUS_PORT') or port}"
     enabled = "prometheus" in exporters if exporters else server.enabled
     return changed(server, listen=listen, enabled=enabled)
 
 
 def _grafana_cloud(in_file: GrafanaCloud | None) -> GrafanaCloud | None:
     settings = asdict(in_file) if in_file else {}
-    if in_file and _variable("OTEL_SLURM_GRAFANA_CLOUD_TOKEN"):
-        settings |= {"token_file": None, "token_env": "OTEL_SLURM_GRAFANA_CLOUD_TOKEN"}
-    for key in ("endpoint", "instance_id", "token_file"):
-        if value := _variable(f"OTEL_SLURM_GRAFANA_CLOUD_{key.upper()}"):
+    if in_file and text(GRAFANA_CLOUD_TOKEN):
+        settings |= {"token_file": None, "token_env": GRAFANA_CLOUD_TOKEN}
+    for key, name in GRAFANA_CLOUD_VARIABLES.items():
+        if value := text(name):
             settings[key] = value
     for key in ("endpoint", "instance_id"):
         if settings and key not in settings:
-            raise ConfigError(f"Grafana Cloud also needs OTEL_SLURM_GRAFANA_CLOUD_{key.upper()}")
+            raise ConfigError(f"Grafana Cloud also needs {GRAFANA_CLOUD_VARIABLES[key]}")
     return GrafanaCloud(**settings) if settings else None
 
 
 def _default_destination(
-    in_file: Destination | None, endpoint: str | None, protocol: str | None, required: bool
+    in_file: Destination | None,
+    endpoint: str | None,
+    protocol: str | None,
+    required: bool,
+    variables: Variables,
 ) -> Destination | None:
     settings: dict[str, Any] = asdict(in_file) if in_file else {}
-    if protocol is None and (name := _otlp_variable("PROTOCOL")):
-        protocol = _choice(name, os.environ[name], get_args(Protocol))
-    name = None if endpoint else _otlp_variable("ENDPOINT")
-    if endpoint := endpoint or _variable(name or ""):
-        endpoint = _with_scheme(endpoint, protocol)
+    protocol = protocol or variables.choice(get_args(Protocol), *_otlp("PROTOCOL"))
+    name = None if endpoint else first_set(*_otlp("ENDPOINT"))
+    if endpoint := endpoint or text(name or ""):
+        endpoint = _with_scheme(endpoint, protocol, variables)
+        if name:  # to ignore a wrong address would send the metrics somewhere else
+            check_url(name, endpoint, ("https", "http"))
         if endpoint != settings.get("endpoint"):
             settings = {"endpoint": endpoint}  # the file's credentials and protocol are for its endpoint
         if name and "_METRICS_" in name:
@@ -137,31 +164,39 @@ def _default_destination(
         if not required:
             return None
         settings["endpoint"] = f"http://localhost:{4317 if protocol == 'grpc' else 4318}"
-    tls = settings["endpoint"].lower().startswith("https:")
     if protocol:
         settings["protocol"] = protocol
-    return Destination(**settings | _transport_variables(tls))
+    if settings["endpoint"].lower().startswith("https:"):
+        settings |= _tls_files(settings)
+    return Destination(**settings | _request_settings(variables))
 
 
-def _with_scheme(endpoint: str, protocol: str | None) -> str:
-    if protocol != "grpc" or "://" in endpoint:
+def _with_scheme(endpoint: str, protocol: str | None, variables: Variables) -> str:
+    address = endpoint.removeprefix("dns:///")  # gRPC's own way to write HOST:PORT
+    if protocol != "grpc" or "://" in address:
         return endpoint
-    insecure = (_variable(_otlp_variable("INSECURE") or "") or "").lower() == "true"
-    return f"{'http' if insecure else 'https'}://{endpoint}"
+    return f"{'http' if variables.is_true(*_otlp('INSECURE')) else 'https'}://{address}"
 
 
-def _transport_variables(tls: bool) -> dict[str, Any]:
-    settings: dict[str, Any] = {}
+def _tls_files(in_file: dict[str, Any]) -> dict[str, Any]:
+    files = {}
     for key, suffix in _FILE_VARIABLES.items():
-        if tls and (name := _otlp_variable(suffix)):
-            settings[key] = _variable(name)
-    if name := _otlp_variable("HEADERS"):
+        name = first_set(*_otlp(suffix))
+        files[key] = text(name) if name else in_file.get(key)
+    if bool(files["cert_file"]) != bool(files["key_file"]):
+        raise ConfigError(
+            "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY go together"
+        )
+    return files
+
+
+def _request_settings(variables: Variables) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    if name := first_set(*_otlp("HEADERS")):
         settings["headers_env"] = name
-    if name := _otlp_variable("COMPRESSION"):
-        settings["compression"] = _choice(name, os.environ[name], get_args(Compression))
-    if name := _otlp_variable("TIMEOUT"):
-        timeout = _number(name)
-        settings["timeout"] = timeout / 1000 if timeout >= _TIMEOUT_IN_MILLISECONDS_FROM else timeout
-    if (name := _otlp_variable("TEMPORALITY_PREFERENCE")) and os.environ[name].lower() != "cumulative":
-        log.warning("%s is ignored: the agent always sends cumulative values", name)
+    if compression := variables.choice(get_args(Compression), *_otlp("COMPRESSION")):
+        settings["compression"] = compression
+    if (timeout := variables.milliseconds(*_otlp("TIMEOUT"))) is not None:
+        seconds = timeout / 1000 if timeout >= _TIMEOUT_IN_MILLISECONDS_FROM else timeout
+        settings["timeout"] = min(seconds, LONGEST_WAIT) or LONGEST_WAIT  # 0 means no limit
     return settings

@@ -2,6 +2,8 @@
 
 import os
 import re
+import unicodedata
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ import msgspec
 import tomli
 from msgspec import inspect
 
+from otel_slurm.config.attribute_tables import read_attributes, read_pattern_tables
 from otel_slurm.config.schema import FORMAT_VERSION, Config, not_one_of
 from otel_slurm.config.secret_variables import withhold_secret_variables
 from otel_slurm.support.errors import ConfigError
@@ -32,7 +35,9 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         problem, _, place = str(error).partition(" - at `$.")
         problem = problem.replace("`", "").replace(" | null", "").replace("object", "table")
         raise ConfigError(f"{path}: {place[:-1] + ': ' if place else ''}{problem}") from None
-    except (tomli.TOMLDecodeError, RecursionError) as error:
+    except tomli.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}{_stray_character(error)}") from None
+    except RecursionError as error:
         raise ConfigError(f"{path} is not valid TOML: {error}") from None
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
@@ -51,6 +56,22 @@ def _read(path: Path) -> str:
         raise ConfigError(f"the file is not UTF-8 (byte {error.start}); save it as UTF-8") from None
 
 
+def _stray_character(error: tomli.TOMLDecodeError) -> str:
+    """Names one that is hard to see, such as a curly quote. The line is not quoted: it may hold a secret."""
+    character = error.doc[error.pos : error.pos + 1]
+    if character == "\n" or (character.isascii() and character.isprintable()):
+        return ""
+    return f"; the character there is {unicodedata.name(character, ascii(character))}"
+
+
+def _unknown_key(name: str, prefix: str, valid: Collection[str]) -> ConfigError:
+    if name in _SECRET_KEYS and f"{name}_file" in valid:
+        return ConfigError(f"{prefix}{name}: secrets stay out of this file; use {name}_file or {name}_env")
+    if name in Config.__struct_fields__:
+        return ConfigError(f"{prefix}{name}: {name} is a top-level key; move it above the first [table]")
+    return not_one_of("key", name, valid, prefix)
+
+
 def _tidy(value: Any, expected: inspect.Type, key: str, folder: Path) -> Any:
     """Refuses unknown keys, folds the case of enum values and anchors paths. msgspec checks the types."""
     if isinstance(expected, inspect.UnionType):
@@ -58,13 +79,13 @@ def _tidy(value: Any, expected: inspect.Type, key: str, folder: Path) -> Any:
     if isinstance(expected, inspect.StructType) and isinstance(value, dict):
         fields = {field.name: field.type for field in expected.fields}
         prefix = f"{key}." if key else ""
-        for name in value.keys() - fields.keys():
-            if name in _SECRET_KEYS and f"{name}_file" in fields:
-                raise ConfigError(
-                    f"{prefix}{name}: secrets stay out of this file; use {name}_file or {name}_env"
-                )
-            raise not_one_of("key", prefix + name, [prefix + valid for valid in fields])
+        for name in value:
+            if name not in fields:
+                raise _unknown_key(name, prefix, fields)
         return {name: _tidy(item, fields[name], prefix + name, folder) for name, item in value.items()}
+    if isinstance(expected, inspect.DictType) and key.endswith("attributes") and isinstance(value, dict):
+        has_patterns = isinstance(expected.value_type, inspect.DictType)
+        return read_pattern_tables(value, key) if has_patterns else read_attributes(value, key)
     if isinstance(expected, inspect.CollectionType):
         if isinstance(value, dict) and isinstance(expected.item_type, inspect.StructType):
             raise ConfigError(f"{key} is a list of tables; write [[{key}]] with two brackets")

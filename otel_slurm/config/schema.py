@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct, field
 from msgspec.structs import asdict
 
+from otel_slurm.config.arguments import check_types
 from otel_slurm.support.errors import ConfigError
 
 Protocol = Literal["http/protobuf", "grpc"]
@@ -17,12 +18,20 @@ Compression = Literal["gzip", "none"]
 HistoryMode = Literal["auto", "accounting", "readings"]
 QueueField = Literal["account", "partition", "user"]
 
+AttributeTables = dict[str, dict[str, str]]  # for each attribute, patterns and their values
+
 Settings = TypeVar("Settings", bound=Struct)
 
 FORMAT_VERSION = 1
 DEFAULT_DESTINATION = "otlp"
+GRAFANA_CLOUD = "grafana_cloud"
 FEWEST_SERIES = 500
-_LONGEST_WAIT = 7 * 86400
+LONGEST_WAIT = 7 * 86400
+_NEAR = 0.7  # how alike two names must be for one to be a slip for the other
+_MOST_NAMES_LISTED = 40
+_ATTRIBUTE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,127}")
+_LONGEST_ATTRIBUTE_VALUE = 256
+_NOT_TEXT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # control characters and stray bytes
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_.-]+")
 
 
@@ -31,14 +40,23 @@ def changed(settings: Settings, **changes: Any) -> Settings:
     return type(settings)(**asdict(settings) | changes)
 
 
-def not_one_of(kind: str, given: str, valid: Collection[str]) -> ConfigError:
-    nearest = difflib.get_close_matches(given.lower(), valid, n=1, cutoff=0)
-    return ConfigError(f"unknown {kind} {given[:80]!r}; the nearest valid one is {nearest[0]!r}")
+def not_one_of(kind: str, given: str, valid: Collection[str], prefix: str = "") -> ConfigError:
+    """`prefix` is shown before the names, but does not count towards their likeness."""
+    problem = f"unknown {kind} {prefix + given[:80]!r}"
+    if nearest := difflib.get_close_matches(given[:80].lower(), valid, n=1, cutoff=_NEAR):
+        return ConfigError(f"{problem}; the nearest valid one is {prefix + nearest[0]!r}")
+    if not valid or len(valid) > _MOST_NAMES_LISTED:
+        return ConfigError(problem)
+    return ConfigError(f"{problem}; the valid ones are {', '.join(valid)}")
+
+
+def is_port(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) <= 5 and int(text) <= 65535
 
 
 def split_address(address: str) -> tuple[str, int]:
     host, colon, port = address.rpartition(":")
-    if not (colon and port.isascii() and port.isdigit() and len(port) <= 5 and int(port) <= 65535):
+    if not (colon and is_port(port)):
         raise ConfigError(f"listen must be HOST:PORT, such as 127.0.0.1:9464, not {address!r}")
     return host.strip("[]"), int(port)
 
@@ -49,7 +67,7 @@ def is_header_name(name: str) -> bool:
 
 def _check_seconds(**settings: float) -> None:
     for name, value in settings.items():
-        if not (math.isfinite(value) and 0 < value <= _LONGEST_WAIT):
+        if not (math.isfinite(value) and 0 < value <= LONGEST_WAIT):
             raise ConfigError(f"{name} must be a number of seconds above 0 and up to a week, not {value:g}")
 
 
@@ -70,7 +88,7 @@ def _check_one_at_most(**settings: object) -> None:
         raise ConfigError(f"{' and '.join(given)} cannot be used together")
 
 
-def _check_url(name: str, url: str, schemes: Sequence[str], password_allowed: bool = False) -> None:
+def check_url(name: str, url: str, schemes: Sequence[str], password_allowed: bool = False) -> None:
     # The messages leave the value out, because a mistyped URL may hold a password.
     if "@" in url and not password_allowed:
         raise ConfigError(f"{name} must not hold credentials; give them in a file or the environment")
@@ -88,6 +106,39 @@ def _check_distinct(table: str, names: Sequence[str | None]) -> None:
         raise ConfigError(f"each of several [[{table}]] needs a name of its own")
 
 
+def _check_attributes(settings: "Config | Cluster") -> None:
+    for name, value in settings.attributes.items():
+        _check_attribute_name("attributes", name)
+        _check_attribute_value(f"attributes.{name}", value)
+    for key in ("account_attributes", "node_attributes"):
+        for name, table in getattr(settings, key).items():
+            _check_attribute_name(key, name)
+            for pattern, value in table.items():
+                _check_attribute_value(f"{key}.{name}.{pattern[:80]}", value)
+
+
+def _check_attribute_name(key: str, name: str) -> None:
+    if not _ATTRIBUTE_NAME.fullmatch(name):
+        raise ConfigError(
+            f"{key}: the name {name[:80]!r} must start with a letter, and hold only ASCII letters, "
+            "digits, _, . and -"
+        )
+
+
+def _check_attribute_value(key: str, value: str) -> None:
+    if not value.strip():
+        raise ConfigError(f"{key} is empty; give it a value, or leave it out")
+    if len(value) > _LONGEST_ATTRIBUTE_VALUE or _NOT_TEXT.search(value):
+        raise ConfigError(f"{key} must be one line of text, of up to {_LONGEST_ATTRIBUTE_VALUE} characters")
+
+
+def _check_includes(settings: "Config | Cluster") -> None:
+    """A template that left a name blank must not lift the limit."""
+    for key in ("include_pools", "include_queues"):
+        if any(not name.replace(",", "").strip() for name in getattr(settings, key) or ()):
+            raise ConfigError(f"{key} holds an empty name; to include all, leave the key out")
+
+
 class Rest(Struct, frozen=True, kw_only=True):
     url: str
     user: str | None = None
@@ -98,8 +149,9 @@ class Rest(Struct, frozen=True, kw_only=True):
     max_jobs: int = 20_000
 
     def __post_init__(self) -> None:
+        check_types(self)
         if not re.fullmatch(r"unix:.+", self.url):
-            _check_url("the slurmrestd url (or unix:PATH)", self.url, ("https", "http"))
+            check_url("the slurmrestd url (or unix:PATH)", self.url, ("https", "http"))
         if self.user and not (self.user.isascii() and self.user.isprintable()):
             raise ConfigError("user must be one line of ASCII text")
         _check_one_at_most(token_file=self.token_file, token_command=self.token_command)
@@ -117,11 +169,20 @@ class Cluster(Struct, frozen=True, kw_only=True):
     node_types: Sequence[str] | None = None
     exclude_pools: Sequence[str] | None = None
     exclude_queues: Sequence[str] | None = None
+    include_pools: Sequence[str] | None = None
+    include_queues: Sequence[str] | None = None
+    # These add to the top-level tables, and win where a name is in both.
+    attributes: dict[str, str] = field(default_factory=dict)
+    account_attributes: AttributeTables = field(default_factory=dict)
+    node_attributes: AttributeTables = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        check_types(self)
         if self.name is not None and not (self.name and self.name.isprintable()):
             raise ConfigError("a cluster's name must be one line of UTF-8 text")
         _check_one_at_most(rest=self.rest, replay=self.replay)
+        _check_attributes(self)
+        _check_includes(self)
         _check_choice("queue", self.queue, get_args(QueueField))
 
 
@@ -167,9 +228,9 @@ class Destination(Struct, frozen=True, kw_only=True):
     proxy: str | None = None
 
     def __post_init__(self) -> None:
-        _check_url("the OTLP endpoint", self.endpoint, ("https", "http"))
+        check_url("the OTLP endpoint", self.endpoint, ("https", "http"))
         if self.proxy:
-            _check_url("proxy", self.proxy, ("http", "https"), password_allowed=True)
+            check_url("proxy", self.proxy, ("http", "https"), password_allowed=True)
         if (self.ca_file or self.cert_file) and urlsplit(self.endpoint).scheme != "https":
             raise ConfigError("ca_file and cert_file need an https:// endpoint")
         for name, value in self.headers.items():
@@ -201,13 +262,13 @@ class GrafanaCloud(Struct, frozen=True, kw_only=True):
     proxy: str | None = None
 
     def __post_init__(self) -> None:
-        _check_url("the Grafana Cloud endpoint", self.endpoint, ("https",))
+        check_url("the Grafana Cloud endpoint", self.endpoint, ("https",))
 
     def destination(self) -> Destination:
         # The portal shows the URL with /otlp; people also paste the bare host, or the full path.
         base = self.endpoint.rstrip("/").removesuffix("/v1/metrics")
         return Destination(
-            name="grafana_cloud",
+            name=GRAFANA_CLOUD,
             endpoint=base if urlsplit(base).path else f"{base}/otlp",
             username=str(self.instance_id),
             password_file=self.token_file,
@@ -238,12 +299,18 @@ class Config(Struct, frozen=True, kw_only=True):
     node_types: Sequence[str] = ()
     exclude_pools: Sequence[str] = ()
     exclude_queues: Sequence[str] = ()
+    include_pools: Sequence[str] = ()
+    include_queues: Sequence[str] = ()
+    attributes: dict[str, str] = field(default_factory=dict)
+    account_attributes: AttributeTables = field(default_factory=dict)
+    node_attributes: AttributeTables = field(default_factory=dict)
     clusters: Sequence[Cluster] = (Cluster(),)
     server: Server = Server()
     destinations: Sequence[Destination] = ()
     grafana_cloud: GrafanaCloud | None = None
 
     def __post_init__(self) -> None:
+        check_types(self)
         if self.version != FORMAT_VERSION:
             raise ConfigError(f"version is {self.version}, but this release reads version {FORMAT_VERSION}")
         if not self.clusters:
@@ -255,6 +322,8 @@ class Config(Struct, frozen=True, kw_only=True):
         _check_least(0, max_faults=self.max_faults)
         _check_least(1, max_usage_jobs=self.max_usage_jobs, max_reply_mib=self.max_reply_mib)
         _check_choice("queue", self.queue, get_args(QueueField))
+        _check_attributes(self)
+        _check_includes(self)
         _check_distinct("clusters", [cluster.name for cluster in self.clusters])
         _check_distinct("destinations", [destination.name for destination in self.all_destinations()])
 

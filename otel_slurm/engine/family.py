@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from otel_slurm.config import Config
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.spec import Item, MetricSpec, Point
 from otel_slurm.model.snapshot import SourceName
@@ -19,6 +20,7 @@ class FamilyReport(NamedTuple):
 
 Produce = TypeVar("Produce", bound=Callable[[FamilyContext], Iterable[Item]])
 Report = TypeVar("Report", bound=Callable[[Mapping[str, FamilyReport]], Iterable[Point]])
+Unused = Callable[[Config], Iterable[MetricSpec]]
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Producer:
     function: Callable[[FamilyContext], Iterable[Item]]
     needs: tuple[SourceName, ...]  # without one of these it does not run, and its metrics are absent
     turns_on: tuple[SourceName, ...]  # the sources that the agent reads for its sake
+    gives: frozenset[MetricSpec] = frozenset()  # see Family.metrics_of
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,12 @@ class Reporter:
     """A function of a family that makes points about all the families, after the budget has been spent."""
 
     function: Callable[[Mapping[str, FamilyReport]], Iterable[Point]]
-    series_per_family: int  # the budget keeps this much room for it
+    gives: frozenset[MetricSpec]
+
+    @property
+    def series_per_family(self) -> int:
+        """The budget keeps this much room for it."""
+        return len(self.gives)
 
 
 @dataclass(eq=False)
@@ -44,11 +52,14 @@ class Family:
     summary: str
     role: Literal["default", "optional", "profile"] = "default"
     user_names: bool = False  # it needs users' names, which cost a look-up each, and not only their ids
+    lists_users: bool = False  # it needs their names only to leave out the users of other accounts
     history: bool = False  # it counts what happened between readings
     steps: bool = False  # it needs the runs' use of CPU and memory, which only accounting has
     metrics: list[MetricSpec] = field(default_factory=list)
     producers: list[Producer] = field(default_factory=list)
     reporters: list[Reporter] = field(default_factory=list)
+    find_unused: Unused = lambda _: ()
+    off: frozenset[MetricSpec] = frozenset()  # what the settings took out of `metrics`
 
     def gauge(self, name: str, unit: str, attributes: Sequence[str], description: str) -> MetricSpec:
         """A gauge for which "gone" means unknown, such as an age or a limit."""
@@ -57,6 +68,10 @@ class Family:
     def amount(self, name: str, unit: str, attributes: Sequence[str], description: str) -> MetricSpec:
         """A gauge for which "gone" means 0, such as a count of jobs. That 0 is sent once."""
         return self._declare(name, "gauge", unit, attributes, description, final_zero=True)
+
+    def info(self, name: str, attributes: Sequence[str], description: str) -> MetricSpec:
+        """A gauge of 1 that has further attributes, which the settings name."""
+        return self._declare(name, "gauge", "", attributes, description, open_ended=True)
 
     def counter(self, name: str, unit: str, attributes: Sequence[str], description: str) -> MetricSpec:
         return self._declare(name, "counter", unit, attributes, description)
@@ -72,28 +87,46 @@ class Family:
         return self._declare(name, "histogram", "s", attributes, description, first_zero=True, bounds=bounds)
 
     def reads(
-        self, *needs: SourceName, also: tuple[SourceName, ...] = (), turn_on: bool = True
+        self,
+        *needs: SourceName,
+        also: tuple[SourceName, ...] = (),
+        turn_on: bool = True,
+        gives: Iterable[MetricSpec] = (),
     ) -> Callable[[Produce], Produce]:
         """Registers a function that runs when all of `needs` were read.
 
         The sources in `also` are read too, but the function runs without them. With `turn_on=False` no
         source is read for this function, which then runs only if another family asks for its sources.
+
+        It does not run, and turns on no source, when all that it `gives` is off. Without `gives` it is
+        taken to give all that no other function of the family lists.
         """
 
         def register(function: Produce) -> Produce:
-            self.producers.append(Producer(function, needs, (*needs, *also) if turn_on else ()))
+            self.producers.append(
+                Producer(function, needs, (*needs, *also) if turn_on else (), frozenset(gives))
+            )
             return function
 
         return register
 
-    def reports(self, series_per_family: int) -> Callable[[Report], Report]:
-        """Registers a function that gets each family's FamilyReport, by name."""
+    def reports(self, *gives: MetricSpec) -> Callable[[Report], Report]:
+        """Registers a function that turns each family's FamilyReport into one series of each metric."""
 
         def register(function: Report) -> Report:
-            self.reporters.append(Reporter(function, series_per_family))
+            self.reporters.append(Reporter(function, frozenset(gives)))
             return function
 
         return register
+
+    def unused(self, function: Unused) -> Unused:
+        """Registers a function that tells which metrics the settings have no use for. They are off."""
+        self.find_unused = function
+        return function
+
+    def metrics_of(self, producer: Producer) -> frozenset[MetricSpec]:
+        listed = [other.gives for other in self.producers] + [other.gives for other in self.reporters]
+        return producer.gives or frozenset(self.metrics).difference(*listed)
 
     def _declare(
         self, name: str, kind: Any, unit: str, attributes: Sequence[str], description: str, **traits: Any

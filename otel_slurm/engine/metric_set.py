@@ -1,7 +1,7 @@
 """The result of evaluating the families on one snapshot."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from otel_slurm.engine.spec import HistogramPoint, Key, MetricSpec, Point
 from otel_slurm.model.snapshot import Shortfall, SourceName, SourceStatus
@@ -21,6 +21,16 @@ class MetricSet:
     # The counters and histograms that the CounterStore keeps, and since when it has kept them.
     stored: Collection[MetricSpec] = ()
     stored_since: float = 0
+    attributes: Mapping[str, str] = field(default_factory=dict)  # the site's own, for every series
+
+    def attributes_of(self, metric: MetricSpec, key: Key) -> dict[str, str]:
+        """All the attributes of one series."""
+        declared = len(metric.attributes) if metric.open_ended else len(key)
+        found = dict(zip(metric.attributes, key[:declared], strict=True), cluster=self.cluster)
+        if further := key[declared:]:
+            found.update(zip(further[::2], further[1::2], strict=True))
+        found.update(self.attributes)
+        return found
 
     def without_counters(self, flag: Point) -> "MetricSet":
         """Without what the CounterStore keeps, and with a point that says so."""

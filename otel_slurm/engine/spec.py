@@ -22,6 +22,7 @@ class MetricSpec:
     final_zero: bool = False  # a series that vanishes is sent once more, as 0
     first_zero: bool = False  # a new series is sent as 0 first
     bounds: tuple[int, ...] = ()  # of a histogram's buckets
+    open_ended: bool = False  # a key goes on with the name and the value of each further attribute
 
     @property
     def prometheus_name(self) -> str:

@@ -6,7 +6,7 @@ from functools import partial
 from opentelemetry.metrics import CallbackOptions, Meter, MeterProvider, Observation
 
 from otel_slurm.engine.metric_set import MetricSet
-from otel_slurm.engine.spec import Key, MetricSpec
+from otel_slurm.engine.spec import MetricSpec
 from otel_slurm.version import __version__
 
 SCOPE = "otel_slurm"
@@ -14,10 +14,6 @@ UNLIMITED = 10**9  # the series budget is the limit; the SDK's own counts every 
 
 # Asked in each callback for the readings to report, one for each cluster.
 Readings = Callable[[MetricSpec, CallbackOptions], Iterable[MetricSet]]
-
-
-def attributes(cluster: str, metric: MetricSpec, key: Key) -> dict[str, str]:
-    return dict(zip(metric.attributes, key, strict=True), cluster=cluster)
 
 
 def register_observables(provider: MeterProvider, metrics: Iterable[MetricSpec], readings: Readings) -> Meter:
@@ -28,7 +24,7 @@ def register_observables(provider: MeterProvider, metrics: Iterable[MetricSpec],
             for key, value in reading.series.get(metric, {}).items():
                 # OTLP's integers have 64 bits; the memory that a huge array asks for can need more.
                 yield Observation(
-                    value if value < 2**63 else float(value), attributes(reading.cluster, metric, key)
+                    value if value < 2**63 else float(value), reading.attributes_of(metric, key)
                 )
 
     meter = provider.get_meter(SCOPE, __version__)

@@ -4,8 +4,12 @@ from collections.abc import Iterable, Sequence
 from importlib import import_module
 
 from otel_slurm.config import Config
+from otel_slurm.config.cluster_settings import matcher, split_names
 from otel_slurm.config.schema import not_one_of
 from otel_slurm.engine.family import Family
+from otel_slurm.engine.narrowing import without_metrics
+from otel_slurm.engine.spec import MetricSpec
+from otel_slurm.families.attribute_names import check_attribute_names
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.support.errors import ConfigError
 
@@ -24,6 +28,7 @@ _MODULES = (
     "cluster.shares",
     "cluster.faults",
     "cluster.reliability",
+    "cluster.site",
     "cluster.usage",
     "cluster.users",
     "profiles.armada",
@@ -39,12 +44,14 @@ FAMILIES: tuple[Family, ...] = tuple(import_module(f"{__package__}.{name}").fami
 NATIVE = "native"
 
 
-def choose_families(config: Config) -> list[Family]:
-    native_names = [family.name for family in FAMILIES if family.role != "profile"]
-    profile_names = [family.name for family in FAMILIES if family.role == "profile"]
+def choose_families(config: Config, catalogue: Sequence[Family] = FAMILIES) -> list[Family]:
+    """The families that are on, each without its metrics that are off."""
+    check_attribute_names(config, [*FAMILIES, *catalogue])
+    native_names = [family.name for family in catalogue if family.role != "profile"]
+    profile_names = [family.name for family in catalogue if family.role == "profile"]
     profiles = _checked("profile", config.profiles, profile_names)
     enabled = _checked("family", config.enable, native_names)
-    disabled = _checked("family", config.disable, [*native_names, NATIVE])
+    disabled, off = _disabled(config.disable, [*native_names, NATIVE], catalogue)
     if both := enabled & disabled:
         raise ConfigError(f"the family {min(both)} is both enabled and disabled")
     if {"vpenso", "ubccr"} <= profiles:
@@ -52,11 +59,12 @@ def choose_families(config: Config) -> list[Family]:
             "the profiles vpenso and ubccr share 40 metric names but count them differently; "
             "choose one, or run two agents"
         )
-    defaults = {"agent"} if NATIVE in disabled else {f.name for f in FAMILIES if f.role == "default"}
+    defaults = {"agent"} if NATIVE in disabled else {f.name for f in catalogue if f.role == "default"}
     names = (defaults - disabled) | enabled | profiles
-    if not names:
+    chosen = [without_metrics(f, {*off, *f.find_unused(config)}) for f in catalogue if f.name in names]
+    if not any(family.metrics for family in chosen):
         raise ConfigError("every family is disabled; enable one, or choose a profile")
-    return [family for family in FAMILIES if family.name in names]
+    return [family for family in chosen if family.metrics]
 
 
 def sources_of(families: Iterable[Family]) -> list[SourceName]:
@@ -65,8 +73,30 @@ def sources_of(families: Iterable[Family]) -> list[SourceName]:
     return sorted({"config", *wanted})
 
 
+def _disabled(
+    entries: Sequence[str], family_names: Sequence[str], catalogue: Sequence[Family]
+) -> tuple[set[str], set[MetricSpec]]:
+    """The families and the metrics that `disable` names."""
+    metrics = [metric for family in catalogue for metric in family.metrics]
+    names = {entry.lower() for entry in split_names(entries)}
+    off = set()
+    for entry in sorted(names.difference(family_names)):
+        matches = matcher([entry])
+        found = [metric for metric in metrics if matches(metric.name) or matches(metric.prometheus_name)]
+        if found:
+            off.update(found)
+        elif any(sign in entry for sign in "*?["):
+            raise ConfigError(f"disable: the pattern {entry[:80]!r} matches no metric")
+        elif entry in (family.name for family in catalogue):
+            raise ConfigError(f"disable: {entry} is a profile; take it out of profiles instead")
+        else:
+            spellings = {name for metric in metrics for name in (metric.name, metric.prometheus_name)}
+            raise not_one_of("family or metric", entry, [*family_names, *sorted(spellings)])
+    return names.intersection(family_names), off
+
+
 def _checked(kind: str, names: Sequence[str], valid: Sequence[str]) -> set[str]:
-    chosen = {name.strip().lower() for name in names}
+    chosen = {name.lower() for name in split_names(names)}
     if unknown := chosen.difference(valid):
         raise not_one_of(kind, min(unknown), valid)
     return chosen

@@ -26,3 +26,11 @@ class Limit(Struct, frozen=True):
     gpu_type: str
     value: float
     used: float | None
+
+
+class UserLimit(Struct, frozen=True):
+    """A limit that binds one user: that of their association with an account, or a QOS's limit per user."""
+
+    user: str
+    partition: str | None  # if the association is for one partition only
+    limit: Limit

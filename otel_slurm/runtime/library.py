@@ -3,17 +3,21 @@
 import logging
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import TracebackType
+from weakref import WeakKeyDictionary
 
 from opentelemetry.metrics import CallbackOptions, Histogram, MeterProvider
 from opentelemetry.sdk.metrics.view import View
 
 from otel_slurm.config import Config
+from otel_slurm.config.cautions import SHORTEST_INTERVAL, at_safe_pace, reads_slurm
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.engine.spec import MetricSpec
-from otel_slurm.export.instruments import SCOPE, UNLIMITED, attributes, register_observables
+from otel_slurm.export.instruments import SCOPE, UNLIMITED, register_observables
 from otel_slurm.runtime.monitor import ClusterMonitor, open_cluster
+from otel_slurm.support.errors import ConfigError
+from otel_slurm.support.private_api import FallbackView
 
 log = logging.getLogger(__name__)
 
@@ -23,19 +27,18 @@ _SHARE_OF_TIMEOUT = 0.6
 
 class _CachedCluster:
     def __init__(
-        self, monitor: ClusterMonitor, interval: float, histograms: dict[MetricSpec, Histogram]
+        self, monitor: ClusterMonitor, pause: float, histograms: dict[MetricSpec, Histogram]
     ) -> None:
         self.monitor = monitor
         self.reading: MetricSet | None = None
-        self._interval = interval
+        self._pause = pause
         self._histograms = histograms
         self._due = 0.0
         self._thread: threading.Thread | None = None
 
     def refresh_if_due(self) -> threading.Thread | None:
         if time.monotonic() >= self._due and not (self._thread and self._thread.is_alive()):
-            # A little early, or a reader with the same interval would get every reading twice.
-            self._due = time.monotonic() + 0.95 * self._interval
+            self._due = time.monotonic() + self._pause
             self._thread = threading.Thread(target=self._refresh, name="otel-slurm", daemon=True)
             self._thread.start()
         return self._thread
@@ -49,34 +52,79 @@ class _CachedCluster:
             return
         for point in reading.histograms:
             for value in point.added:
-                self._histograms[point.metric].record(
-                    value, attributes(reading.cluster, point.metric, point.key)
-                )
+                self._histograms[point.metric].record(value, reading.attributes_of(point.metric, point.key))
         self.reading = reading
 
 
-class Instrumentation:
-    """What `instrument` returns. Close it, or use it in a `with` block, to stop reading Slurm."""
+class _Instruments:
+    """One provider's instruments. The SDK never removes one, and keeps the callback that it was made with,
+    so they outlast an Instrumentation and serve the next."""
 
-    def __init__(self, meter_provider: MeterProvider, config: Config) -> None:
-        monitors = [open_cluster(config, cluster) for cluster in config.clusters]
-        metrics = monitors[0].metrics
-        histograms: dict[MetricSpec, Histogram] = {}
-        self._clusters = [_CachedCluster(monitor, config.interval, histograms) for monitor in monitors]
-        self._first = next(metric for metric in metrics if metric.kind != "histogram")
+    def __init__(self) -> None:
+        self.clusters: list[_CachedCluster] = []
+        self.histograms: dict[MetricSpec, Histogram] = {}
+        self._observed: list[MetricSpec] = []  # in the order of their callbacks
         self._pinned: list[MetricSet] = []
-        meter = register_observables(meter_provider, metrics, self._readings)
+
+    def register(self, provider: MeterProvider, metrics: Sequence[MetricSpec]) -> None:
+        observed = [metric for metric in metrics if metric.kind != "histogram"]
+        if not observed:
+            raise ConfigError("only histograms are on, and they have no callback that would read Slurm")
+        new = [metric for metric in observed if metric not in self._observed]
+        self._observed += new
+        meter = register_observables(provider, new, self._readings)
         for metric in metrics:
-            if metric.kind == "histogram":
-                histograms[metric] = meter.create_histogram(
+            if metric.kind == "histogram" and metric not in self.histograms:
+                self.histograms[metric] = meter.create_histogram(
                     metric.name,
                     metric.unit,
                     metric.description,
                     explicit_bucket_boundaries_advisory=metric.bounds,
                 )
 
+    def _readings(self, metric: MetricSpec, options: CallbackOptions) -> Iterable[MetricSet]:
+        # The SDK runs callbacks in order and under a lock, so the first picks the readings for all.
+        if metric is self._observed[0]:
+            clusters = self.clusters
+            deadline = time.monotonic() + options.timeout_millis / 1000 * _SHARE_OF_TIMEOUT
+            for thread in filter(None, [cluster.refresh_if_due() for cluster in clusters]):
+                thread.join(max(0, deadline - time.monotonic()))
+            # A cluster that is slower than that gives its previous reading.
+            self._pinned = [cluster.reading for cluster in clusters if cluster.reading]
+        return self._pinned
+
+
+_instruments: WeakKeyDictionary[MeterProvider, _Instruments] = WeakKeyDictionary()
+_instruments_lock = threading.Lock()
+
+
+class Instrumentation:
+    """What `instrument` returns. Close it, or use it in a `with` block, to stop reading Slurm."""
+
+    def __init__(self, meter_provider: MeterProvider, config: Config) -> None:
+        if not isinstance(config, Config):
+            raise ConfigError(f"config must be a Config, not {type(config).__name__}; see load_config")
+        config, cautions = at_safe_pace(config)
+        for caution in cautions:
+            log.warning("%s", caution)
+        # A little early, or a reader with the same interval would get every reading twice.
+        pause = max(0.95 * config.interval, SHORTEST_INTERVAL if reads_slurm(config) else 0)
+        with _instruments_lock:
+            instruments = self._instruments = _instruments.setdefault(meter_provider, _Instruments())
+            if instruments.clusters:
+                raise ConfigError(
+                    "this provider is instrumented already; close that first, or give one Config all clusters"
+                )
+            monitors = [open_cluster(config, cluster) for cluster in config.clusters]
+            instruments.register(meter_provider, monitors[0].metrics)
+            self._clusters = [_CachedCluster(monitor, pause, instruments.histograms) for monitor in monitors]
+            instruments.clusters = self._clusters
+
     def close(self) -> None:
-        clusters, self._clusters = self._clusters, []
+        with _instruments_lock:
+            clusters, self._clusters = self._clusters, []
+            if clusters:
+                self._instruments.clusters = []
         for cluster in clusters:
             cluster.monitor.close()
 
@@ -88,25 +136,15 @@ class Instrumentation:
     ) -> None:
         self.close()
 
-    def _readings(self, metric: MetricSpec, options: CallbackOptions) -> Iterable[MetricSet]:
-        # The SDK runs callbacks in order and under a lock, so the first picks the readings for all.
-        if metric is self._first:
-            deadline = time.monotonic() + options.timeout_millis / 1000 * _SHARE_OF_TIMEOUT
-            for thread in filter(None, [cluster.refresh_if_due() for cluster in self._clusters]):
-                thread.join(max(0, deadline - time.monotonic()))
-            # A cluster that is slower than that gives its previous reading.
-            self._pinned = [cluster.reading for cluster in self._clusters if cluster.reading]
-        return self._pinned
-
 
 def instrument(meter_provider: MeterProvider, config: Config | None = None) -> Instrumentation:
     """Registers Slurm's metrics. Their callbacks query Slurm, at most once in each `config.interval`.
 
     Create the provider with `views=otel_slurm.views()`. The server and destinations of `config` are not used.
     """
-    return Instrumentation(meter_provider, config or Config())
+    return Instrumentation(meter_provider, Config() if config is None else config)
 
 
 def views() -> list[View]:
-    """Lifts the SDK's limit of 2,000 series for each of the agent's instruments, and for no others."""
-    return [View(meter_name=SCOPE, aggregation_cardinality_limit=UNLIMITED)]
+    """Lifts the SDK's limit of 2,000 series for the agent's instruments that no other view selects."""
+    return [FallbackView(meter_name=SCOPE, aggregation_cardinality_limit=UNLIMITED)]

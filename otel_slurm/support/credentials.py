@@ -12,21 +12,23 @@ from otel_slurm.support.text import keep_secret
 _LONGEST_SECRET = 64 * 1024
 _SHORTEST_UNNAMED_SECRET = 16
 _SECRET_HEADER = re.compile("auth|key|token|secret|pass|cookie", re.IGNORECASE)
+_SCHEME = re.compile(r"(Authorization\s*[:=]\s*)?(Bearer|Basic)(\s|%20)", re.IGNORECASE)
 _VARIABLE_NAME = re.compile(r"[A-Z_][A-Z0-9_]*")
 
 
 def read_secret(setting: str, file: str | None, variable: str | None) -> str:
-    """The secret in `file`, or else in the environment `variable`. Call it again to renew."""
+    """The "token" or "password" in `file`, or else in the environment `variable`. Call it again to renew."""
+    checked = checked_token if setting == "token" else checked_secret
     if file:
         try:
             found = Path(file).stat()
             if not stat.S_ISREG(found.st_mode) or found.st_size > _LONGEST_SECRET:  # a pipe may never end
                 raise ConfigError(f"{setting}_file {file} must be a regular file of at most 64 KiB")
             with Path(file).open(encoding="utf-8-sig", errors="replace") as stream:
-                return checked_secret(stream.read(_LONGEST_SECRET), f"{setting}_file {file}")
+                return checked(stream.read(_LONGEST_SECRET), f"{setting}_file {file}")
         except OSError as error:
             raise ConfigError(f"cannot read {setting}_file {file}: {error.strerror}") from None
-    return checked_secret(read_variable(f"{setting}_env", variable or ""), f"the variable {variable}")
+    return checked(read_variable(f"{setting}_env", variable or ""), f"the variable {variable}")
 
 
 def read_variable(setting: str, variable: str) -> str:
@@ -45,6 +47,20 @@ def checked_secret(text: str, origin: str) -> str:
     if not (secret.isascii() and secret.isprintable()):
         raise ConfigError(f"{origin} must be one line of ASCII text")
     return secret
+
+
+def checked_token(text: str, origin: str) -> str:
+    """A password may be any text, but a token never has quotes or a scheme."""
+    token = checked_secret(text, origin)
+    if is_quoted(token.removeprefix("export ").removeprefix("SLURM_JWT=")):
+        raise ConfigError(f"{origin} has quotes around the token; remove them")
+    if scheme := _SCHEME.match(token):
+        raise ConfigError(f"{origin} has the word {scheme[2].title()} before the token; give only the token")
+    return token
+
+
+def is_quoted(text: str) -> bool:
+    return text.startswith(('"', "'"))
 
 
 def header_value(name: str, value: str, origin: str) -> str:

@@ -1,13 +1,18 @@
+import gc
 import sys
+import time
+import weakref
 
+import pytest
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.metrics.view import DropAggregation, View
 
 import otel_slurm
 from otel_slurm.cli.options import DEMO
 from tests.support.agent import ROOT
 from tests.support.collector import FileCollector
-from tests.support.daemons import Daemon
+from tests.support.daemons import Daemon, wait_until
 from tests.support.stand_in import StandIn, demo_jobs
 
 
@@ -37,10 +42,11 @@ def test_readers_share_one_snapshot_for_the_interval_until_it_is_closed(tmp_path
 def test_histograms_are_recorded_once(tmp_path):
     slurm, reader = StandIn(tmp_path), InMemoryMetricReader()
     slurm.set_jobs([])
-    with instrumented(slurm, [reader], interval=0.001):
+    with instrumented(slurm, [reader], interval=1):
         collect(reader)
         slurm.set_jobs([demo_jobs()[0] | {"TimeUsed": "2:00"}])
-        collect(reader)
+        wait_until(lambda: "slurm.job.run.duration" in collect(reader), "the next reading")
+        time.sleep(1)  # so that a further reading is due
         [point] = collect(reader)["slurm.job.run.duration"]
     assert (point.count, point.sum, point.explicit_bounds[:3]) == (1, 120, (10, 60, 300))
 
@@ -50,13 +56,73 @@ def test_a_hanging_slurm_does_not_break_the_applications_collection(tmp_path):
     provider = MeterProvider([reader], views=otel_slurm.views(), shutdown_on_exit=False)
     provider.get_meter("application").create_counter("requests").add(7)
     cluster = otel_slurm.Cluster(bin_dir=str(slurm.folder))
-    with otel_slurm.instrument(provider, otel_slurm.Config(clusters=[cluster], timeout=600, interval=0.001)):
+    with otel_slurm.instrument(provider, otel_slurm.Config(clusters=[cluster], timeout=600, interval=1)):
         before = collect(reader)
         slurm.behave("jobs", "sleep 600")
+        time.sleep(1)  # so that a further reading is due
         during = collect(reader, timeout_millis=2000)
     assert during["requests"][0].value == 7
     for metrics in (before, during):
         assert sum(point.value for point in metrics["slurm.job.count"]) == 1016
+
+
+def demo(**settings):
+    return otel_slurm.Config(clusters=[DEMO], **settings)
+
+
+def test_slurm_is_read_at_most_once_a_second(tmp_path, caplog):
+    slurm, reader = StandIn(tmp_path), InMemoryMetricReader()
+    slurm.behave("jobs", f"echo >> {tmp_path}/asked")
+    began = time.monotonic()
+    with instrumented(slurm, [reader], interval=0.001):
+        for _ in range(30):
+            collect(reader)
+    assert 1 <= (tmp_path / "asked").read_text().count("\n") <= time.monotonic() - began + 1
+    assert "at most once a second" in caplog.text
+
+
+def test_a_provider_is_instrumented_again_after_closing_but_not_before():
+    reader = InMemoryMetricReader()
+    provider = MeterProvider([reader], views=otel_slurm.views(), shutdown_on_exit=False)
+    with otel_slurm.instrument(provider, demo()) as first:
+        assert "slurm.user.job.count" not in collect(reader)
+        with pytest.raises(otel_slurm.ConfigError, match="instrumented already"):
+            otel_slurm.instrument(provider, demo())
+    with otel_slurm.instrument(provider, demo(enable=["users"], disable=["agent"])):
+        first.close()
+        metrics = collect(reader)
+    for name in ("slurm.job.count", "slurm.user.job.count"):
+        assert sum(point.value for point in metrics[name]) == 1016
+    assert "slurm.agent.source.up" not in metrics
+    assert collect(reader) == {}
+
+
+def test_an_instrumented_provider_can_be_freed():
+    provider = MeterProvider([InMemoryMetricReader()], shutdown_on_exit=False)
+    otel_slurm.instrument(provider, demo()).close()
+    reference = weakref.ref(provider)
+    del provider
+    gc.collect()
+    assert reference() is None
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_the_applications_own_views_hold(order):
+    own = [
+        View(instrument_name="slurm.job.pending.*", aggregation=DropAggregation()),
+        View(instrument_name="slurm.job.count", name="jobs", attribute_keys={"state"}),
+    ]
+    reader = InMemoryMetricReader()
+    provider = MeterProvider([reader], views=list(order([*otel_slurm.views(), *own])), shutdown_on_exit=False)
+    with otel_slurm.instrument(provider, demo()):
+        names = collect(reader).keys()
+    assert {"jobs", "slurm.cluster.job.count"} <= names
+    assert not {"slurm.job.count", "slurm.job.pending.count", "slurm.job.pending.age"} & names
+
+
+def test_a_path_is_no_config():
+    with pytest.raises(otel_slurm.ConfigError, match="see load_config"):
+        otel_slurm.instrument(MeterProvider(shutdown_on_exit=False), "agent.toml")
 
 
 def test_the_example_pushes_to_a_collector(tmp_path, needs_collector):

@@ -1,6 +1,8 @@
 """The limits of accounts and QOS, and how near each is."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
@@ -10,19 +12,19 @@ from otel_slurm.support.grouping import group_by
 
 family = Family("limits", "Limits that are set, in bytes and seconds. Here `queue` is always the account.")
 
-_LIMIT = ("limit", "resource_type", "gpu_type")
+LIMIT_KEY = ("limit", "resource_type", "gpu_type")
 
-QUEUE_LIMIT = family.gauge("slurm.queue.limit", "", ("queue", *_LIMIT), "A limit of the account.")
+QUEUE_LIMIT = family.gauge("slurm.queue.limit", "", ("queue", *LIMIT_KEY), "A limit of the account.")
 QUEUE_USAGE = family.gauge(
-    "slurm.queue.limit.usage", "", ("queue", *_LIMIT), "What counts against a Grp limit now."
+    "slurm.queue.limit.usage", "", ("queue", *LIMIT_KEY), "What counts against a Grp limit now."
 )
 CLASS_LIMIT = family.gauge(
-    "slurm.priority_class.limit", "", ("priority_class", *_LIMIT), "A limit of the QOS."
+    "slurm.priority_class.limit", "", ("priority_class", *LIMIT_KEY), "A limit of the QOS."
 )
 CLASS_USAGE = family.gauge(
     "slurm.priority_class.limit.usage",
     "",
-    ("priority_class", *_LIMIT),
+    ("priority_class", *LIMIT_KEY),
     "What counts against the limit now; for one per user or per account, the largest one's.",
 )
 
@@ -32,12 +34,14 @@ _METRICS = {"account": (QUEUE_LIMIT, QUEUE_USAGE), "qos": (CLASS_LIMIT, CLASS_US
 @family.reads("limits")
 def describe_limits(context: FamilyContext) -> Iterator[Item]:
     limits = context.snapshot.limits
-    of_classes = (limit for limit in limits if limit.scope == "qos")
+    of_classes = [limit for limit in limits if limit.scope == "qos"]
+    if context.settings.hides_users:  # the largest user or account may be one that is hidden
+        of_classes = [replace(x, used=None) if x.name.endswith(("PU", "PA")) else x for x in of_classes]
     of_accounts = (
         x for x in limits if x.scope == "account" and not context.settings.excludes_account(x.owner)
     )
     for scoped in (of_classes, of_accounts):
-        yield Foldable(group_by(scoped, lambda limit: limit.owner), _points, _fullness)
+        yield Foldable(group_by(scoped, lambda limit: limit.owner), _points, fullness)
 
 
 def _points(owner: str, limits: Sequence[Limit]) -> Iterator[Point]:
@@ -49,5 +53,5 @@ def _points(owner: str, limits: Sequence[Limit]) -> Iterator[Point]:
             yield usage_metric, key, limit.used
 
 
-def _fullness(limits: Sequence[Limit]) -> float:
+def fullness(limits: Iterable[Limit]) -> float:
     return max((limit.used or 0) / (limit.value or 1) for limit in limits)

@@ -1,11 +1,12 @@
-"""Each account's fair share, and how much of it is used."""
+"""Each account's fair share, and how much of it is used, and its place in the tree."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Point
 from otel_slurm.model.accounts import Share
+from otel_slurm.model.names import NONE
 
 family = Family("shares", "Fair share by account. Here `queue` is always the account.")
 
@@ -17,6 +18,12 @@ LEVEL = family.gauge(
     ("queue", "parent"),
     "The account's LevelFS, where finite: below 1 it has used more than its share.",
 )
+ANCESTOR = family.gauge(
+    "slurm.queue.ancestor",
+    "",
+    ("queue", "ancestor"),
+    "1 for the account itself and each account above it but root, so that one join rolls up any depth.",
+)
 
 
 def account_shares(context: FamilyContext) -> dict[str, Share]:
@@ -24,6 +31,19 @@ def account_shares(context: FamilyContext) -> dict[str, Share]:
     return {
         s.account: s for s in shares if s.user is None and not context.settings.excludes_account(s.account)
     }
+
+
+def parents(context: FamilyContext) -> dict[str, str]:
+    """Of excluded accounts too, as those below them may not be."""
+    return {share.account: share.parent for share in context.snapshot.shares if share.user is None}
+
+
+def lineage(account: str, parent_of: Mapping[str, str]) -> list[str]:
+    """The account, then those above it up to root."""
+    line = [account]
+    while (parent := parent_of.get(line[-1], NONE)) != NONE and parent not in line:
+        line.append(parent)
+    return line
 
 
 def weight(share: Share) -> float:
@@ -36,5 +56,17 @@ def describe_shares(context: FamilyContext) -> Iterator[Item]:
         for metric, value in ((SHARE, share.share), (USAGE, share.usage), (LEVEL, share.level)):
             if value is not None:
                 yield metric, (account, share.parent), value
+
+    yield Foldable(account_shares(context), points, weight)
+
+
+@family.reads("shares", gives=[ANCESTOR])
+def describe_tree(context: FamilyContext) -> Iterator[Item]:
+    parent_of = parents(context)
+
+    def points(account: str, share: Share) -> Iterator[Point]:
+        for ancestor in lineage(account, parent_of):
+            if ancestor == account or ancestor != "root":
+                yield ANCESTOR, (account, ancestor), 1
 
     yield Foldable(account_shares(context), points, weight)

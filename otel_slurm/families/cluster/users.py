@@ -1,21 +1,22 @@
-"""Jobs, fair share and RPCs for each user."""
+"""Jobs, fair share, limits and RPCs for each user."""
 
 from collections.abc import Iterator, Sequence
 
-from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.cohorts import Cohort, cohorts_by
 from otel_slurm.engine.consumed import count_resource_time
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Point
+from otel_slurm.engine.visibility import user_filter
+from otel_slurm.families.cluster.limits import LIMIT_KEY, fullness
 from otel_slurm.families.cluster.scheduler import LastDiag, in_unit, rpc_counts
 from otel_slurm.families.cluster.shares import weight
-from otel_slurm.model.accounts import Share
+from otel_slurm.model.accounts import Share, UserLimit
 from otel_slurm.model.names import NONE
 from otel_slurm.support.grouping import group_by
 
 family = Family(
-    "users", "Jobs, fair share and RPCs for each user.", "optional", user_names=True, history=True
+    "users", "Jobs, fair share, limits and RPCs for each user.", "optional", user_names=True, history=True
 )
 
 JOBS = family.amount("slurm.user.job.count", "{job}", ("user", "state"), "The user's jobs.")
@@ -34,6 +35,27 @@ FACTOR = family.gauge(
 )
 SHARE = family.gauge("slurm.user.share.ratio", "1", _ASSOCIATION, "The association's NormShares.")
 USAGE = family.gauge("slurm.user.usage.ratio", "1", _ASSOCIATION, "The association's EffectvUsage.")
+LIMIT = family.gauge(
+    "slurm.user.limit",
+    "",
+    (*_ASSOCIATION, *LIMIT_KEY),
+    "A limit of the association: its own, or a Max limit that it inherits. In bytes and seconds.",
+)
+LIMIT_USAGE = family.gauge(
+    "slurm.user.limit.usage", "", (*_ASSOCIATION, *LIMIT_KEY), "What counts against the limit now."
+)
+CLASS_LIMIT = family.gauge(
+    "slurm.user.priority_class.limit",
+    "",
+    ("user", "priority_class", *LIMIT_KEY),
+    "A QOS's limit per user, for each user who has jobs that count against the QOS.",
+)
+CLASS_USAGE = family.gauge(
+    "slurm.user.priority_class.limit.usage",
+    "",
+    ("user", "priority_class", *LIMIT_KEY),
+    "What of this user's counts against the limit now.",
+)
 RESOURCE_TIME = family.event_counter(
     "slurm.user.resource.time",
     "s",
@@ -50,7 +72,7 @@ class _LastUserDiag(LastDiag):
     """A class of its own, so that the context remembers it apart from the scheduler family's."""
 
 
-@family.reads("jobs")
+@family.reads("jobs", gives=[JOBS, RESOURCES])
 def count_jobs(context: FamilyContext) -> Iterator[Item]:
     def points(user: str, cohorts: Sequence[Cohort]) -> Iterator[Point]:
         for cohort in cohorts:
@@ -63,7 +85,7 @@ def count_jobs(context: FamilyContext) -> Iterator[Item]:
     yield cohorts_by(lambda cohort: cohort.spec.user, context.cohorts, points)
 
 
-@family.reads(also=("jobs", "accounting", "diag"))
+@family.reads(also=("jobs", "accounting", "diag"), gives=[RESOURCE_TIME])
 def count_consumption(context: FamilyContext) -> Iterator[Item]:
     counters, changes = context.counters, context.changes
     count_resource_time(
@@ -73,7 +95,7 @@ def count_consumption(context: FamilyContext) -> Iterator[Item]:
         yield from counters.points(RESOURCE_TIME)
 
 
-@family.reads("shares")
+@family.reads("shares", gives=[FACTOR, SHARE, USAGE])
 def describe_shares(context: FamilyContext) -> Iterator[Item]:
     def points(user: str, associations: Sequence[Share]) -> Iterator[Point]:
         for share in associations:
@@ -81,20 +103,44 @@ def describe_shares(context: FamilyContext) -> Iterator[Item]:
                 if value is not None:
                     yield metric, (user, share.account, share.partition or NONE), value
 
-    of_users = (s for s in context.snapshot.shares if s.user and not _is_excluded(s, context.settings))
+    excludes = context.settings.excludes_association
+    of_users = (s for s in context.snapshot.shares if s.user and not excludes(s.user, s.account, s.partition))
     yield Foldable(group_by(of_users, lambda s: str(s.user)), points, lambda shares: max(map(weight, shares)))
 
 
-def _is_excluded(share: Share, settings: ClusterSettings) -> bool:
-    if share.partition and settings.excludes_pool(share.partition):
-        return True
-    return settings.excludes_queue(settings.queue(share.account, share.partition or NONE, share.user or NONE))
+# By REST the use is counted from the jobs.
+@family.reads("user_limits", also=("jobs",), gives=[LIMIT, LIMIT_USAGE, CLASS_LIMIT, CLASS_USAGE])
+def describe_limits(context: FamilyContext) -> Iterator[Item]:
+    shows_user = user_filter(context)
+
+    def is_shown(own: UserLimit) -> bool:
+        if own.limit.scope == "qos":
+            return shows_user(own.user)
+        return not context.settings.excludes_association(own.user, own.limit.owner, own.partition)
+
+    by_user = group_by(filter(is_shown, context.snapshot.user_limits), lambda own: own.user)
+    yield Foldable(by_user, _limit_points, lambda limits: fullness(own.limit for own in limits))
+
+
+def _limit_points(user: str, limits: Sequence[UserLimit]) -> Iterator[Point]:
+    for own in limits:
+        limit, is_of_qos = own.limit, own.limit.scope == "qos"
+        value_metric, usage_metric = (CLASS_LIMIT, CLASS_USAGE) if is_of_qos else (LIMIT, LIMIT_USAGE)
+        place = (limit.owner,) if is_of_qos else (limit.owner, own.partition or NONE)
+        key = (user, *place, limit.name, limit.resource, limit.gpu_type)
+        yield value_metric, key, limit.value
+        if limit.used is not None:
+            yield usage_metric, key, limit.used
 
 
 @family.reads("diag")
 def count_rpcs(context: FamilyContext) -> Iterator[Item]:
     counts = rpc_counts(context.snapshot.diag.user_rpcs, RPC_CALLS, RPC_TIME)
     growth = context.remembered(_LastUserDiag).growth(context, {}, counts)
+    shows_user = user_filter(context)
     for (metric, key), grown in growth.items():
-        context.counters.add(metric, context.counters.place(key, RPC_CALLS, RPC_TIME), in_unit(metric, grown))
+        if shows_user(key[0]):
+            context.counters.add(
+                metric, context.counters.place(key, RPC_CALLS, RPC_TIME), in_unit(metric, grown)
+            )
     yield from context.counters.points(RPC_CALLS, RPC_TIME)

@@ -58,11 +58,13 @@ QOS_LIMITS = {
 def parse_limits(associations: Envelope, qos: Envelope) -> Parsed[list[Limit]]:
     def of_account(record: dict[str, Any]) -> list[Limit]:
         return (
-            [] if record.get("user") else list(_limits("account", record["account"], record, ACCOUNT_LIMITS))
+            []
+            if record.get("user")
+            else list(limits_in("account", record["account"], record, ACCOUNT_LIMITS))
         )
 
     def of_qos(record: dict[str, Any]) -> list[Limit]:
-        return list(_limits("qos", record["name"], record, QOS_LIMITS))
+        return list(limits_in("qos", record["name"], record, QOS_LIMITS))
 
     accounts = decode_rows(rows(associations.associations, "associations"), dict[str, Any], of_account)
     classes = decode_rows(rows(qos.old_qos or qos.qos, "QOS"), dict[str, Any], of_qos)
@@ -70,7 +72,7 @@ def parse_limits(associations: Envelope, qos: Envelope) -> Parsed[list[Limit]]:
     return Parsed(found, accounts.shortfalls | classes.shortfalls)
 
 
-def _limits(
+def limits_in(
     scope: Scope, owner: object, record: dict[str, Any], places: Mapping[str, str]
 ) -> Iterator[Limit]:
     for name, place in places.items():

@@ -1,0 +1,45 @@
+"""Reads the tables of a site's own attributes, whose keys are free, as people write them in TOML."""
+
+from typing import Any
+
+from otel_slurm.config.schema import Cluster, Config
+from otel_slurm.support.errors import ConfigError
+
+
+def read_attributes(table: dict[str, Any], key: str) -> dict[str, str]:
+    _refuse_settings(table, key)
+    return _texts(table, key)
+
+
+def read_pattern_tables(tables: dict[str, Any], key: str) -> dict[str, dict[str, str]]:
+    found = {}
+    for name, table in tables.items():
+        if not isinstance(table, dict):
+            raise ConfigError(f'{key}.{name}: write a table [{key}.ATTRIBUTE] with lines "PATTERN" = "VALUE"')
+        if any(isinstance(value, dict) for value in table.values()):
+            raise ConfigError(f"{key}.{name}: put quotes around a name or pattern that holds a dot")
+        _refuse_settings(table, f"{key}.{name}")
+        found[name] = _texts(table, f"{key}.{name}")
+    return found
+
+
+def _refuse_settings(table: dict[str, Any], key: str) -> None:
+    """A setting that is typed below a table belongs to it, and would silently keep its default."""
+    settings = {*Config.__struct_fields__} - {"server", "clusters"}  # these could only be tables
+    if key.startswith("clusters."):
+        settings.update(Cluster.__struct_fields__)
+    for name in table:
+        if name in settings:
+            raise ConfigError(f"{key}.{name}: {name} is a setting; move it above the table [{key}]")
+
+
+def _texts(table: dict[str, Any], key: str) -> dict[str, str]:
+    texts: dict[str, str] = {}
+    for name, value in table.items():
+        if isinstance(value, dict):  # TOML reads a bare dotted name, such as data.center, as tables
+            texts |= {f"{name}.{rest}": text for rest, text in _texts(value, f"{key}.{name}").items()}
+        elif isinstance(value, str) or type(value) is int:
+            texts[name] = str(value).strip()
+        else:
+            raise ConfigError(f"{key}.{name} must be one text in quotes")
+    return texts

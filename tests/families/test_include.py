@@ -1,0 +1,63 @@
+"""An agent that is limited to some accounts or partitions."""
+
+import pytest
+
+from otel_slurm.families.catalogue import FAMILIES
+from otel_slurm.model.accounts import Limit
+from otel_slurm.model.cluster import Reservation
+from otel_slurm.model.scheduler import Diag, RpcTotal
+from tests.support.agent import RECORDINGS
+from tests.support.readings import Families, job, replay
+
+OPTIONAL = [family.name for family in FAMILIES if family.role == "optional"]
+
+
+def workload(**settings):
+    return replay(RECORDINGS / "26.05-commands.zip", enable=OPTIONAL, **settings)
+
+
+def values_of(page, *names):
+    return {labels[name] for _, labels, _ in page.samples for name in names if name in labels}
+
+
+def test_include_pools():
+    page = workload(include_pools=["deb*", "gpu*"], exclude_pools=["gpu*"])
+    assert values_of(page, "pool", "pools") == {"debug", "none"}
+    assert values_of(page, "node") == {"cpu01", "cpu02"}
+    assert page.by("slurm_job_count", "state") == {"running": 3, "pending": 1}
+
+
+@pytest.mark.parametrize("patterns", [["physics"], ["PHYS*"], ["absent, physics "]])
+def test_include_queues(patterns):
+    page = workload(include_queues=patterns, profiles=["vpenso", "armada"])
+    assert values_of(page, "queue", "queueName", "account") == {"physics"}
+    assert page.total("slurm_cluster_job_count") == 7
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        {"include_queues": ["physics"]},
+        {"exclude_queues": ["arts"]},
+        {"queue": "user", "include_queues": ["ann"]},
+    ],
+)
+def test_other_accounts_users_are_named_nowhere(limit):
+    page = Families(repeating=False, enable=OPTIONAL, profiles=["ubccr", "armada"], **limit)(
+        jobs=[job(1, "running"), job(2, "running", account="arts", user="bob")],
+        diag=Diag(user_rpcs=dict.fromkeys(("ann", "bob", "bob_without_jobs"), RpcTotal(5, 100))),
+        reservations=[Reservation(name, 1, None, None) for name in ("ann_1", "bob_2", "root_3", "repair")],
+        limits=[Limit("qos", "normal", name, "job", "any", 9, 1) for name in ("MaxJobsPU", "GrpJobs")],
+    )
+    assert "bob" not in str(page.samples)
+    for name in ("slurm_user_rpc_calls_total", "slurm_user_rpc_stats_count"):
+        assert page.by(name, "user") == {"ann": 5}
+    assert values_of(page, "reservation") == {"ann_1", "root_3", "repair"}
+    assert page.by("slurm_priority_class_limit_usage", "limit") == {"GrpJobs": 1}
+
+
+def test_a_users_calls_are_still_counted_when_their_jobs_are_gone():
+    families = Families(enable=["users"], include_queues=["physics"])
+    for calls, jobs in ((100, []), (101, [job()]), (105, [])):
+        page = families(jobs=jobs, diag=Diag(user_rpcs={"ann": RpcTotal(calls, 0)}))
+    assert page.by("slurm_user_rpc_calls_total", "user") == {"ann": 5}

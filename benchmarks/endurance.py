@@ -47,7 +47,7 @@ def main() -> None:
         squeue.write_text(squeue.read_text().replace("exec", wait))
         print_heading("After reading", "Series", "Memory MiB", "Threads", "File descriptors", "Children")
         with RunningAgent(
-            Path(name), *flags, config="interval = 0.01\nslow_interval = 0.05", env=slurm.env
+            Path(name), *flags, config="interval = 1\nslow_interval = 5", env=slurm.env
         ) as agent:
             for reading in range(1, readings + 1):
                 change_cluster(slurm, reading)

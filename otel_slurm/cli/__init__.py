@@ -6,6 +6,7 @@ from typing import NoReturn
 
 import click
 
+from otel_slurm.cli import before_sdk  # noqa: F401
 from otel_slurm.cli.check import check
 from otel_slurm.cli.inventory import inventory
 from otel_slurm.cli.once import once

@@ -11,7 +11,6 @@ from otel_slurm.cli.options import with_config
 from otel_slurm.cli.single import essential_error, read_once
 from otel_slurm.config import Config
 from otel_slurm.engine.metric_set import MetricSet
-from otel_slurm.export.instruments import attributes
 from otel_slurm.export.prometheus.exposition import Exposition
 from otel_slurm.export.prometheus.page import join_sections
 from otel_slurm.runtime.cluster_loop import open_bridge
@@ -60,7 +59,5 @@ def _as_json(reading: MetricSet) -> dict[str, Any]:
 def _metrics(reading: MetricSet) -> Iterator[dict[str, Any]]:
     """There are no histograms: they need two readings."""
     for metric, series in reading.series.items():
-        points = [
-            {"attributes": attributes(reading.cluster, metric, key), "value": v} for key, v in series.items()
-        ]
+        points = [{"attributes": reading.attributes_of(metric, key), "value": v} for key, v in series.items()]
         yield {"name": metric.name, "type": metric.kind, "unit": metric.unit, "points": points}

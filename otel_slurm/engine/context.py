@@ -66,7 +66,12 @@ class FamilyContext:
         if not self.settings.excludes_pools:
             return nodes
         pooled = ((node, self.settings.pools(node.partitions)) for node in nodes)
-        return [replace(node, partitions=pools) for node, pools in pooled if pools or not node.partitions]
+        spares = self.settings.keeps_nodes_without_pool
+        return [
+            replace(node, partitions=pools)
+            for node, pools in pooled
+            if pools or (spares and not node.partitions)
+        ]
 
     @cached_property
     def alike_nodes(self) -> list[tuple[Node, int]]:

@@ -35,6 +35,7 @@ class CounterStore:
         self.repeating = repeating  # false for a single reading, which holds no new series at 0
         self.folded: dict[str, set[str]] = defaultdict(set)  # names by family; cleared for each reading
         self.metrics: set[MetricSpec] = set()
+        self.off: frozenset[MetricSpec] = frozenset()  # these are not counted, and spend no share
         self._max_series = max_series
         self._table = tables.open("counters", str, _Stored)
         stored = self._table.rows.get("all") or _Stored(time.time())
@@ -52,6 +53,9 @@ class CounterStore:
 
     def place(self, key: Key, *metrics: MetricSpec) -> Key:
         """The key to count under, the same for all of `metrics`: this one, or a folded one."""
+        metrics = tuple(metric for metric in metrics if metric not in self.off)
+        if not metrics:
+            return key
         first = metrics[0]
         width = sum(metric.width for metric in metrics)
         for attributes, share in _FOLDING_STEPS:
@@ -73,9 +77,12 @@ class CounterStore:
 
     def add(self, metric: MetricSpec, key: Key, amount: float) -> None:
         """An amount below 0 is set against later growth."""
-        self._totals[metric.name][self.place(key, metric)].value += amount
+        if metric not in self.off:
+            self._totals[metric.name][self.place(key, metric)].value += amount
 
     def observe(self, metric: MetricSpec, key: Key, value: float) -> None:
+        if metric in self.off:
+            return
         key = self.place(key, metric)
         total = self._totals[metric.name][key]
         total.counts = total.counts or [0] * (len(metric.bounds) + 1)

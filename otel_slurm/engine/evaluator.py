@@ -38,6 +38,7 @@ class Evaluator:
         self._families = families
         self._settings = ClusterSettings(config, cluster)
         self._counters = CounterStore(config.max_series, repeating, tables or Tables())
+        self._counters.off = frozenset(metric for family in families for metric in family.off)
         self._reporter_series = {
             family.name: len(families) * sum(reporter.series_per_family for reporter in family.reporters)
             for family in families
@@ -87,6 +88,7 @@ class Evaluator:
             dropped=fitted.dropped,
             stored=self._counters.metrics,
             stored_since=self._counters.started,
+            attributes=self._settings.attributes,
         )
 
     def _shortfalls(self, snapshot: Snapshot, changes: Changes) -> list[Shortfall]:

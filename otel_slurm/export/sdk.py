@@ -20,7 +20,7 @@ from opentelemetry.sdk.resources import Resource
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.engine.spec import MetricSpec
 from otel_slurm.export.collection import Collection, with_points
-from otel_slurm.export.instruments import SCOPE, UNLIMITED, attributes, register_observables
+from otel_slurm.export.instruments import SCOPE, UNLIMITED, register_observables
 from otel_slurm.support.grouping import group_by
 from otel_slurm.support.private_api import OnDemandReader
 
@@ -109,7 +109,7 @@ class SdkBridge:
         for metric, points in group_by(reading.histograms, lambda point: point.metric).items():
             data_points = [
                 sdk.HistogramDataPoint(
-                    attributes=attributes(reading.cluster, metric, point.key),
+                    attributes=reading.attributes_of(metric, point.key),
                     start_time_unix_nano=int(reading.stored_since * 1e9),
                     time_unix_nano=now,
                     count=sum(point.counts),

@@ -95,10 +95,12 @@ def open_cluster(
     """
     families = choose_families(config)
     sources = only or sources_to_read(config, families, () if repeating else ESSENTIAL)
+    settings = ClusterSettings(config, cluster)
     user_names = (
         user_names
         or any(family.user_names for family in families)
-        or ClusterSettings(config, cluster).queue_field == "user"
+        or (settings.hides_users and any(family.lists_users for family in families))
+        or settings.queue_field == "user"
     )
     backend, recorded_at = connect(config, cluster, user_names)
     poller = Poller(backend, sources, config, cluster.name, recorded_at, ESSENTIAL if repeating else None)

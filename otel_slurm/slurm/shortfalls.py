@@ -9,6 +9,7 @@ _PRIVATE_WORDS: dict[SourceName, str] = {
     "reservations": "reservations",
     "shares": "usage",
     "limits": "usage",
+    "user_limits": "usage",
 }
 _PRIVATE_REMEDY = (
     "PrivateData hides part of this from the agent's user; "

@@ -10,6 +10,7 @@ from typing import Any
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
 from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
 from opentelemetry.sdk.metrics.export import MetricReader, MetricsData
+from opentelemetry.sdk.metrics.view import View
 from opentelemetry.sdk.resources import Resource
 from prometheus_client import CollectorRegistry, Metric
 
@@ -41,6 +42,22 @@ class OnDemandReader(MetricReader):
     # The hook is abstract, so the SDK refuses to make this reader if it is ever renamed.
     def _receive_metrics(self, metrics_data: MetricsData, timeout_millis: float = 0, **kwargs: Any) -> None:
         self._collected = metrics_data
+
+
+class FallbackView(View):
+    """A view for the instruments that no other view of their provider selects.
+
+    The SDK makes a stream for every view that matches, so an ordinary one would undo a view that drops.
+    """
+
+    LIBRARY = "opentelemetry-sdk"
+
+    def _match(self, instrument: Any) -> bool:
+        if not super()._match(instrument):
+            return False
+        consumer = _private(instrument, "_measurement_consumer", self.LIBRARY)
+        views = _private(consumer, "_sdk_config", self.LIBRARY).views
+        return not any(view._match(instrument) for view in views if not isinstance(view, FallbackView))
 
 
 class PrometheusTranslator:

@@ -65,12 +65,7 @@ def test_a_wrong_config_file(tmp_path, text, words):
         ("once --rest-url http://127.0.0.1:1", {}, "set the variable SLURM_JWT"),
         ("run --demo --listen 9464", {}, "listen must be HOST:PORT"),
         ("run --demo --no-listen", {}, "would go nowhere"),
-        ("once --demo", {"OTEL_EXPORTER_OTLP_PROTOCOL": "http/json"}, "nearest valid one is 'http/protobuf'"),
-        (
-            "once --demo",
-            {"OTEL_METRIC_EXPORT_INTERVAL": "1m"},
-            "OTEL_METRIC_EXPORT_INTERVAL must be a number",
-        ),
+        ("once --demo", {"OTEL_SLURM_INTERVAL": "1m"}, "OTEL_SLURM_INTERVAL"),
         ("once --demo", {"OTEL_SDK_DISABLED": "TRUE"}, "OTEL_SDK_DISABLED"),
     ],
 )

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 from msgspec.structs import replace
 
 from otel_slurm.config import Cluster, Config
-from otel_slurm.export.instruments import attributes
 from otel_slurm.export.prometheus.exposition import Exposition
 from otel_slurm.export.prometheus.page import join_sections
 from otel_slurm.families.catalogue import choose_families
@@ -32,12 +31,12 @@ def replay(path, **settings):
 def as_page(reading):
     """A reading's series under their Prometheus names, without the SDK."""
     samples = [
-        (metric.prometheus_name, attributes(reading.cluster, metric, key), value)
+        (metric.prometheus_name, reading.attributes_of(metric, key), value)
         for metric, series in reading.series.items()
         for key, value in series.items()
     ]
     for point in reading.histograms:
-        name, labels = point.metric.prometheus_name, attributes(reading.cluster, point.metric, point.key)
+        name, labels = point.metric.prometheus_name, reading.attributes_of(point.metric, point.key)
         samples += [(f"{name}_count", labels, sum(point.counts)), (f"{name}_sum", labels, point.sum)]
         for index, bound in enumerate([*point.metric.bounds, "+Inf"]):
             samples.append((f"{name}_bucket", labels | {"le": str(bound)}, sum(point.counts[: index + 1])))

@@ -24,6 +24,7 @@ _SCONTROL = {
     "config": "config",
     "ping": "ping",
     "users=root": "limits",
+    "flags=assoc,qos": "limits",
 }
 # Prints the fields that were asked for, with the delimiters that were asked for.
 _SQUEUE = """

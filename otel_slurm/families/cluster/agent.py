@@ -60,7 +60,7 @@ def describe_agent(context: FamilyContext) -> Iterator[Point]:
         yield BACKLOG, (destination,), counts.backlog
 
 
-@family.reports(series_per_family=2)
+@family.reports(SERIES, FOLDED)
 def describe_families(reports: Mapping[str, FamilyReport]) -> Iterator[Point]:
     for name, report in reports.items():
         yield SERIES, (name,), report.series

@@ -70,7 +70,7 @@ INFO = family.gauge("slurm.cluster.info", "", ("version",), "1, with Slurm's ver
 _POOL_STATES = ("up", "down", "drain", "inactive")
 
 
-@family.reads("nodes")
+@family.reads("nodes", also=("partitions",))
 def count_nodes(context: FamilyContext) -> Iterator[Point]:
     for state in NODE_STATES:
         yield CLUSTER_NODES, (state,), 0
@@ -178,7 +178,7 @@ class _Supply:
             yield GPU_BLOCKS, (pool, gpu_type, str(size)), nodes
 
 
-@family.reads("partitions")
+@family.reads("partitions", gives=[STATUS, TIME_LIMIT])
 def describe_pools(context: FamilyContext) -> Iterator[Point]:
     for pool in context.snapshot.partitions:
         if context.settings.excludes_pool(pool.name):
@@ -191,7 +191,7 @@ def describe_pools(context: FamilyContext) -> Iterator[Point]:
                 yield TIME_LIMIT, (pool.name, kind), limit
 
 
-@family.reads("config")
+@family.reads("config", gives=[JOB_LIMIT, INFO])
 def describe_cluster(context: FamilyContext) -> Iterator[Point]:
     site = context.snapshot.config
     if site.max_jobs is not None:

@@ -100,7 +100,7 @@ def _queue_points(queue: str, cohorts: Sequence[Cohort]) -> Iterator[Point]:
         yield SHAPES, (queue,), shapes
 
 
-@family.reads("jobs", also=("partitions",))
+@family.reads("jobs", also=("partitions",), gives=[POOL_PENDING, DEMAND, GPU_DEMAND])
 def measure_demand(context: FamilyContext) -> Iterator[Point]:
     yield from _zeros(context)
     for (pools, cause), cohorts in group_by(context.pending, lambda c: (c.pools, c.spec.cause)).items():

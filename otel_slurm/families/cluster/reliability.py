@@ -36,7 +36,7 @@ LOST = family.amount(
 )
 
 
-@family.reads("nodes", also=("outages",))
+@family.reads("nodes", also=("outages",), gives=[OUTAGES, NODE_OUTAGES])
 def count_outages(context: FamilyContext) -> Iterator[Item]:
     pools = {node.name: node.partitions for node in context.nodes}
     for pool in set().union(*pools.values()):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Point
+from otel_slurm.engine.visibility import reservation_filter
 from otel_slurm.model.cluster import Reservation
 
 family = Family("reservations", "Active and upcoming reservations.")
@@ -32,4 +33,6 @@ def describe_reservations(context: FamilyContext) -> Iterator[Item]:
                 yield metric, (name,), time + round(context.snapshot.clock_offset)
 
     current = {r.name: r for r in context.snapshot.reservations if not r.is_over(context.now)}
+    shows = reservation_filter(context)
+    current = {name: reservation for name, reservation in current.items() if shows(name)}
     yield Foldable(current, points, lambda reservation: reservation.nodes)

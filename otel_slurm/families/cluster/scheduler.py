@@ -148,7 +148,7 @@ def describe_scheduler(context: FamilyContext) -> Iterator[Item]:
     yield from context.counters.points(CYCLES, EXITS, BACKFILLS, SUBMISSIONS, RPC_CALLS, RPC_TIME)
 
 
-@family.reads("ping")
+@family.reads("ping", gives=[CONTROLLER_UP])
 def ping_controllers(context: FamilyContext) -> Iterator[Point]:
     by_role = group_by(
         context.snapshot.ping, lambda c: (c.host, "primary" if c.mode == "primary" else "backup")

@@ -143,13 +143,13 @@ def _leased_points(queue: str, leased: Sequence[Cohort], node_type: Callable[[Jo
                     yield ALLOCATED, (*key, resource, kind), amount * len(jobs)
 
 
-@family.reads("shares")
+@family.reads("shares", gives=[PRIORITY])
 def describe_priorities(context: FamilyContext) -> Iterator[Item]:
     shares = {queue: share for queue, share in _queue_shares(context).items() if share}
     yield Foldable(shares, lambda queue, share: [(PRIORITY, (queue, queue), 1 / share)], float)
 
 
-@family.reads("usage", "jobs", turn_on=False)
+@family.reads("usage", "jobs", turn_on=False, gives=[USED])
 def measure_usage(context: FamilyContext) -> Iterator[Item]:
     node_type = _node_type_finder(context)
 
@@ -161,7 +161,7 @@ def measure_usage(context: FamilyContext) -> Iterator[Item]:
     yield usage_by_queue(context, points)
 
 
-@family.reads("nodes", also=("partitions",))
+@family.reads("nodes", also=("partitions",), gives=[CAPACITY, AVAILABLE])
 def measure_capacity(context: FamilyContext) -> Iterator[Point]:
     for node, count in context.alike_nodes:
         node_type = context.settings.node_type(node.features)

@@ -50,6 +50,9 @@ class Table:
             for suffix in suffixes
         }
 
+    def __iter__(self) -> Iterator[MetricSpec]:
+        return iter(self._metrics.values())
+
     def points(self, key: Key, values: Mapping[str, float], times: int = 1) -> Iterator[Point]:
         """Every metric of the table, with 0 where `values` has nothing."""
         for suffix, metric in self._metrics.items():
@@ -93,7 +96,7 @@ def add_scheduler_table(family: Family, stats: Mapping[str, str]) -> None:
         for name, stat in stats.items()
     }
 
-    @family.reads("diag")
+    @family.reads("diag", gives=metrics)
     def describe_scheduler(context: FamilyContext) -> Iterator[Point]:
         for metric, stat in metrics.items():
             if (value := context.snapshot.diag.stats.get(stat)) is not None:

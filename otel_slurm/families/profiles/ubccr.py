@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 
 from otel_slurm.engine.cohorts import Cohort, by_resource
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Point
 from otel_slurm.engine.tally import merged, summary
+from otel_slurm.engine.visibility import user_filter
 from otel_slurm.families.cluster.faults import LONGEST_REASON
 from otel_slurm.families.profiles import shared
 from otel_slurm.families.profiles.shared import Table
@@ -16,7 +18,7 @@ from otel_slurm.model.scheduler import RpcTotal
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.support.grouping import group_by
 
-family = Family("ubccr", "The names of ubccr/slurm-exporter.", "profile")
+family = Family("ubccr", "The names of ubccr/slurm-exporter.", "profile", lists_users=True)
 
 _JOBS = (*shared.JOB_BUCKETS, "total")
 _WAITS = tuple(f"{kind}_{of}_time_seconds" for of in ("wait", "start") for kind in ("median", "average"))
@@ -117,31 +119,33 @@ shared.add_scheduler_table(
 )
 
 
-@family.reads()
+@family.reads(gives=[ERROR])
 def report_errors(context: FamilyContext) -> Iterator[Point]:
     status = context.snapshot.status
     for collector, sources in _COLLECTORS.items():
         yield ERROR, (collector,), int(any(name in status and status[name].error for name in sources))
 
 
-@family.reads("diag")
+@family.reads("diag", gives=[*RPCS, *USER_RPCS])
 def count_rpcs(context: FamilyContext) -> Iterator[Item]:
     def points(table: Table, name: str, total: RpcTotal) -> Iterator[Point]:
         values = (total.calls, total.microseconds / 1e6, total.microseconds // max(total.calls, 1) / 1e6)
         return table.points((name,), dict(zip(_RPCS, values, strict=True)))
 
-    for table, totals in ((RPCS, context.snapshot.diag.rpcs), (USER_RPCS, context.snapshot.diag.user_rpcs)):
+    shows = user_filter(context)
+    of_users = {user: total for user, total in context.snapshot.diag.user_rpcs.items() if shows(user)}
+    for table, totals in ((RPCS, context.snapshot.diag.rpcs), (USER_RPCS, of_users)):
         yield Foldable(totals, partial(points, table), lambda total: total.microseconds)
 
 
-@family.reads("licenses")
+@family.reads("licenses", gives=LICENSES)
 def count_licenses(context: FamilyContext) -> Iterator[Point]:
     for pool in context.snapshot.licenses:
         counts = {"total": pool.total, "used": pool.used, "free": pool.free, "reserved": pool.reserved}
         yield from LICENSES.known((pool.name, str(pool.remote).lower()), counts)
 
 
-@family.reads("ping")
+@family.reads("ping", gives=[PING_UP, PING_LATENCY])
 def ping_controllers(context: FamilyContext) -> Iterator[Point]:
     for key, controller in {(c.host, c.mode): c for c in context.snapshot.ping}.items():
         yield PING_UP, key, int(controller.up)
@@ -180,7 +184,11 @@ def _waits(pending: Sequence[Cohort]) -> dict[str, float]:
     return values
 
 
-@family.reads("nodes", also=("partitions",))
+@family.reads(
+    "nodes",
+    also=("partitions",),
+    gives=[*chain(*CLUSTER_NODES, *POOL_NODES), NODE_STATE, NODE_DOWN, NODE_FEATURES],
+)
 def count_nodes(context: FamilyContext) -> Iterator[Item]:
     for table, pool_table in zip(CLUSTER_NODES, POOL_NODES, strict=True):
         yield from table.points((), {})

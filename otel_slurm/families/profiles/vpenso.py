@@ -70,7 +70,7 @@ def _tasks(cohort: Cohort) -> int:
     return cohort.tasks
 
 
-@family.reads("jobs", also=("partitions",))
+@family.reads("jobs", also=("partitions",), gives=[*QUEUE, POOL_PENDING, *ACCOUNTS, *USERS])
 def count_jobs(context: FamilyContext) -> Iterator[Item]:
     yield from QUEUE.points((), shared.count_buckets(context.cohorts, _tasks))
     yield from ((POOL_PENDING, (pool,), 0) for pool in context.pools)
@@ -86,7 +86,7 @@ def _owner_points(table: Table, owner: str, cohorts: Sequence[Cohort]) -> Iterat
     return table.points((owner,), values | {"cpus_running": cpus})
 
 
-@family.reads("shares")
+@family.reads("shares", gives=[FAIRSHARE])
 def describe_shares(context: FamilyContext) -> Iterator[Item]:
     with_factor = {
         account: share for account, share in account_shares(context).items() if share.factor is not None

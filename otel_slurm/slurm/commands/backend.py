@@ -80,6 +80,7 @@ class CommandBackend:
             "licenses": lambda: plain(cluster.LICENSES, cluster.parse_licenses),
             "shares": lambda: self._shares(poll),
             "limits": lambda: plain(assoc_mgr.LIMITS, assoc_mgr.parse_limits),
+            "user_limits": lambda: plain(assoc_mgr.USER_LIMITS, assoc_mgr.parse_user_limits),
             "accounting": lambda: self._database.runs(poll),
             "outages": lambda: self._database.outages(poll),
             "usage": lambda: self._usage(poll),

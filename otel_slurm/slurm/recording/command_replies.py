@@ -73,6 +73,7 @@ class CommandAnonymizer:
             "ping": self._ping,
             "diag": self._diag,
             "limits": self._limits,
+            "user_limits": self._user_limits,
             "outages": self._outages,
             "database_config": lambda reply: (
                 f"{key} = {self._fields[key](value)}" for key, value in DATABASE_SETTING.findall(reply.text)
@@ -183,6 +184,30 @@ class CommandAnonymizer:
                     yield f"ClusterName=cluster Account={account} UserName= Partition= {limits}"
             elif qos := assoc_mgr.QOS.match(line):
                 yield f"QOS={self._fields['QOS'](qos[1])}(0) {limits}"
+            else:
+                yield masked(line)
+
+    def _user_limits(self, reply: Reply) -> Iterable[str]:
+        def limits(text: str) -> str:
+            found = assoc_mgr.LIMIT.findall(text.partition(" Comment=")[0])
+            return " ".join(f"{name}={self._names.tres(value)}" for name, value in found)
+
+        def user(name: str, uid: str) -> str:
+            return f"{self._fields['User'](name)}({self._names.uid(uid)})" if name else self._names.uid(uid)
+
+        if not reply.text.startswith(assoc_mgr.HEADING):
+            yield masked(reply.text)
+            return
+        yield assoc_mgr.HEADING
+        for line in assoc_mgr.limit_lines(reply):
+            if found := assoc_mgr.ASSOCIATION.match(line):
+                account, pool = self._fields["Account"](found[1]), self._fields["Partition"](found[3])
+                named = assoc_mgr.USER.fullmatch(found[2])
+                who = user(*named.groups()) if named else masked(found[2])
+                yield f"ClusterName=cluster Account={account} UserName={who} Partition={pool} {limits(line)}"
+            elif qos := assoc_mgr.QOS.match(line):
+                blocks = (f"{user(*who)}={{{limits(text)}}}" for *who, text in assoc_mgr.user_blocks(line))
+                yield f"QOS={self._fields['QOS'](qos[1])}(0) User Limits={' '.join(blocks)}"
             else:
                 yield masked(line)
 

@@ -34,7 +34,7 @@ class RestAnonymizer:
             **dict.fromkeys(("account", "parent"), names.one("account")),
             **dict.fromkeys(("user", "user_name", "owner"), names.one("user")),
             **dict.fromkeys(("state_reason", "state_description"), names.reason),
-            "qos": names.each("qos"),
+            **dict.fromkeys(("qos", "assigned"), names.each("qos")),
             **dict.fromkeys(("node", "node_list", "Nodes", "failed_node"), names.hosts),
             "nodes": lambda text: text if text == NO_NODES else names.hosts(text),
             "mcs_label": names.one("label"),

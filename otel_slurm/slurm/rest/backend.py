@@ -5,14 +5,14 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlencode
 
-from otel_slurm.model.accounts import Limit
+from otel_slurm.model.accounts import Limit, UserLimit
 from otel_slurm.model.cluster import Partition, SlurmSettings
 from otel_slurm.model.jobs import Job
 from otel_slurm.model.runs import AccountedRuns
 from otel_slurm.model.scheduler import Controller
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.slurm.backend import Parsed, PollContext
-from otel_slurm.slurm.rest import accounting, cluster, jobs, limits, nodes, scheduler
+from otel_slurm.slurm.rest import accounting, cluster, jobs, limits, nodes, scheduler, user_limits
 from otel_slurm.slurm.rest.api import Api
 from otel_slurm.slurm.rest.guard import JobGuard
 from otel_slurm.slurm.rest.ping_watch import PingWatch
@@ -45,6 +45,7 @@ class RestBackend:
             "licenses": lambda: cluster.parse_licenses(get()),
             "shares": lambda: cluster.parse_shares(get(since=40)),
             "limits": lambda: self._limits(poll),
+            "user_limits": lambda: self._user_limits(poll),
             "accounting": lambda: self._runs(poll),
         }
         if name not in readers:
@@ -88,10 +89,11 @@ class RestBackend:
         return Parsed(site)
 
     def _partitions(self, poll: PollContext) -> Parsed[list[Partition]]:
+        return cluster.parse_partitions(self._get_partitions(poll))
+
+    def _get_partitions(self, poll: PollContext) -> Envelope:
         hidden_too = "?flags=ALL" if self._api.version(poll) >= 40 else ""
-        return cluster.parse_partitions(
-            self._api.get("partitions", "/slurm/{}/partitions" + hidden_too, poll)
-        )
+        return self._api.get("partitions", "/slurm/{}/partitions" + hidden_too, poll)
 
     def _own_name(self, poll: PollContext) -> str | None:
         """The database may hold other clusters too."""
@@ -112,11 +114,18 @@ class RestBackend:
             raise
 
     def _limits(self, poll: PollContext) -> Parsed[list[Limit]]:
+        return limits.parse_limits(*self._associations_and_qos(poll))
+
+    def _user_limits(self, poll: PollContext) -> Parsed[list[UserLimit]]:
+        replies = (*self._associations_and_qos(poll), self._get_partitions(poll))
+        return user_limits.parse_user_limits(*replies, poll.wait_for("jobs"))
+
+    def _associations_and_qos(self, poll: PollContext) -> tuple[Envelope, Envelope]:
         qos = self._from_database("qos", "/slurmdb/{}/qos", poll)
         if not (name := self._own_name(poll)):
             raise NotOffered("the API v0.0.38 and v0.0.39 name their cluster only once it has a job")
         path = "/slurmdb/{}/associations?" + urlencode({"cluster": name})
-        return limits.parse_limits(self._from_database("associations", path, poll), qos)
+        return self._from_database("associations", path, poll), qos
 
     def _runs(self, poll: PollContext) -> Parsed[AccountedRuns]:
         path = accounting.window_path(self._api.version(poll), self._own_name(poll), poll.accounting)

@@ -13,7 +13,7 @@ from otel_slurm.slurm.backend import PollContext
 from otel_slurm.slurm.failures import TokenProblem
 from otel_slurm.slurm.processes import Processes
 from otel_slurm.slurm.transport import TooLarge
-from otel_slurm.support.credentials import checked_secret, read_secret
+from otel_slurm.support.credentials import checked_secret, checked_token, read_secret
 from otel_slurm.support.errors import ConfigError, SourceError
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ class Token:
         if reply.status != 0:
             # What it printed is not quoted, as that may be the token.
             raise TokenProblem(f"the token_command {command[0]} failed with status {reply.status}")
-        return _bare(checked_secret(reply.text, "the output of token_command"))
+        return _bare(checked_token(reply.text, "the output of token_command"))
 
 
 def _bare(token: str) -> str:

@@ -42,6 +42,7 @@ NAMING_LABELS = {
     "cluster",
     "queue",
     "parent",
+    "ancestor",
     "pool",
     "priority_class",
     "user",

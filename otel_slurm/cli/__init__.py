@@ -8,6 +8,7 @@ import click
 
 from otel_slurm.cli.check import check
 from otel_slurm.cli.inventory import inventory
+from otel_slurm.cli.job import job
 from otel_slurm.cli.once import once
 from otel_slurm.cli.record import record
 from otel_slurm.cli.run import run
@@ -17,7 +18,8 @@ from otel_slurm.version import __version__
 
 
 @click.group(
-    commands=[run, once, check, inventory, record], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[run, once, check, job, inventory, record],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="otel-slurm")
 def commands() -> None:

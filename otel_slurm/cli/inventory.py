@@ -12,6 +12,7 @@ from otel_slurm.cli.single import essential_error, read_once
 from otel_slurm.config import Config
 from otel_slurm.engine.cohorts import Cohort
 from otel_slurm.engine.context import FamilyContext
+from otel_slurm.explain.waiting import expected_start
 from otel_slurm.model.node_states import has_jobs, is_available, node_state
 from otel_slurm.model.nodes import Node
 from otel_slurm.model.snapshot import ESSENTIAL
@@ -112,6 +113,7 @@ def _jobs(context: FamilyContext) -> Iterator[Record]:
     for cohort in context.cohorts:
         spec, cpus = cohort.spec, cohort.spec.resources.get("cpu")
         for job in cohort.jobs:
+            start = expected_start(job, context.now)
             yield {
                 "id": job.id,
                 "tasks": job.tasks,
@@ -127,6 +129,10 @@ def _jobs(context: FamilyContext) -> Iterator[Record]:
                 "cpu_time_limit": _times(spec.time_limit, cpus),
                 "nodes": _hosts(job.nodes, len(context.snapshot.nodes)),
                 "name": names.get(job.id),
+                "reason": None if spec.reason == "None" else spec.reason,
+                "expected_start": start and start + int(context.snapshot.clock_offset),
+                "exit_code": spec.exit_code if spec.finished else None,
+                "signal": (spec.signal or None) if spec.finished else None,
             }
 
 

@@ -1,0 +1,1 @@
+"""Tells a user what happened to one job, and why it waits."""

@@ -1,0 +1,239 @@
+"""Lays a report out for a terminal."""
+
+import signal
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+from otel_slurm.explain import words
+from otel_slurm.explain.advice import cpu_share, memory_share
+from otel_slurm.explain.report import (
+    Ahead,
+    Awaited,
+    HoldingLimit,
+    JobReport,
+    Report,
+    Room,
+    RunReport,
+    Waiting,
+)
+
+Row = tuple[str, str]  # a heading, and what stands beside it
+
+_JOBS_SHOWN = 5
+_RUNS_SHOWN = 10
+_NODES_SHOWN = 5
+_HEADING_WIDTH = 16
+_AWAITED_EVENTS = {
+    "after": "to start",
+    "afterany": "to end",
+    "afterok": "to succeed",
+    "afternotok": "to fail",
+    "aftercorr": "to succeed in the task with the same index",
+    "afterburstbuffer": "to end and stage its files out",
+}
+_PARTS = {
+    "controller": "What the controller knows",
+    "accounting": "Earlier runs and their use",
+    "queue": "The jobs ahead",
+    "use": "Its use so far",
+}
+
+
+def report_lines(report: Report) -> Iterator[str]:
+    """They hold users' text, and are not yet safe to print."""
+    if len(report.jobs) > 1:
+        states: Counter[str] = Counter()
+        for job in report.jobs:
+            states[job.state] += job.tasks
+        yield f"Job {report.id} has {states.total():,} parts: {_by_state(states)}."
+        yield ""
+    for index, job in enumerate(_most_telling(report.jobs)):
+        if index:
+            yield ""
+        yield from _job_lines(job, report.time)
+    if len(report.jobs) > _JOBS_SHOWN:
+        yield ""
+        left_out = len(report.jobs) - _JOBS_SHOWN
+        yield f"{left_out:,} more are not shown. Ask for one by its id, or use --format json."
+    if report.unknown:
+        yield ""
+    for part, why in report.unknown.items():
+        yield f"{_PARTS.get(part, f'The {part}')}: unknown, because {why}"
+
+
+def _most_telling(jobs: list[JobReport]) -> list[JobReport]:
+    """Of a large array, the first task in each state, and then those that did not succeed."""
+    seen: Counter[str] = Counter()
+    ranks = []
+    for index, job in enumerate(jobs):
+        ranks.append((seen[job.state] > 0, job.state in ("completed", "running"), index))
+        seen[job.state] += 1
+    return [jobs[index] for index in sorted(rank[-1] for rank in sorted(ranks)[:_JOBS_SHOWN])]
+
+
+def _job_lines(job: JobReport, now: int) -> Iterator[str]:
+    name = f" ({job.name})" if job.name else ""
+    tasks = f", {job.tasks:,} tasks" if job.tasks > 1 else ""
+    yield f"Job {job.id}{name}: {_state(job.state)}{tasks}"
+    yield from _laid_out(_job_rows(job, now))
+    if job.waiting:
+        yield from _laid_out(_waiting_rows(job, job.waiting, now))
+    if len(job.runs) > _RUNS_SHOWN:
+        yield f"  Of its {len(job.runs):,} runs, the last {_RUNS_SHOWN} are shown."
+    for number, run in list(enumerate(job.runs, 1))[-_RUNS_SHOWN:]:
+        yield from _laid_out(_run_rows(run, f"Run {number}" if len(job.runs) > 1 else "Run"))
+
+
+def _laid_out(rows: Iterable[Row]) -> Iterator[str]:
+    last = None
+    for heading, text in rows:
+        yield f"  {'' if heading == last else heading:<{_HEADING_WIDTH}}{text}"
+        last = heading
+
+
+def _state(state: str) -> str:
+    return state.replace("_", " ")
+
+
+def _by_state(states: Mapping[str, int]) -> str:
+    return ", ".join(f"{number:,} {_state(state)}" for state, number in states.items())
+
+
+def _when(timestamp: int, now: int) -> str:
+    gap = words.duration(abs(timestamp - now))
+    return f"{words.moment(timestamp)} ({f'in {gap}' if timestamp > now else f'{gap} ago'})"
+
+
+def _job_rows(job: JobReport, now: int) -> Iterator[Row]:
+    place = f"partition {words.either(job.partitions)}, QOS {words.either(job.qos)}"
+    yield "Belongs to", f"user {job.user}, account {job.account}, {place}"
+    if job.submit:
+        yield "Submitted", _when(job.submit, now)
+    if job.waiting or not job.runs:
+        limit = f", for up to {words.duration(job.time_limit)}" if job.time_limit else ""
+        if job.resources:
+            yield "Each asks for" if job.tasks > 1 else "Asks for", words.amounts(job.resources) + limit
+    if not job.waiting and not job.runs:
+        yield "Run", "None is on record."
+
+
+def _waiting_rows(job: JobReport, waiting: Waiting, now: int) -> Iterator[Row]:
+    yield "Why it waits", waiting.explanation
+    yield "Slurm's reason", waiting.reason_text or waiting.reason
+    for limit in waiting.limits:
+        yield "Limit", _limit(limit, job)
+    for awaited in waiting.dependencies:
+        yield "Needs one of" if waiting.any_dependency_suffices else "Depends on", _awaited(awaited)
+    for item in waiting.licenses:
+        yield (
+            "Licences",
+            f"{item.name}: it asks for {item.requested}, and {item.free} of {item.total} are free",
+        )
+    if waiting.room and job.resources.get("node", 1) > 1:
+        yield "On each node", words.amounts(waiting.room[0].needed_per_node)
+    for room in waiting.room:
+        yield "Most idle", _room(room, job.resources.get("node", 1))
+    for node in waiting.unavailable_nodes[:_NODES_SHOWN]:
+        yield (
+            "Unavailable",
+            f"{node.name} is {_state(node.state)}" + (f": {node.reason}" if node.reason else ""),
+        )
+    if len(waiting.unavailable_nodes) > _NODES_SHOWN:
+        yield "Unavailable", f"and {len(waiting.unavailable_nodes) - _NODES_SHOWN:,} more"
+    for ahead in waiting.ahead:
+        yield "Ahead of it", _ahead(ahead)
+    if waiting.earliest_start:
+        yield "Not before", _when(waiting.earliest_start, now)
+    if waiting.expected_start:
+        yield "Expected start", _when(waiting.expected_start, now)
+    elif waiting.cause == "capacity":
+        yield "Expected start", "Slurm has no estimate."
+
+
+def _limit(limit: HoldingLimit, job: JobReport) -> str:
+    def amount(number: float) -> str:
+        if "Mins" in limit.name:
+            return f"{words.amount(limit.resource, number / 60)} for a minute"
+        return words.amount(limit.resource, number)
+
+    owners = {"user": f"user {limit.owner} in account {job.account}", "qos": f"QOS {limit.owner}"}
+    owner = owners.get(limit.scope, f"{limit.scope} {limit.owner}")
+    each = {"PU": "user", "PA": "account", "PJ": "job", "PN": "node"}.get(limit.name[-2:])
+    text = f"{limit.name} of {owner} is {amount(limit.value)}" + (f" for each {each}." if each else ".")
+    if limit.used is not None:
+        by = {"user": f" by user {job.user}", "account": f" by account {job.account}"}.get(each or "", "")
+        text += f" In use{by}: {amount(limit.used)}."
+    elif each not in ("job", "node") and limit.scope != "partition":
+        text += " Its use is unknown."
+    if limit.requested and limit.resource != "job":
+        text += f" This job asks for {amount(limit.requested)}."
+    return text
+
+
+def _awaited(awaited: Awaited) -> str:
+    if awaited.id is None:
+        return (
+            "the user's earlier jobs of the same name, to end"
+            if awaited.type == "singleton"
+            else awaited.type
+        )
+    text = f"job {awaited.id} {_AWAITED_EVENTS.get(awaited.type, f'({awaited.type})')}"
+    if awaited.delay:
+        text += f", and {words.duration(awaited.delay)} more"
+    if awaited.failed:
+        text += ", which can no longer happen"
+    if not awaited.states:
+        return f"{text}; its state is unknown"
+    if sum(awaited.states.values()) == 1:
+        return f"{text}; its state is {_state(next(iter(awaited.states)))}"
+    return f"{text}; its tasks are {_by_state(awaited.states)}"
+
+
+def _room(room: Room, needed: int) -> str:
+    fitting = words.counted(room.nodes_with_room, "node")
+    return (
+        f"on any node of partition {room.partition}: {words.amounts(room.most_idle)}. "
+        f"It fits on {fitting} now, and needs {needed:,}."
+    )
+
+
+def _ahead(ahead: Ahead) -> str:
+    if ahead.jobs is None:
+        return f"unknown in partition {ahead.partition}"
+    text = f"{words.counted(ahead.jobs, 'job')} in partition {ahead.partition}"
+    return text if ahead.complete else f"{text} that you can see; Slurm may hide other users' jobs"
+
+
+def _run_rows(run: RunReport, heading: str) -> Iterator[Row]:
+    yield heading, _outcome(run)
+    if run.start:
+        yield "  Started", words.moment(run.start)
+    if run.elapsed is not None:
+        limit = f" of its limit of {words.duration(run.time_limit)}" if run.time_limit else ""
+        yield "  Time", words.duration(run.elapsed) + limit
+    yield "  Held", words.amounts(run.resources)
+    yield "  CPU time", _use(None if run.cpu_time is None else words.duration(run.cpu_time), cpu_share(run))
+    yield (
+        "  Peak memory",
+        _use(None if run.peak_memory is None else words.size(run.peak_memory), memory_share(run)),
+    )
+    for sentence in run.advice:
+        yield "  Advice", sentence
+
+
+def _outcome(run: RunReport) -> str:
+    text = _state(run.state) + (f" on {run.nodes}" if run.nodes else "")
+    if run.signal:
+        names = {member.value: f" ({member.name})" for member in signal.Signals}
+        text += f", ended by signal {run.signal}{names.get(run.signal, '')}"
+    elif run.exit_code or (run.exit_code == 0 and run.state == "completed"):
+        text += f", with exit code {run.exit_code}"
+    elif run.state == "failed":
+        text += "; its exit code is unknown"
+    return text + (f"; node {run.failed_node} failed" if run.failed_node else "")
+
+
+def _use(amount: str | None, share: float | None) -> str:
+    if amount is None:
+        return "unknown"
+    return amount if share is None else f"{amount}, {share:.0%} of what it held"

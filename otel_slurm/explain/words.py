@@ -1,0 +1,69 @@
+"""Amounts, durations and times as people say them."""
+
+import time
+from collections.abc import Mapping, Sequence
+
+from otel_slurm.model.names import ANY
+
+_NOUNS = {"cpu": "CPU", "gpu": "GPU", "node": "node", "job": "job"}
+_DURATION_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+_FIRST_RESOURCES = ("node", "cpu", "memory")
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
+
+
+def size(amount: float) -> str:
+    for unit, scale in (("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if amount >= scale:
+            return f"{amount / scale:,.1f}".removesuffix(".0") + f" {unit}"
+    return f"{amount:.0f} B"
+
+
+def duration(seconds: float) -> str:
+    """The two largest units, such as 1 d 4 h."""
+    left = max(0, round(seconds))
+    parts: list[tuple[int, str]] = []
+    for unit, length in _DURATION_UNITS:
+        number, left = divmod(left, length)
+        if number or parts:
+            parts.append((number, unit))
+    return " ".join(f"{number} {unit}" for number, unit in parts[:2] if number) or "0 s"
+
+
+def moment(timestamp: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(timestamp))
+
+
+def amount(resource: str, number: float) -> str:
+    """`resource` may name a GPU type, as in gpu:a100."""
+    if resource == "memory":
+        return f"{size(number)} of memory"
+    if resource == "time":
+        return duration(number)
+    if resource.startswith("gpu:"):
+        return counted(number, f"{resource.removeprefix('gpu:')} GPU")
+    if resource.startswith("license/"):
+        return counted(number, f"{resource.removeprefix('license/')} licence")
+    return counted(number, _NOUNS[resource]) if resource in _NOUNS else f"{number:,.0f} {resource}"
+
+
+def amounts(resources: Mapping[str, int]) -> str:
+    names = [name for name in _FIRST_RESOURCES if name in resources]
+    names += [name for name in resources if name not in _FIRST_RESOURCES]
+    return ", ".join(amount(name, resources[name]) for name in names)
+
+
+def typed(resource: str, gpu_type: str) -> str:
+    return resource if gpu_type == ANY else f"{resource}:{gpu_type}"
+
+
+def with_gpu_types(resources: Mapping[str, int], gpus: Mapping[str, int]) -> dict[str, int]:
+    """The GPUs are split into gpu:TYPE for each known type, and gpu for the rest."""
+    others = {name: number for name, number in resources.items() if name != "gpu" or not gpus}
+    return others | {typed("gpu", gpu_type): number for gpu_type, number in gpus.items()}
+
+
+def either(names: Sequence[str]) -> str:
+    return " or ".join(names)

@@ -1,0 +1,174 @@
+"""Asks Slurm's commands about one job."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from otel_slurm.model.job_records import (
+    BindingLimit,
+    Identity,
+    JobId,
+    JobRecord,
+    PastRun,
+    Queue,
+    QueuedJob,
+    RunningUse,
+)
+from otel_slurm.model.runs import Run
+from otel_slurm.slurm.backend import PollContext, parse_rows
+from otel_slurm.slurm.commands import accounting, cluster, job_limits, job_names, squeue, sstat
+from otel_slurm.slurm.commands.backend import CommandBackend
+from otel_slurm.slurm.commands.tables import parse_table
+from otel_slurm.slurm.formats import values
+from otel_slurm.slurm.formats.arrays import count_tasks
+from otel_slurm.slurm.formats.reasons import classify_reason
+from otel_slurm.slurm.job_backend import NO_SUCH_JOB
+from otel_slurm.slurm.transport import Reply
+from otel_slurm.support.errors import NotOffered, SourceError
+from otel_slurm.support.text import one_line
+
+Value = TypeVar("Value")
+
+_DETAIL_FIELDS = ("HetJobID", "PriorityLong", "Dependency", "ReqNodes", "Name")
+_QUEUE_FIELDS = ("JobID", "ArrayTaskID", "Partition", "PriorityLong", "SubmitTime", "Reason")
+
+
+def records_command(*selection: str) -> tuple[str, ...]:
+    return _squeue(selection, [*_layout().fields, *_DETAIL_FIELDS])
+
+
+def _layout() -> squeue.Layout:
+    """The agent's own fields, with fresh delimiters."""
+    return squeue.Layout.of(Reply(squeue.jobs_command(user_names=True), 0, b""))
+
+
+def _squeue(selection: Sequence[str], fields: Sequence[str]) -> tuple[str, ...]:
+    layout = _layout()
+    ends = [layout.separator.decode()] * (len(fields) - 1) + [layout.row_end.decode().rstrip("\n")]
+    columns = ",".join(f"{field}:0{end}" for field, end in zip(fields, ends, strict=True))
+    return ("squeue", "--noheader", "--all", "--local", "--sort=i", *selection, "-O", columns)
+
+
+def _parse_cells(reply: Reply, build: Callable[[dict[str, str]], Value | None]) -> list[Value]:
+    layout = squeue.Layout.of(reply)
+
+    def parse(row: bytes) -> Value | None:
+        cells = row.decode(errors="replace").split(layout.separator.decode())
+        return build(dict(zip(layout.fields, cells, strict=True)))
+
+    return parse_rows(layout.rows(reply.body), parse).value
+
+
+def parse_records(reply: Reply, now: float) -> list[JobRecord]:
+    jobs = {job.id: job for job in squeue.parse_jobs(reply, now).value}
+
+    def build(cells: dict[str, str]) -> JobRecord | None:
+        if not (job := jobs.get(values.count(cells["JobID"]))):
+            return None
+        tasks, leader = (
+            values.name(cells["ArrayTaskID"]),
+            values.optional_count(cells.get("HetJobID")) or None,
+        )
+        return JobRecord(
+            job=job,
+            identity=Identity(job.id, job.array_id, tasks, leader, cells.get("Name")),
+            uid=values.optional_count(cells["UserID"]),
+            reason_text=cells["Reason"],
+            priority=values.optional_count(cells.get("PriorityLong")),
+            dependency=values.name(cells["Dependency"]) if "Dependency" in cells else None,
+            required_nodes=values.name(cells.get("ReqNodes")),
+        )
+
+    return _parse_cells(reply, build)
+
+
+def _queued_job(cells: dict[str, str]) -> QueuedJob | None:
+    if cells.get("State", "PENDING") != "PENDING":
+        return None
+    tasks = values.name(cells["ArrayTaskID"])
+    return QueuedJob(
+        values.count(cells["JobID"]),
+        count_tasks(tasks)[0] if tasks else 1,
+        values.names(cells["Partition"]),
+        *classify_reason(cells["Reason"]),
+        values.optional_count(cells.get("PriorityLong")),
+        values.timestamp(cells["SubmitTime"]),
+    )
+
+
+def _identity_of(run: Run) -> Identity:
+    return Identity(run.id, run.array_id, "" if run.array_task is None else str(run.array_task))
+
+
+class CommandJobBackend(CommandBackend):
+    def records(self, number: int, poll: PollContext) -> list[JobRecord]:
+        try:
+            # For a single id, squeue asks the controller for that job alone.
+            reply = self._ask_squeue(records_command("--states=all", f"--jobs={number}"), poll)
+        except SourceError as error:
+            if NO_SUCH_JOB in str(error):
+                return []
+            raise
+        return parse_records(reply, poll.now)
+
+    def past_runs(self, job: JobId, poll: PollContext) -> list[PastRun]:
+        request = accounting.jobs_command([str(job)], steps=True, version=self._sacct_version(poll))
+        runs = accounting.parse_runs(self._ask("accounting", request, poll)).value
+        identities: dict[int, Identity] = {}
+        if runs:
+            with contextlib.suppress(NotOffered):
+                identities = job_names.parse(self._ask("accounted_names", job_names.command(job), poll))
+        return [PastRun(identities.get(run.id) or _identity_of(run), run) for run in runs]
+
+    def queue(self, partitions: Sequence[str], poll: PollContext) -> Queue:
+        request = _squeue(("--states=PENDING", f"--partition={','.join(partitions)}"), _QUEUE_FIELDS)
+        jobs = _parse_cells(self._ask_squeue(request, poll), _queued_job)
+        return Queue(jobs, complete="jobs" not in self.read("config", poll).value.hidden)
+
+    def binding_limits(self, record: JobRecord, poll: PollContext) -> list[BindingLimit]:
+        spec = record.job.spec
+        qos = list(spec.qos)
+        with contextlib.suppress(SourceError, NotOffered):  # PrivateData may hide the partitions
+            qos += job_limits.partition_qos(
+                self._ask("partitions", cluster.PARTITIONS, poll), spec.partitions
+            )
+        reply = self._ask("limits", job_limits.command(spec.user, qos), poll)
+        return job_limits.parse_binding_limits(reply, record, qos)
+
+    def running_use(self, job_id: int, poll: PollContext) -> RunningUse | None:
+        parsed = sstat.parse_steps(self._ask("usage", sstat.steps_command([job_id]), poll))
+        if parsed.shortfalls:
+            raise SourceError("; ".join(parsed.shortfalls.values()))
+        if not (steps := [step for step in parsed.value if step.job_id == job_id]):
+            return None
+        cpu_time = sum(step.cpu_time for step in steps) + self._cpu_time_of_ended_steps(job_id, poll)
+        return RunningUse(cpu_time, sum(step.memory for step in steps))
+
+    def _cpu_time_of_ended_steps(self, job_id: int, poll: PollContext) -> float:
+        """sstat lists only the steps that still run. Their job's row in sacct sums the others."""
+
+        def parse(row: dict[str, str]) -> float | None:
+            is_present_run = row["JobIDRaw"] == str(job_id) and not values.timestamp(row["End"])
+            return values.duration(row["TotalCPU"]) if is_present_run else None
+
+        request = ("sacct", "--local", "--parsable2", f"--jobs={job_id}", "--format=JobIDRaw,End,TotalCPU")
+        try:
+            return sum(parse_table(self._ask("ended_steps", request, poll), "JobIDRaw", parse).value)
+        except NotOffered:
+            return 0
+
+    def _sacct_version(self, poll: PollContext) -> str | None:
+        """It decides which columns there are. The controller would know too, but may be down."""
+        try:
+            return self._ask("sacct_version", ("sacct", "--version"), poll).text.strip().rpartition(" ")[2]
+        except NotOffered:
+            return None
+
+    def _ask_squeue(self, request: tuple[str, ...], poll: PollContext) -> Reply:
+        try:
+            reply = self._ask("job_details", request, poll)
+        except NotOffered:  # most recordings hold only the agent's own list of jobs
+            reply = self._ask("jobs", request, poll)
+        if "Invalid job format" in reply.stderr:  # squeue exits 0 all the same
+            raise SourceError(f"squeue failed: {one_line(reply.stderr)}")
+        return reply

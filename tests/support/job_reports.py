@@ -39,6 +39,8 @@ def assert_workload_reports(report_on):
 
 
 def _assert_runs(report_on):
+    # Two tasks of the array take their ids while the two GPU jobs are submitted.
+    id_of = {only_job(report_on(number))["user"]: number for number in range(8, 12)}
     for number, user, account, state, nodes, held, ending in (
         (1, "daemon", "physics", "completed", "cpu01", {"cpu": 1, "memory": GIB}, (0, None)),
         (2, "daemon", "physics", "failed", "cpu01", {"cpu": 1, "memory": GIB}, (3, None)),
@@ -46,8 +48,16 @@ def _assert_runs(report_on):
         (4, "bin", "chem", "suspended", "cpu02", {"cpu": 2, "memory": 2 * GIB}, (None, None)),
         (5, "daemon", "physics", "running", "cpu01", {"cpu": 16, "license/matlab": 4}, (None, None)),
         (6, "daemon", "physics", "running", "cpu[02-03]", {"node": 2, "memory": 16 * GIB}, (None, None)),
-        (8, "games", "ml", "running", "gpu01", {"gpu:a100": 3, "memory": 100 * GIB}, (None, None)),
-        (9, "man", "ml", "running", "gpu02", {"gpu:h100": 1, "cpu": 4}, (None, None)),
+        (
+            id_of["games"],
+            "games",
+            "ml",
+            "running",
+            "gpu01",
+            {"gpu:a100": 3, "memory": 100 * GIB},
+            (None, None),
+        ),
+        (id_of["man"], "man", "ml", "running", "gpu02", {"gpu:h100": 1, "cpu": 4}, (None, None)),
     ):
         job = only_job(report_on(number))
         assert (job["id"], job["user"], job["account"], job["state"]) == (str(number), user, account, state)

@@ -71,5 +71,7 @@ def _is_user(name: str, record: JobRecord) -> bool:
     return name == str(record.uid) or name.endswith(f"({record.uid})")
 
 
-def _limits(text: str) -> list[Limit]:
-    return assoc_mgr._limits("QOS=any(0) " + text.partition(" ")[2])
+def _limits(record: str) -> list[Limit]:
+    """Read under a neutral heading, as the metrics' parser leaves out the records of users."""
+    text = f"{assoc_mgr.HEADING}\nQOS=any(0) {record.partition(' ')[2]}"
+    return assoc_mgr.parse_limits(Reply((), 0, text.encode())).value

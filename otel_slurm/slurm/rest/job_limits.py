@@ -24,7 +24,7 @@ def parse_associations(envelope: Envelope) -> list[Association]:
         account, user, partition, parent = (
             str(record.get(key) or "") for key in ("account", "user", "partition", "parent_account")
         )
-        found = list(limits._limits("account", account, record, limits.ACCOUNT_LIMITS))
+        found = list(limits.limits_in("account", account, record, limits.ACCOUNT_LIMITS))
         return Association(account, user, partition, parent, found)
 
     return decode_rows(rows(envelope.associations, "associations"), dict[str, Any], build).value

@@ -18,9 +18,11 @@ from tests.support.workload import standard_site, submit_workload
 
 
 def main():
-    with Slurm(standard_site()) as slurm, tempfile.TemporaryDirectory() as folder:
+    site = standard_site()
+    site.settings["PriorityCalcPeriod"] = 1  # so that fair share has usage within a minute
+    with Slurm(site) as slurm, tempfile.TemporaryDirectory() as folder:
         submit_workload(slurm)
-        time.sleep(40)  # Slurm samples use, and counts its jobs, every 30 s
+        time.sleep(70)  # for that, and for Slurm to sample use and to count its jobs
         path = Path(folder) / "demo.zip"
         done = cli("record", path, "--enable", "efficiency,usage,users", env=slurm.env)
         assert (done.returncode, done.stderr) == (0, ""), done.stderr

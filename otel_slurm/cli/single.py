@@ -13,14 +13,14 @@ from otel_slurm.runtime.poller import Poller
 
 def read_once(*pollers: Poller | ClusterMonitor) -> list[Snapshot]:
     """Side by side. Interrupting it ends the commands that it started."""
-    with _exit_on_sigterm(), ThreadPoolExecutor(len(pollers)) as pool, contextlib.ExitStack() as stack:
+    with exit_on_sigterm(), ThreadPoolExecutor(len(pollers)) as pool, contextlib.ExitStack() as stack:
         for poller in pollers:
             stack.callback(poller.close)
         return list(pool.map(lambda poller: poller.read(), pollers))
 
 
 @contextlib.contextmanager
-def _exit_on_sigterm() -> Iterator[None]:
+def exit_on_sigterm() -> Iterator[None]:
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield

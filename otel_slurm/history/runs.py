@@ -1,6 +1,5 @@
 """The history of runs: joins each job list with what accounting has recorded."""
 
-from otel_slurm.model.names import NONE
 import math
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from otel_slurm.history.endings import Endings
 from otel_slurm.history.followed import FollowedRun
 from otel_slurm.history.ledger import Listing, RunLedger
 from otel_slurm.history.purges import PurgeWatch
+from otel_slurm.model.names import NONE
 from otel_slurm.model.runs import AccountedRuns, AccountingQuery, Run
 from otel_slurm.model.snapshot import Snapshot
 from otel_slurm.state.tables import Tables

@@ -6,11 +6,14 @@ from otel_slurm.config import Cluster, Config
 from otel_slurm.config.secret_variables import withhold_secret_variables
 from otel_slurm.slurm.backend import Backend
 from otel_slurm.slurm.commands.backend import Caller, CommandBackend
+from otel_slurm.slurm.commands.one_job import CommandJobBackend
 from otel_slurm.slurm.commands.runner import Runner
+from otel_slurm.slurm.job_backend import JobBackend
 from otel_slurm.slurm.recording.file import Recording
 from otel_slurm.slurm.recording.transports import Recorder, Replay
 from otel_slurm.slurm.rest.backend import RestBackend
 from otel_slurm.slurm.rest.client import RestClient
+from otel_slurm.slurm.rest.one_job import RestJobBackend
 from otel_slurm.slurm.transport import Transport
 from otel_slurm.support.units import MIB
 
@@ -29,6 +32,19 @@ def connect_recording(config: Config, cluster: Cluster) -> tuple[Backend, Record
     recording = Recording("rest" if cluster.rest else "commands", time.time(), uid, {}, {})
     recorder = Recorder(_transport(config, cluster), recording)
     return _live(recorder, config, cluster, user_names=True), recording
+
+
+def connect_for_job(config: Config, cluster: Cluster) -> tuple[JobBackend, float | None]:
+    """Like `connect`, for questions about one job."""
+    if cluster.replay:
+        recording = Recording.load(cluster.replay, config.max_reply_mib * MIB)
+        if recording.source == "rest":
+            return RestJobBackend(Replay(recording), max_jobs=2**32), recording.time
+        return CommandJobBackend(Replay(recording), Caller(recording.uid), True, 0), recording.time
+    transport = _transport(config, cluster)
+    if cluster.rest:
+        return RestJobBackend(transport, cluster.rest.max_jobs), None
+    return CommandJobBackend(transport, Caller.current(cluster.slurm_conf), True, 0), None
 
 
 def _transport(config: Config, cluster: Cluster) -> Transport:

@@ -4,11 +4,11 @@ import shlex
 import sys
 from pathlib import Path
 
-from otel_slurm.cli.options import DEMO
 from otel_slurm.slurm.commands.squeue import Layout
 from otel_slurm.slurm.recording.file import Recording
 
-DEMO_RECORDING = Recording.load(DEMO.replay)
+# The first demo, whose jobs have no end times to go stale.
+DEMO_RECORDING = Recording.load(str(Path(__file__).parents[1] / "recordings/demos/first.zip"))
 _COMMANDS = {
     "squeue": "jobs",
     "sdiag": "diag",

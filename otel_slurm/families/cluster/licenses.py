@@ -22,7 +22,9 @@ def count_licenses(context: FamilyContext) -> Iterator[Item]:
     def points(name: str, license: License) -> Iterator[Point]:
         return ((COUNT, (name, state), count) for state, count in _states(license).items())
 
-    yield Foldable({license.name: license for license in context.snapshot.licenses}, points, lambda license: license.used)
+    yield Foldable(
+        {license.name: license for license in context.snapshot.licenses}, points, lambda license: license.used
+    )
 
 
 def _states(license: License) -> dict[str, int]:

@@ -10,8 +10,8 @@ from otel_slurm.version import __version__
 def agent_resource(cluster_name: str | None = None) -> Resource:
     """The SDK's own instance id is random, so each restart would start new series.
 
-    `cluster_name` is given when there are several. Each pushes on its own schedule, and needs an id of its own: Prometheus
-    refuses the samples of one target_info series when they arrive out of order.
+    `cluster_name` is given when there are several. Each pushes on its own schedule, and needs its own id:
+    Prometheus refuses the samples of one target_info series when they arrive out of order.
     """
     given = OTELResourceDetector().detect().attributes
     instance = str(given.get("service.instance.id", socket.gethostname()))

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.live.ways import WAYS, nonzero, read, shortfalls
+from tests.support.agent import cli
 from tests.support.daemons import wait_until
 from tests.support.slurm import Node, Site, Slurm
 
@@ -115,3 +116,19 @@ def test_private_nodes_are_a_failure_and_not_an_empty_cluster(hiding, way):
     assert page.total("slurm_agent_source_up", source="nodes") == 0
     assert page.total("slurm_cluster_node_count") is None
     assert cpus(page) == CPUS
+
+
+def test_private_data_in_slurmdbd_conf_is_flagged_for_all_but_an_operator(hiding):
+    slurm = hiding(None)
+    conf = slurm.folder / "slurmdbd.conf"
+    conf.write_text(conf.read_text() + "PrivateData=jobs,events\n")
+    slurm.daemons["slurmdbd"].terminate()
+    done = cli("check", "--listen", "127.0.0.1:0", env=slurm.env)
+    assert (done.returncode, "FAIL  accounting: sacct failed" in done.stdout) == (1, True)
+    slurm.daemons["slurmdbd"].start()
+    wait_until(lambda: slurm.run("sacctmgr -nP show qos", check=False), "slurmdbd")
+
+    hidden = {("accounting", "private_data"), ("outages", "private_data")}
+    assert shortfalls(read(slurm, "commands", user=ORDINARY)) == hidden
+    assert shortfalls(read(slurm, "commands", user=OPERATOR)) == set()
+    assert "slurmdbd.conf" in cli("check", "--listen", "127.0.0.1:0", env=slurm.env, user=ORDINARY).stdout

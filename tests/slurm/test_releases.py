@@ -73,3 +73,15 @@ def test_without_accounting_its_metrics_are_quietly_absent(name):
     assert not [metric for metric in page.names if metric.startswith(("slurm_queue_", "slurm_efficiency_"))]
     assert set(page.by("slurm_agent_source_up", "source").values()) == {1}
     assert set(page.by("slurm_job_count", "priority_class")) == {"none"}
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_a_start_a_year_ahead_is_no_estimate(name):
+    # One job waits for GPUs that jobs without a time limit hold. The others start within two days.
+    assert (
+        0
+        < replay(RECORDINGS / name).total(
+            "slurm_cluster_start_delay_seconds", resource_type="cpu", statistic="max"
+        )
+        <= 7 * 86400
+    )

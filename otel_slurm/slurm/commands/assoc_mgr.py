@@ -45,11 +45,12 @@ def limit_lines(reply: Reply) -> list[str]:
 
 
 def parse_limits(reply: Reply) -> Parsed[list[Limit]]:
-    records = parse_rows(limit_lines(reply), _limits)
+    records = parse_rows(limit_lines(reply), limits_in)
     return Parsed([item for record in records.value for item in record], records.shortfalls)
 
 
-def _limits(line: str) -> list[Limit]:
+def limits_in(line: str) -> list[Limit]:
+    """Those of an account's association or of a QOS; none for a user's association."""
     scope: Scope
     if association := ASSOCIATION.match(line):
         if association[2]:
@@ -81,7 +82,7 @@ def parse_user_limits(reply: Reply) -> Parsed[list[UserLimit]]:
             if not (named := USER.fullmatch(user)):
                 raise ValueError("the association's user has no uid")
             names[named[2]] = named[1]
-            limits = _limits_of_one_user("account", account, line.partition(" Comment=")[0])
+            limits = limits_of_one_user("account", account, line)
             return [UserLimit(named[1], partition or None, found) for found in limits]
         if qos := QOS.match(line):
             return list(_users_of_qos(qos[1], line, names))
@@ -100,11 +101,11 @@ def user_blocks(qos_line: str) -> list[tuple[str, str, str]]:
 def _users_of_qos(qos: str, line: str, names: Mapping[str, str]) -> Iterator[UserLimit]:
     for name, uid, text in user_blocks(line):
         user = names.get(uid) or user_name(name, int(uid))
-        yield from (UserLimit(user, None, found) for found in _limits_of_one_user("qos", qos, text))
+        yield from (UserLimit(user, None, found) for found in limits_of_one_user("qos", qos, text))
 
 
-def _limits_of_one_user(scope: Scope, owner: str, text: str) -> Iterator[Limit]:
-    for name, values in LIMIT.findall(text):
+def limits_of_one_user(scope: Scope, owner: str, text: str) -> Iterator[Limit]:
+    for name, values in LIMIT.findall(text.partition(" Comment=")[0]):
         has_usage = name.startswith("Grp") or name.endswith("PU") or name in _COUNTED_PER_USER
         for tres, value, used in _VALUE.findall(values):
             yield limit(scope, owner, name, tres, int(value), float(used) if used and has_usage else None)

@@ -1,9 +1,7 @@
 """Reads, from `scontrol show assoc_mgr`, the limits that bind one job and its own share of their use."""
 
 import re
-from collections.abc import Collection, Mapping
-
-from msgspec.structs import replace
+from collections.abc import Collection
 
 from otel_slurm.model.accounts import Limit
 from otel_slurm.model.job_records import BindingLimit, JobRecord
@@ -12,10 +10,7 @@ from otel_slurm.slurm.commands.records import key_values
 from otel_slurm.slurm.formats.binding_limits import Association, association_limits, binding
 from otel_slurm.slurm.transport import Reply
 
-# A user's Max limits on jobs are printed without their use, which stands beside the Grp limit.
-_COUNTED_BY = {"MaxJobs": "GrpJobs", "MaxSubmitJobs": "GrpSubmitJobs"}
 _ID_SUFFIX = re.compile(r"\(\d+\)$")
-_USE = re.compile(r"\((\d+)\)$")
 _BLOCK = re.compile(r" (\S+?)=\{([^}]*)\}")
 
 
@@ -44,16 +39,12 @@ def parse_binding_limits(reply: Reply, record: JobRecord, qos: Collection[str]) 
 
 def _association(account: str, user: str, line: str) -> Association:
     fields = key_values(line.partition(" Comment=")[0])
-    found = _limits(line)
-    if user:
-        found = [_with_job_count(limit, fields) for limit in found]
+    # Beside an account's Max limits stands the use of all its users together.
+    found = (
+        list(assoc_mgr.limits_of_one_user("account", account, line)) if user else assoc_mgr.limits_in(line)
+    )
     parent = _ID_SUFFIX.sub("", fields.get("ParentAccount", ""))
     return Association(account, user, fields.get("Partition", ""), parent, found)
-
-
-def _with_job_count(limit: Limit, fields: Mapping[str, str]) -> Limit:
-    used = _USE.search(fields.get(_COUNTED_BY.get(limit.name, ""), ""))
-    return replace(limit, used=int(used[1])) if used else limit
 
 
 def _qos_limits(line: str, record: JobRecord) -> list[Limit]:
@@ -63,15 +54,9 @@ def _qos_limits(line: str, record: JobRecord) -> list[Limit]:
     of_accounts, _, of_users = blocks.partition(" User Limits=")
     own = [text for name, text in _BLOCK.findall(of_accounts) if name == spec.account]
     own += [text for name, text in _BLOCK.findall(of_users) if _is_user(name, record)]
-    return _limits(" ".join([general, *own]))
+    return assoc_mgr.limits_in(" ".join([general, *own]))
 
 
 def _is_user(name: str, record: JobRecord) -> bool:
     """Older releases give the uid, and newer ones NAME(UID)."""
     return name == str(record.uid) or name.endswith(f"({record.uid})")
-
-
-def _limits(record: str) -> list[Limit]:
-    """Read under a neutral heading, as the metrics' parser leaves out the records of users."""
-    text = f"{assoc_mgr.HEADING}\nQOS=any(0) {record.partition(' ')[2]}"
-    return assoc_mgr.parse_limits(Reply((), 0, text.encode())).value

@@ -1,71 +1,183 @@
-"""A real cluster with the tests' workload, and as many more nodes and pending jobs as asked."""
+"""A real, busy cluster: the tests' workload, and many more nodes and jobs that differ from each other.
 
+python -m benchmarks.cluster
+
+keeps one running until it is interrupted, for the --cluster option of the other benchmarks.
+"""
+
+import argparse
 import contextlib
 import pwd
 import random
 import shutil
+import signal
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
-from tests.support.daemons import free_port
 from tests.support.slurm import PATH, USERS, Slurm, release
 from tests.support.workload import standard_site, submit_workload
 
-_ACCOUNTS = [f"project{number:03}" for number in range(200)]
+
+class Pool(NamedTuple):
+    name: str
+    cpus: int  # of each node
+    memory_mib: int
+    gres: str = ""
+
+
+ACCOUNTS = [f"project{number:03}" for number in range(200)]
+_POOLS = [
+    *(Pool(f"c{n}", cpus, cpus * 4000) for n, cpus in enumerate((64, 64, 96, 96, 128, 128, 128, 192))),
+    Pool("a100", 64, 512_000, "gpu:a100:8"),
+    Pool("h100", 128, 1_024_000, "gpu:h100:8"),
+]
 _SUBMITTERS = 4
 
 
+class BusyCluster:
+    """A cluster that is running in `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.env = {"PATH": PATH, "SLURM_CONF": str(folder / "slurm.conf")}
+        self._submitter = folder / "submit"
+
+    run = Slurm.run
+    rpc_counts = Slurm.rpc_counts
+
+    def fill(self, jobs: int) -> None:
+        """Two in five are to run at once. The GPU pools refuse some of those, which then have failed."""
+        chance = random.Random(1)
+        for lines in (_to_run(chance, jobs * 2 // 5), _to_wait(chance, jobs * 3 // 5)):
+            listed = list(lines)
+            with ThreadPoolExecutor(_SUBMITTERS) as pool:
+                list(pool.map(self._send, (listed[first::_SUBMITTERS] for first in range(_SUBMITTERS))))
+
+    def churn(self, jobs: int) -> None:
+        """Ends this many, one in five badly, and starts as many."""
+        running = self.run("squeue -ah -t running -n busy -o %A").split()
+        chance = random.Random(max(running, key=int))
+        self._send(f"end {job} {chance.choice((0, 0, 0, 0, 1))}" for job in chance.sample(running, jobs))
+        while jobs:
+            jobs -= len(self._send(_to_run(chance, jobs)))
+
+    def _send(self, lines: Iterable[str]) -> list[str]:
+        """Returns the jobs that started."""
+        done = subprocess.run(
+            self._submitter, input="\n".join(lines), text=True, env=self.env, stdout=subprocess.PIPE
+        )
+        done.check_returncode()
+        return done.stdout.split()
+
+
 @contextlib.contextmanager
-def big_cluster(jobs: int, nodes: int) -> Iterator[Slurm]:
+def busy_cluster(jobs: int, nodes: int) -> Iterator[BusyCluster]:
+    if release() < (25, 11):
+        raise SystemExit("the busy cluster needs Slurm 25.11 or later; set OTEL_SLURM_TEST_PREFIX")
     site = standard_site()
-    site.accounts[",".join(_ACCOUNTS)] = ""
+    site.accounts[",".join(ACCOUNTS)] = ""
     site.settings |= {"MessageTimeout": 60, "SlurmctldDebug": "error"}
-    port = free_port()
-    for first in range(0, nodes, 250):  # they are down, and have no slurmd
-        size = min(250, nodes - first)
+    for pool in _POOLS:
+        names = f"{pool.name}-[0001-{nodes // len(_POOLS):04}]"
         site.extra_lines.append(
-            f"NodeName=more[{first:05}-{first + size - 1:05}] NodeAddr=127.1.{first // 250}.[1-{size}] "
-            f"Port={port} CPUs=64 RealMemory=262144 State=DOWN"
+            f"NodeName={names} State=EXTERNAL Sockets=2 CoresPerSocket={pool.cpus // 2} "
+            f"RealMemory={pool.memory_mib} {'Gres=' + pool.gres if pool.gres else ''}"
         )
-    site.partitions.append(f"wide Nodes=more[00000-{nodes - 1:05}]")
+        site.partitions.append(f"{pool.name} Nodes={names} MaxTime=7-00:00:00")
     with Slurm(site, parent="/dev/shm") as slurm:  # the controller writes two files for each job
+        _compile_submitter(slurm.folder / "submit")
         submit_workload(slurm)
-        slurm.restart_controller(SchedulerParameters="defer,sched_min_interval=5000000,bf_interval=60")
-        _submit(slurm, jobs)
-        yield slurm
+        slurm.restart_controller(SchedulerParameters="sched_min_interval=5000000,bf_interval=60")
+        cluster = BusyCluster(slurm.folder)
+        try:
+            cluster.fill(jobs)
+            yield cluster
+        finally:
+            slurm.daemons["slurmctld"].kill()  # or each running job would be cancelled first
 
 
-def _submit(slurm: Slurm, jobs: int) -> None:
+def _compile_submitter(program: Path) -> None:
     prefix = Path(str(shutil.which("sbatch", path=PATH))).parents[1]
-    program, source = slurm.folder / "submit", Path(__file__).with_name("submit.c")
     libraries = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lslurm"]
-    subprocess.run(["cc", "-O", source, "-o", program, *libraries], check=True)
-    lines = list(_batches(jobs))
-
-    def submit(first: int) -> None:
-        subprocess.run(
-            program, input="".join(lines[first::_SUBMITTERS]), text=True, env=slurm.env, check=True
-        )
-
-    with ThreadPoolExecutor(_SUBMITTERS) as pool:
-        list(pool.map(submit, range(_SUBMITTERS)))
+    subprocess.run(["cc", "-O", Path(__file__).with_name("submit.c"), "-o", program, *libraries], check=True)
 
 
-def _batches(jobs: int) -> Iterator[str]:
-    """Runs of up to 40 alike jobs, as people submit them. A few accounts have most."""
-    chance = random.Random(1)
-    gpu = "gres/gpu" if release() >= (23, 11) else "gres:gpu"
+class _Batch(NamedTuple):
+    """Alike jobs, submitted together. The fields are those of a line for submit.c."""
+
+    jobs: int
+    uid: int
+    gid: int
+    account: str
+    partition: str
+    qos: str
+    nodes: int
+    cpus: int
+    memory_mib: int
+    minutes: int
+    gres: str
+    array: str = "-"
+
+    def line(self, verb: str) -> str:
+        return " ".join(map(str, (verb, *self)))
+
+
+def _batches(chance: random.Random, jobs: int) -> Iterator[_Batch]:
+    """Most people submit a job or two, and a few submit dozens. A few accounts have most jobs."""
     while jobs:
-        count = min(jobs, chance.randint(1, 40))
+        count = min(jobs, chance.randint(1, 40 if chance.random() < 0.1 else 3))
         jobs -= count
         user = pwd.getpwnam(chance.choice(USERS))
-        account = _ACCOUNTS[int(len(_ACCOUNTS) * chance.random() ** 3)]
-        partition = chance.choice(["batch", "debug", "gpu", "gpu-preempt"])
-        qos = chance.choice(["normal", "normal", "high", "low"])
-        size = (
-            f"{chance.choice([1, 2, 4, 16])} {1024 * chance.randint(1, 63)} {chance.choice([30, 240, 1440])}"
+        account = int(len(ACCOUNTS) * chance.random() ** 2)
+        pool = _POOLS[(account + chance.randrange(3)) % len(_POOLS)]  # an account keeps to three pools
+        cpus = chance.choice((1, 1, 2, 4, 8, 8, 16, 32, 64))
+        yield _Batch(
+            jobs=count,
+            uid=user.pw_uid,
+            gid=user.pw_gid,
+            account=ACCOUNTS[account],
+            partition=pool.name,
+            qos=chance.choice(("normal", "normal", "normal", "high", "low")),
+            nodes=chance.choice((2, 2, 4, 8)) if chance.random() < 0.08 else 1,
+            cpus=cpus,
+            memory_mib=1000 * cpus * chance.randint(1, 4),
+            minutes=60 * chance.randint(6, 48),
+            gres=f"gres/gpu:{chance.choice((1, 1, 1, 2, 4, 8))}" if pool.gres else "-",
         )
-        gres = f"{gpu}:{chance.choice([1, 2, 4])}" if partition.startswith("gpu") else "-"
-        yield f"{count} {user.pw_uid} {user.pw_gid} {account} {partition} {qos} {size} {gres}\n"
+
+
+def _to_run(chance: random.Random, jobs: int) -> Iterator[str]:
+    return (batch.line("run") for batch in _batches(chance, jobs))
+
+
+def _to_wait(chance: random.Random, jobs: int) -> Iterator[str]:
+    for batch in _batches(chance, jobs):
+        if batch.gres != "-":
+            yield batch.line("wait")  # the GPU pools are full
+            continue
+        if batch.jobs == 1 and chance.random() < 0.03:
+            # An external job cannot be an array, so this waits for the nodes that have a slurmd.
+            array = chance.choice(("0-9", "1-100", "0-499%20"))
+            batch = batch._replace(array=array, partition="batch", nodes=1, cpus=1, memory_mib=2000)
+        yield batch.line("hold" if chance.random() < 0.3 else "defer")
+
+
+def add_cluster_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--jobs", type=int, default=100_000)
+    parser.add_argument("--nodes", type=int, default=10_000)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    add_cluster_options(parser)
+    options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), busy_cluster(options.jobs, options.nodes) as cluster:
+        print(f"--cluster {Path(cluster.env['SLURM_CONF']).parent}", flush=True)
+        signal.pause()
+
+
+if __name__ == "__main__":
+    main()

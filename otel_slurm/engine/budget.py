@@ -1,20 +1,24 @@
-"""Keeps a cluster within max_series. docs/scale.md has the rules.
+"""Keeps a cluster within max_series.
 
-Series that belong to no Foldable always count first. What is left goes to the Foldables in their order:
-each takes what it needs, and the first that does not fit takes the rest. Later ones stay folded.
+A *breakdown* has series for each account, user, node or job. A member that loses its own series is *folded*;
+a metric that loses all of them is *dropped*.
+
+The series outside breakdowns count first, and so does each breakdown's OTHER. The room that is left goes to
+the small breakdowns, then to those of the per-account families, then to the rest, which is detail. Where one
+of these turns cannot have all it needs, its breakdowns get equal parts, and later turns get nothing.
 """
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from otel_slurm.engine.folding import Fold, LastSent, needing_final_zero, with_final_zeros
+from otel_slurm.engine.folding import Breakdown, LastSent, needing_final_zero, with_final_zeros
 from otel_slurm.engine.spec import Foldable, HistogramPoint, Item, MetricSpec, Series, SeriesId, summed
 
 # Shares of the budget.
-_BULKY = 0.25  # a Foldable that is larger even when folded is dropped, if an earlier one needs the room
-_HEADROOM = 0.05  # stays free when members are admitted, so that small changes evict nobody
+_SMALL = 0.05  # a breakdown that fits whole into this
+_BULKY = 0.25  # one whose OTHER alone is larger is dropped, if an earlier family needs the room
 
 
 @dataclass
@@ -23,16 +27,18 @@ class Output:
 
     id: Hashable
     family: str
+    per_account: bool
     series: Series
     histograms: list[HistogramPoint]
     foldables: list[Foldable[Any]]
 
     @classmethod
-    def of(cls, id: Hashable, family: str, items: Iterable[Item]) -> "Output":
+    def of(cls, id: Hashable, family: str, per_account: bool, items: Iterable[Item]) -> "Output":
         items = list(items)
         return cls(
             id,
             family,
+            per_account,
             summed(item for item in items if isinstance(item, tuple)),
             [item for item in items if isinstance(item, HistogramPoint)],
             [item for item in items if isinstance(item, Foldable)],
@@ -45,7 +51,7 @@ class Fitted:
 
     series: Series = field(default_factory=dict)
     histograms: list[HistogramPoint] = field(default_factory=list)
-    left_out: Counter[str] = field(default_factory=Counter)  # members, by family
+    folded: Counter[str] = field(default_factory=Counter)  # members, by family
     limited_by: dict[str, str] = field(default_factory=dict)  # family to the setting that would lift it
     dropped: list[MetricSpec] = field(default_factory=list)
 
@@ -56,72 +62,102 @@ class Fitted:
         return counts
 
 
+class _Sent(NamedTuple):
+    """What became of one Output in the last reading that had it."""
+
+    cost: int = 0
+    needing_final_zero: Sequence[SeriesId] = ()
+    breakdowns: Sequence[LastSent] = ()
+
+
+class _Claim:
+    """One Output's call on the budget."""
+
+    def __init__(self, output: Output, last: _Sent) -> None:
+        self.output = output
+        self.series = with_final_zeros(output.series, last.needing_final_zero)
+        self.fixed_cost = len(self.series) + sum(point.metric.width for point in output.histograms)
+        sent_before = iter(last.breakdowns)
+        self.breakdowns = [Breakdown(output.family, each, next(sent_before, {})) for each in output.foldables]
+
+    def sent(self) -> _Sent:
+        cost = self.fixed_cost + _cost(self.breakdowns)
+        return _Sent(cost, needing_final_zero(self.series), [each.sent() for each in self.breakdowns])
+
+
 class Budget:
     def __init__(self, max_series: int, reserved: int) -> None:
         """`reserved` series are kept free for the caller."""
         self._limit = max_series - reserved
-        self._bulky = max_series * _BULKY
-        self._headroom = int(max_series * _HEADROOM)
-        self._last_plain: dict[Hashable, list[SeriesId]] = {}
-        self._last_folds: dict[Hashable, LastSent] = {}
-        self._last_costs: dict[Hashable, int] = {}
+        self._small = int(max_series * _SMALL)
+        self._bulky = int(max_series * _BULKY)
+        self._sent: dict[Hashable, _Sent] = {}  # by the id of an Output
 
     def fit(self, outputs: Sequence[Output]) -> Fitted:
-        """Later outputs give way first."""
-        fitted = Fitted()
-        costs = {output.id: self._add_plain_series(output, fitted) for output in outputs}
-        folds = {
-            (output.id, index): Fold(output.family, foldable, self._last_folds.get((output.id, index), {}))
-            for output in outputs
-            for index, foldable in enumerate(output.foldables)
-        }
-
-        spent = sum(costs.values()) + sum(fold.cost() for fold in folds.values())
+        """Where metrics must be dropped, those of later outputs go first."""
+        claims = [_Claim(output, self._sent.get(output.id, _Sent())) for output in outputs]
         # A failed source keeps its room, or others would move in and be thrown out when it recovers.
-        held = sum(cost for id, cost in self._last_costs.items() if id not in costs and id not in folds)
-        fitted.dropped += self._share_out(list(folds.values()), self._limit - spent - held)
-
-        for id, fold in folds.items():
-            fitted.series |= fold.series()
-            if fold.left_out:
-                fitted.left_out[fold.family] += fold.left_out
-                if setting := fold.limiting_setting():
-                    fitted.limited_by[fold.family] = setting
-            self._last_folds[id], costs[id] = fold.sent(), fold.cost()
-        self._last_costs |= costs
-        if sum(costs.values()) > self._limit:
+        absent = self._sent.keys() - {output.id for output in outputs}
+        room = self._limit - sum(self._sent[id].cost for id in absent)
+        fitted = Fitted(dropped=self._fit_breakdowns(claims, room - sum(c.fixed_cost for c in claims)))
+        for claim in claims:
+            self._sent[claim.output.id] = claim.sent()
+            fitted.series |= claim.series
+            fitted.histograms += claim.output.histograms
+        for breakdown in (breakdown for claim in claims for breakdown in claim.breakdowns):
+            fitted.series |= breakdown.series()
+            fitted.folded[breakdown.family] += breakdown.folded
+            if breakdown.limiting_setting:
+                fitted.limited_by[breakdown.family] = breakdown.limiting_setting
+        if sum(self._sent[output.id].cost for output in outputs) > self._limit:
             _drop_whole_metrics(fitted, [output.family for output in outputs], self._limit)
         return fitted
 
-    def _add_plain_series(self, output: Output, fitted: Fitted) -> int:
-        """Adds what belongs to no Foldable, and returns its cost."""
-        series = with_final_zeros(output.series, self._last_plain.get(output.id, ()))
-        self._last_plain[output.id] = needing_final_zero(series)
-        fitted.series |= series
-        fitted.histograms += output.histograms
-        return len(series) + sum(point.metric.width for point in output.histograms)
-
-    def _share_out(self, folds: list[Fold], spare: int) -> list[MetricSpec]:
-        """Unfolds as much as `spare` allows. Returns the metrics that were dropped to make room."""
-        dropped: list[MetricSpec] = []
-        full = False
-        while folds:
-            fold = folds.pop(0)
-            allowance = spare + fold.cost()
-            fold.add_zeros_of_vanished_members(spare)
-            if not full:
-                fold.unfold(allowance, self._headroom)
-            while not full and fold.short_of_room:
-                bulky = [later for later in folds if later.cost() > self._bulky]
-                if bulky:
-                    folds.remove(bulky[-1])
-                    allowance += bulky[-1].cost()
-                    dropped += bulky[-1].drop()
-                    fold.unfold(allowance, self._headroom)
-                else:
-                    full = True
-            spare = allowance - fold.cost()
+    def _fit_breakdowns(self, claims: Sequence[_Claim], room: int) -> list[MetricSpec]:
+        """Returns the metrics that were dropped to make room."""
+        breakdowns = [each for claim in claims for each in claim.breakdowns]
+        per_account = [each for claim in claims if claim.output.per_account for each in claim.breakdowns]
+        self._take_turns(breakdowns, per_account, room)
+        dropped = []
+        for position, breakdown in reversed(list(enumerate(breakdowns))):
+            is_in_the_way = any(earlier.is_short_of_room for earlier in breakdowns[:position])
+            if is_in_the_way and breakdown.cost_all_folded > self._bulky:
+                dropped += breakdowns.pop(position).drop()
+                self._take_turns(breakdowns, per_account, room)
+        for breakdown in breakdowns:
+            breakdown.add_zeros_of_vanished_members(room - _cost(breakdowns))
         return dropped
+
+    def _take_turns(self, everyone: Sequence[Breakdown], per_account: Sequence[Breakdown], room: int) -> None:
+        for breakdown in everyone:
+            breakdown.fold_all()
+        for breakdown in everyone:
+            spare = room - _cost(everyone)
+            breakdown.keep_all_if_they_fit(min(self._small, breakdown.cost + max(0, spare)))
+        for turn in (per_account, everyone):
+            waiting = [each for each in everyone if each in turn and each.is_short_of_room]
+            _share_equally(waiting, spare=room - _cost(everyone))
+            if any(each.is_short_of_room for each in waiting):
+                return
+
+
+def _cost(breakdowns: Iterable[Breakdown]) -> int:
+    return sum(breakdown.cost for breakdown in breakdowns)
+
+
+def _share_equally(waiting: Sequence[Breakdown], spare: int) -> None:
+    """What one does not need of its part is shared again among the others."""
+    if not waiting:
+        return
+    part, cost_before = max(0, spare) // len(waiting), _cost(waiting)
+    for breakdown in waiting:
+        breakdown.keep_all_if_they_fit(breakdown.cost + part)
+    still_waiting = [breakdown for breakdown in waiting if breakdown.is_short_of_room]
+    if len(still_waiting) < len(waiting):
+        _share_equally(still_waiting, spare - (_cost(waiting) - cost_before))
+    else:
+        for breakdown in waiting:
+            breakdown.keep_the_largest(breakdown.cost + part)
 
 
 def _drop_whole_metrics(fitted: Fitted, families: Sequence[str], limit: int) -> None:

@@ -3,19 +3,21 @@
 import time
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
 from otel_slurm.engine.spec import OTHER, HistogramPoint, Key, MetricSpec, Point
 from otel_slurm.state.tables import Tables
 
-# A counter's series stays for good, so each family may spend only a share of max_series on them. When the
-# share for series that name a queue or user is spent, new ones get OTHER there; then likewise for pools.
-_FOLDING_STEPS = (
-    (("queue", "user"), 0.15),
-    (("pool", "priority_class"), 0.2),
-)
+_OWNER = ("queue", "user")
+_POOL = ("pool", "priority_class")
+
+# A counter's series stays for good, so each family may spend only a share of max_series on each kind. The
+# shares are separate, so that detail cannot use up the room of an account that has yet to appear. A new
+# series whose share is spent is folded: first its pool, then its owner instead, then both.
+_SHARES = {"queue+pool": 0.1, "queue": 0.2, "pool": 0.2}  # the state file has these names
+_FOLDING_STEPS = ((), _POOL, _OWNER, _POOL + _OWNER)
 
 
 class _Total(Struct, array_like=True, gc=False):
@@ -27,7 +29,7 @@ class _Total(Struct, array_like=True, gc=False):
 class _Stored(Struct):
     started: float
     totals: dict[str, list[tuple[Key, _Total]]] = {}  # by metric name
-    spent: dict[str, int] = {}  # series, by family and folding step
+    spent: dict[str, int] = {}  # series, by family and kind
 
 
 class CounterStore:
@@ -43,9 +45,8 @@ class CounterStore:
         self._spent = Counter(stored.spent)
         self._totals: dict[str, dict[Key, _Total]] = defaultdict(dict)
         self._totals.update({name: dict(totals) for name, totals in stored.totals.items()})
-        self._observed: dict[tuple[MetricSpec, Key], list[float]] = defaultdict(
-            list
-        )  # since the last reading
+        # What histograms have seen since the last reading.
+        self._observed: dict[tuple[MetricSpec, Key], list[float]] = defaultdict(list)
 
     def prepare_to_save(self) -> None:
         totals = {name: list(totals.items()) for name, totals in self._totals.items()}
@@ -57,23 +58,29 @@ class CounterStore:
         if not metrics:
             return key
         first = metrics[0]
+        if key in self._totals[first.name]:
+            return key
         width = sum(metric.width for metric in metrics)
-        for attributes, share in _FOLDING_STEPS:
-            if key in self._totals[first.name]:
+        wanted = dict(zip(first.attributes, key, strict=True))
+        for names in _FOLDING_STEPS:
+            attributes = {name: OTHER if name in names else value for name, value in wanted.items()}
+            placed = tuple(attributes.values())
+            if placed in self._totals[first.name] or self._spend(first.family, _kind(attributes), width):
                 break
-            pairs = zip(first.attributes, key, strict=True)
-            folded = tuple(OTHER if attribute in attributes else value for attribute, value in pairs)
-            if folded == key:
-                continue
-            step = f"{first.family}/{attributes[0]}"
-            if self._spent[step] + width <= share * self._max_series:
-                self._spent[step] += width
-                break
-            self.folded[first.family].add(key[0])
-            key = folded
+        if placed != key:
+            self.folded[first.family].add(wanted.get("queue") or wanted.get("user") or wanted.get("pool", ""))
         for metric in metrics:
-            self._totals[metric.name].setdefault(key, _Total())
-        return key
+            self._totals[metric.name].setdefault(placed, _Total())
+        return placed
+
+    def _spend(self, family: str, kind: str, series: int) -> bool:
+        """False if the family's share for this kind has no room for them."""
+        if kind in _SHARES:
+            share = f"{family}/{kind}"
+            if self._spent[share] + series > _SHARES[kind] * self._max_series:
+                return False
+            self._spent[share] += series
+        return True
 
     def add(self, metric: MetricSpec, key: Key, amount: float) -> None:
         """An amount below 0 is set against later growth."""
@@ -106,3 +113,9 @@ class CounterStore:
                     )
                 else:
                     yield metric, key, total.shown
+
+
+def _kind(attributes: Mapping[str, str]) -> str:
+    """Which of _SHARES a series counts against; none if it names neither an owner nor a pool."""
+    named = {name for name, value in attributes.items() if value != OTHER}
+    return "+".join(names[0] for names in (_OWNER, _POOL) if named.intersection(names))

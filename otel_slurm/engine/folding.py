@@ -1,4 +1,7 @@
-"""Chooses which members of one Foldable keep their own series, and folds the rest into OTHER."""
+"""Chooses which members of one Foldable keep their own series. The others are folded.
+
+The jobs of folded members are summed under OTHER. What cannot be summed, such as a limit, is then absent.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +13,9 @@ from otel_slurm.engine.spec import OTHER, Foldable, MetricSpec, Series, SeriesId
 # The members that had their own series in the last reading, each with the series that need a final zero.
 LastSent = dict[str, list[SeriesId]]
 
+# Both keep the same members from reading to reading.
 _OVERTAKING = 2  # how many times larger a member must be to take another's place
+_HEADROOM = 0.1  # the share of an allowance that new members leave free
 
 
 class FamilyFailed(Exception):
@@ -28,26 +33,41 @@ def needing_final_zero(series: Series) -> list[SeriesId]:
     return [series_id for series_id, value in series.items() if value and series_id[0].final_zero]
 
 
-class Fold:
+class Breakdown:
     """One Foldable in one reading. It starts with every member folded."""
 
     def __init__(self, family: str, foldable: Foldable[Any], last_sent: LastSent) -> None:
         self.family = family
-        self.short_of_room = bool(foldable.members)
         self._foldable = foldable
         self._last_sent = last_sent
+        self._candidates = self._largest_first()
         self._built: dict[str, Series] = {}
         self._kept: dict[str, Series] = {}  # largest first
-        self._other = self._folded_series()
-        self._cost_all_folded = len(self._other)
+        self._other = self._all_folded = self._series_of_the_rest()
         self._zeros: Series = {}
 
     @property
-    def left_out(self) -> int:
-        return len(self._foldable.members) - len(self._kept)
-
     def cost(self) -> int:
         return sum(map(len, self._kept.values())) + len(self._other) + len(self._zeros)
+
+    @property
+    def cost_all_folded(self) -> int:
+        return len(self._all_folded)
+
+    @property
+    def folded(self) -> int:
+        return len(self._foldable.members) - len(self._kept)
+
+    @property
+    def is_short_of_room(self) -> bool:
+        return len(self._kept) < len(self._candidates)
+
+    @property
+    def limiting_setting(self) -> str | None:
+        """The setting to raise so that no member is folded."""
+        if self.is_short_of_room:
+            return "max_series"
+        return self._foldable.cap.setting if self._foldable.cap and self.folded else None
 
     def series(self) -> Series:
         series: Series = {}
@@ -59,11 +79,24 @@ class Fold:
         parts = {**self._kept, OTHER: self._other}
         return {name: needing_final_zero(series) for name, series in parts.items()}
 
-    def limiting_setting(self) -> str | None:
-        """The setting to raise so that no member is left out."""
-        if self.short_of_room:
-            return "max_series"
-        return self._foldable.cap.setting if self._foldable.cap else None
+    def fold_all(self) -> None:
+        self._kept, self._other = {}, self._all_folded
+
+    def keep_all_if_they_fit(self, allowance: int) -> None:
+        room = allowance
+        for name in self._candidates:
+            room -= len(self._own_series(name))
+            if room < 0:
+                return  # before the series of the others are built
+        self._keep(self._candidates)
+        if self.cost > allowance:
+            self.fold_all()
+
+    def keep_the_largest(self, allowance: int) -> None:
+        self._keep(self._those_that_fit(allowance - self.cost_all_folded))
+        # Those that were folded just now may bring series to OTHER that the estimate lacked.
+        while self._kept and self.cost > allowance:
+            self._keep(list(self._kept)[:-1])
 
     def add_zeros_of_vanished_members(self, room: int) -> None:
         vanished = (name for name in self._last_sent if name not in self._foldable.members and name != OTHER)
@@ -71,51 +104,24 @@ class Fold:
         self._zeros = dict.fromkeys(islice(their_series, max(0, room)), 0)
 
     def drop(self) -> list[MetricSpec]:
-        """Gives up even the folded series. Returns their metrics."""
-        metrics = {metric for metric, _ in self._other}
-        self._other = {}
+        """Gives up every series, those of OTHER too. Returns their metrics."""
+        metrics = {metric for metric, _ in self._all_folded}
+        self._kept, self._other, self._all_folded = {}, {}, {}
         return sorted(metrics, key=lambda metric: metric.name)
 
-    def unfold(self, allowance: int, headroom: int) -> None:
-        """Gives as many members their own series as keeps the cost within `allowance`."""
-        if allowance < self.cost():
-            return
-        ranked = self._largest_first()
-        room = allowance - len(self._zeros)
-        if self._all_fit(ranked, room):
-            self._keep(ranked)
-            if self.cost() <= allowance:
-                self.short_of_room = False
-                return
-        self._keep(self._those_that_fit(ranked, room, min(headroom, room // 4)))
-        # Members that were folded just now bring final zeros to OTHER, which the estimate left out.
-        while self._kept and (excess := self.cost() - allowance) > 0:
-            while self._kept and excess > 0:
-                _, smallest = self._kept.popitem()
-                excess -= len(smallest)
-            self._other = self._folded_series()
-
-    def _all_fit(self, names: Sequence[str], room: int) -> bool:
-        """Stops at the first that does not, so that the series of the others are never built."""
-        for name in names:
-            room -= len(self._own_series(name))
-            if room < 0:
-                return False
-        return True
-
-    def _those_that_fit(self, ranked: Sequence[str], room: int, headroom: int) -> list[str]:
+    def _those_that_fit(self, room: int) -> list[str]:
         """A member that had series keeps them if it can. A new one must leave the headroom free."""
         chosen = []
-        used = self._cost_all_folded  # about the most that OTHER can take
+        headroom = room * _HEADROOM
         admitting_new = True
-        for name in ranked:
+        for name in self._candidates:
             is_new = name not in self._last_sent
             if is_new and not admitting_new:
                 continue
             cost = len(self._own_series(name))
-            if used + cost + (headroom if is_new else 0) <= room:
+            if cost + (headroom if is_new else 0) <= room:
                 chosen.append(name)
-                used += cost
+                room -= cost
             else:
                 admitting_new = False
         return chosen
@@ -134,9 +140,9 @@ class Fold:
             ranked = sorted((name for name in foldable.members if name != OTHER), key=rank)
         return ranked[: foldable.cap.members] if foldable.cap else ranked
 
-    def _keep(self, names: Iterable[str]) -> None:
+    def _keep(self, names: Sequence[str]) -> None:
         self._kept = {name: self._own_series(name) for name in names}
-        self._other = self._folded_series()
+        self._other = self._series_of_the_rest() if names else self._all_folded
 
     def _own_series(self, name: str) -> Series:
         if name not in self._built:
@@ -145,7 +151,7 @@ class Fold:
             self._built[name] = with_final_zeros(series, self._last_sent.get(name, ()))
         return self._built[name]
 
-    def _folded_series(self) -> Series:
+    def _series_of_the_rest(self) -> Series:
         foldable = self._foldable
         rest = [member for name, member in foldable.members.items() if name not in self._kept]
         with self._family_code():

@@ -4,10 +4,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from otel_slurm.engine.budget import Budget, Output
+from otel_slurm.engine.family import Family
+from otel_slurm.engine.folding import FamilyFailed
+from otel_slurm.engine.spec import Foldable
 from otel_slurm.model.accounts import Share
+from otel_slurm.model.cluster import License
 from tests.support.readings import GIB, NOW, Families, job, node
 
-SUMMED = ("slurm_job_count", "slurm_job_pending_count", "slurm_job_resource_amount", "slurm_job_shape_count")
+SUMMED = (
+    *("slurm_job_count", "slurm_job_pending_count", "slurm_job_resource_amount", "slurm_job_shape_count"),
+    *("slurm_queue_job_count", "slurm_queue_resource_amount"),
+)
 
 
 def jobs_of(sizes, **more):
@@ -32,17 +40,19 @@ def series_count(page):
 
 def test_the_smallest_queues_fold_and_totals_stay_exact():
     page = Families(max_series=1000)(jobs=jobs_of(ladder(500)))
-    kept = own_series(page)
+    kept = own_series(page, "slurm_queue_job_count")
     assert 900 < series_count(page) <= 1000
+    assert not own_series(page)  # no detail while an account is folded
+    assert page.total("slurm_queue_job_count") == 500 * 501 // 2
     assert kept == {f"q{n}" for n in range(501 - len(kept), 501)}
     assert page.total("slurm_job_count") == 500 * 501 // 2
     assert page.total("slurm_job_resource_amount", resource_type="memory") == 500 * 501 // 2 * GIB
-    assert page.total("slurm_agent_folded_count", family="jobs") == 500 - len(kept)
+    assert page.total("slurm_agent_folded_count", family="accounts") == 500 - len(kept)
     assert page.total("slurm_agent_series_count") == len(page.samples)
 
 
-def test_statistics_give_way_before_jobs_and_the_folded_median_is_true():
-    page = Families(max_series=1500)(jobs=jobs_of(ladder(100)))
+def test_the_larger_family_gives_way_and_the_folded_median_is_true():
+    page = Families(max_series=2500)(jobs=jobs_of(ladder(100)))
     assert len(own_series(page)) == 100
     folded = 100 - len(own_series(page, "slurm_job_pending_age_seconds"))
     assert 0 < folded < 100
@@ -52,7 +62,8 @@ def test_statistics_give_way_before_jobs_and_the_folded_median_is_true():
 
 
 def test_a_queue_keeps_its_series_until_it_is_clearly_overtaken():
-    families, sizes = Families(max_series=1000), {f"q{n:03}": 100 for n in range(300)}
+    families = Families(max_series=1000, disable=["accounts", "statistics"])
+    sizes = {f"q{n:03}": 100 for n in range(300)}
     kept = own_series(families(jobs=jobs_of(sizes)))
     outsiders = sorted(sizes.keys() - kept)
     assert own_series(families(jobs=jobs_of(sizes | dict.fromkeys(outsiders, 150)))) == kept
@@ -82,8 +93,8 @@ def test_an_account_named_like_the_rest_is_counted():
     assert page.by("slurm_job_count", "queue") == {"(other)": 5, "a": 1}
 
 
-def test_what_cannot_be_summed_is_cut():
-    shares = [
+def shares_of(count):
+    return [
         Share(
             account=f"q{n}",
             parent="root",
@@ -94,9 +105,12 @@ def test_what_cannot_be_summed_is_cut():
             level=1,
             factor=None,
         )
-        for n in range(1, 1001)
+        for n in range(1, count + 1)
     ]
-    page = Families(max_series=500)(shares=shares)
+
+
+def test_what_cannot_be_summed_has_no_series_for_the_rest():
+    page = Families(max_series=500)(shares=shares_of(1000))
     queues = set(page.by("slurm_queue_share_ratio", "queue"))
     assert "q1000" in queues
     assert not queues & {"q1", "(other)"}
@@ -198,11 +212,11 @@ def test_bulky_folded_statistics_go_before_jobs_fold():
 
 
 def test_the_final_zeros_of_a_lesser_family_do_not_fold_jobs():
-    families = Families(max_series=1000, enable=["job_detail"], disable=["statistics", "outcomes"])
+    families = Families(max_series=1400, enable=["job_detail"], disable=["statistics", "outcomes"])
     families(jobs=[job(n, "running") for n in range(300)])
     page = families(jobs=jobs_of(ladder(100)))
     assert len(own_series(page)) == 100
-    assert series_count(page) <= 1000
+    assert series_count(page) <= 1400
 
 
 def test_histograms_leave_the_queues_their_counters():
@@ -212,3 +226,57 @@ def test_histograms_leave_the_queues_their_counters():
     families(jobs=ended)
     page = [families(jobs=[*ended, job(999, "failed", account="late")]) for _ in range(2)][-1]
     assert page.total("slurm_job_endings_total", queue="late") == 1
+
+
+def busy(accounts):
+    """Each account has jobs pending and running in five pools."""
+    return [
+        job(1000 * n + 10 * pool + (state == "running"), state, account=f"q{n}", partitions=(f"p{pool}",))
+        for n in range(1, accounts + 1)
+        for pool in range(5)
+        for state in ("pending", "running")
+    ]
+
+
+def test_detail_gives_way_before_any_account_does():
+    families = Families(max_series=6000)
+    page = [families(time=NOW + turn, jobs=busy(200), shares=shares_of(200)) for turn in range(3)][-1]
+    everyone = {f"q{n}" for n in range(1, 201)}
+    for name in ("job_count", "resource_amount", "wait_age_seconds", "share_ratio"):
+        assert own_series(page, f"slurm_queue_{name}") == everyone
+    assert set(page.by("slurm_queue_resource_time_seconds_total", "queue")) == everyone
+    assert families.reading.limited_by.keys() == {"jobs", "statistics"}
+    assert own_series(page)
+    assert own_series(page, "slurm_job_pending_age_seconds")
+    assert page.total("slurm_job_count") == 2000
+
+
+def test_small_families_stay_whole_when_even_the_accounts_do_not_fit():
+    families = Families(max_series=3000, enable=["users"])
+    licenses = [
+        License(name=f"tool{n}", total=9, used=n, free=9 - n, reserved=0, remote=False) for n in range(9)
+    ]
+    page = families(jobs=busy(1000), shares=shares_of(1000), licenses=licenses)
+    assert page.by("slurm_license_count", "license", state="used") == {f"tool{n}": n for n in range(9)}
+    assert page.by("slurm_user_job_count", "user") == {"ann": 10_000}
+    assert page.total("slurm_queue_job_count") == page.total("slurm_job_count") == 10_000
+    assert own_series(page, "slurm_queue_job_count")
+    assert own_series(page, "slurm_queue_share_ratio")
+    assert series_count(page) <= 3000
+
+
+def test_a_family_that_raises_leaves_the_others_their_final_zeros():
+    count = Family("sound", "").amount("count", "", ("queue",), "")
+
+    def output(name, members, points):
+        return Output.of(name, name, False, [Foldable(dict.fromkeys(members, 1), points)])
+
+    def sound(members):
+        return output("sound", members, lambda queue, jobs: [(count, (queue,), jobs)])
+
+    budget = Budget(1000, reserved=0)
+    budget.fit([sound("ab")])
+    with pytest.raises(FamilyFailed) as raised:
+        budget.fit([sound("a"), output("broken", "x", lambda queue, jobs: 1 / 0)])
+    assert raised.value.family == "broken"
+    assert budget.fit([sound("a")]).series == {(count, ("a",)): 1, (count, ("b",)): 0}

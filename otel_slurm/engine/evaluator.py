@@ -34,7 +34,7 @@ class Evaluator:
         repeating: bool = True,
         tables: Tables | None = None,
     ) -> None:
-        """When series run short, the last of `families` gives way first."""
+        """Where metrics must be dropped for lack of series, those of later `families` go first."""
         self._families = families
         self._settings = ClusterSettings(config, cluster)
         self._counters = CounterStore(config.max_series, repeating, tables or Tables())
@@ -66,7 +66,7 @@ class Evaluator:
         fitted, failed = self._fit(context)
         self._counters.prepare_to_save()
         for family, names in self._counters.folded.items():
-            fitted.left_out[family] += len(names)
+            fitted.folded[family] += len(names)
             fitted.limited_by[family] = "max_series"
 
         reports = self._reports(fitted, failed)
@@ -124,7 +124,7 @@ class Evaluator:
         for metric, count in fitted.series_by_metric().items():
             series[metric.family] += count
         return {
-            family: FamilyReport(count, fitted.left_out[family], family in failed)
+            family: FamilyReport(count, fitted.folded[family], family in failed)
             for family, count in series.items()
         }
 
@@ -132,4 +132,4 @@ class Evaluator:
 def _outputs(family: Family, context: FamilyContext) -> Iterator[Output]:
     for producer in family.producers:
         if all(context.snapshot.has(source) for source in producer.needs):
-            yield Output.of(producer, family.name, producer.function(context))
+            yield Output.of(producer, family.name, family.per_account, producer.function(context))

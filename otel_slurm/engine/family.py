@@ -55,6 +55,7 @@ class Family:
     lists_users: bool = False  # it needs their names only to leave out the users of other accounts
     history: bool = False  # it counts what happened between readings
     steps: bool = False  # it needs the runs' use of CPU and memory, which only accounting has
+    per_account: bool = False  # a few series for each account, which the budget keeps longer than detail
     metrics: list[MetricSpec] = field(default_factory=list)
     producers: list[Producer] = field(default_factory=list)
     reporters: list[Reporter] = field(default_factory=list)

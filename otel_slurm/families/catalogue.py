@@ -13,10 +13,13 @@ from otel_slurm.families.attribute_names import check_attribute_names
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.support.errors import ConfigError
 
-# Each of these modules has a `family`. When series run short, the last gives way first.
+# Each of these modules has a `family`. Where the budget must drop metrics, those of the last go first.
 _MODULES = (
     "cluster.agent",
     "cluster.consumption",
+    "cluster.accounts",
+    "cluster.shares",
+    "cluster.limits",
     "cluster.jobs",
     "cluster.capacity",
     "cluster.scheduler",
@@ -24,8 +27,6 @@ _MODULES = (
     "cluster.efficiency",
     "cluster.licenses",
     "cluster.reservations",
-    "cluster.limits",
-    "cluster.shares",
     "cluster.faults",
     "cluster.reliability",
     "cluster.site",

@@ -2,7 +2,7 @@
 
 python -m benchmarks.cluster
 
-keeps one running until it is interrupted, for the --cluster option of the other benchmarks.
+keeps one running until it is interrupted, for the --cluster option of benchmarks.cost.
 """
 
 import argparse
@@ -42,10 +42,22 @@ class BusyCluster:
 
     def __init__(self, folder: Path) -> None:
         self.env = {"PATH": PATH, "SLURM_CONF": str(folder / "slurm.conf")}
-        self._submitter = folder / "submit"
+        self.folder = folder
 
     run = Slurm.run
     rpc_counts = Slurm.rpc_counts
+
+    def sql(self, statement: str) -> None:
+        self.run(
+            [
+                "mariadb",
+                "--no-defaults",
+                f"--socket={self.folder}/db.socket",
+                "slurm_acct_db",
+                "-e",
+                statement,
+            ]
+        )
 
     def fill(self, jobs: int) -> None:
         """Two in five are to run at once. The GPU pools refuse some of those, which then have failed."""
@@ -66,7 +78,7 @@ class BusyCluster:
     def _send(self, lines: Iterable[str]) -> list[str]:
         """Returns the jobs that started."""
         done = subprocess.run(
-            self._submitter, input="\n".join(lines), text=True, env=self.env, stdout=subprocess.PIPE
+            self.folder / "submit", input="\n".join(lines), text=True, env=self.env, stdout=subprocess.PIPE
         )
         done.check_returncode()
         return done.stdout.split()
@@ -78,7 +90,7 @@ def busy_cluster(jobs: int, nodes: int) -> Iterator[BusyCluster]:
         raise SystemExit("the busy cluster needs Slurm 25.11 or later; set OTEL_SLURM_TEST_PREFIX")
     site = standard_site()
     site.accounts[",".join(ACCOUNTS)] = ""
-    site.settings |= {"MessageTimeout": 60, "SlurmctldDebug": "error"}
+    site.settings |= {"MessageTimeout": 100, "SlurmctldDebug": "error"}
     for pool in _POOLS:
         names = f"{pool.name}-[0001-{nodes // len(_POOLS):04}]"
         site.extra_lines.append(
@@ -89,7 +101,7 @@ def busy_cluster(jobs: int, nodes: int) -> Iterator[BusyCluster]:
     with Slurm(site, parent="/dev/shm") as slurm:  # the controller writes two files for each job
         _compile_submitter(slurm.folder / "submit")
         submit_workload(slurm)
-        slurm.restart_controller(SchedulerParameters="sched_min_interval=5000000,bf_interval=60")
+        slurm.restart_controller(SchedulerParameters="defer_batch,sched_min_interval=5000000,bf_interval=60")
         cluster = BusyCluster(slurm.folder)
         try:
             cluster.fill(jobs)
@@ -175,7 +187,7 @@ def main() -> None:
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), busy_cluster(options.jobs, options.nodes) as cluster:
-        print(f"--cluster {Path(cluster.env['SLURM_CONF']).parent}", flush=True)
+        print(f"--cluster {cluster.folder}", flush=True)
         signal.pause()
 
 

@@ -1,9 +1,10 @@
-"""Fills a real cluster, and measures the agent beside the floor and beside other exporters.
+"""Measures the agent on a busy cluster, beside the floor and beside other exporters.
 
 python -m benchmarks.cost [--peer NAME URL COMMAND]...
 """
 
 import argparse
+import contextlib
 import resource
 import shlex
 import statistics
@@ -11,100 +12,127 @@ import subprocess
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import requests
 
-from benchmarks.cluster import big_cluster
+from benchmarks.catch_up import print_catch_up
+from benchmarks.cluster import ACCOUNTS, BusyCluster, add_cluster_options, busy_cluster
 from benchmarks.growth import print_growth
-from benchmarks.process import cpu_seconds, memory_mib, print_heading, print_row
+from benchmarks.process import cpu_seconds, memory_mib, print_heading, print_row, readings, wait_for_readings
 from benchmarks.sink import Sink
 from tests.support.agent import RunningAgent, cli, get
 from tests.support.daemons import Daemon
 from tests.support.page import Page
-from tests.support.slurm import Slurm
 
 _FLOOR_FIELDS = (
     "JobID ArrayTaskID State Partition Account QOS UserID SubmitTime EligibleTime StartTime TimeLimit "
     "NumNodes NodeList tres-alloc Reason"
 )
+_SQUEUE = ["squeue", "-h", "--all", "--local", "--states=all", "--sort=i"]
 _FLOOR = (
-    [
-        "squeue",
-        "-h",
-        "--all",
-        "--local",
-        "--states=all",
-        "--sort=i",
-        "-O",
-        _FLOOR_FIELDS.replace(" ", ":0|,") + ":0",
-    ],
+    [*_SQUEUE, "-O", _FLOOR_FIELDS.replace(" ", ":0|,") + ":0"],
     ["scontrol", "-a", "-d", "-o", "show", "node"],
 )
 _READINGS = 5  # the slow sources are read in one of five, as at the default intervals
+_CHURN = 200  # jobs that end, and jobs that start, between two readings
+_PER_ACCOUNT = (
+    "slurm_queue_job_count",
+    "slurm_queue_resource_amount",
+    "slurm_queue_wait_age_seconds",
+    "slurm_queue_share_ratio",
+    "slurm_queue_resource_time_seconds_total",
+)
 
 
 class Bench:
-    def __init__(self, slurm: Slurm, folder: Path, interval: float, peer_gap: float) -> None:
-        self._slurm, self._folder, self._interval, self._peer_gap = slurm, folder, interval, peer_gap
+    def __init__(self, cluster: BusyCluster, folder: Path, interval: float, peer_gap: float) -> None:
+        self._cluster, self._folder, self._interval, self._peer_gap = cluster, folder, interval, peer_gap
 
     def _floor(self) -> float:
         """The CPU time of the least that any exporter must ask."""
-        env = self._slurm.env | {"TZ": "UTC0", "SLURM_TIME_FORMAT": "%s"}
+        env = self._cluster.env | {"TZ": "UTC0", "SLURM_TIME_FORMAT": "%s"}
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
         for command in _FLOOR:
             subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True)
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
-    def agent(self, name: str, *flags: object) -> None:
+    def _start_agent(self, *flags: object) -> RunningAgent:
         config = f"interval = {self._interval}\nslow_interval = {self._interval * _READINGS}"
-        with RunningAgent(
-            self._folder, "--log-level", "debug", *flags, config=config, env=self._slurm.env
-        ) as agent:
+        return RunningAgent(
+            self._folder, "--log-level", "debug", *flags, config=config, env=self._cluster.env
+        )
+
+    def agent(self, name: str, *flags: object) -> Page:
+        with self._start_agent(*flags) as agent:
+            wait_for_readings(agent, 2)  # the first builds every series, and the second the counters'
 
             def next_reading() -> None:
-                done = agent.log.count(" series\n")
-                agent.wait_until(
-                    lambda: agent.log.count(" series\n") > done, "a reading", 300 + self._interval
-                )
-                time.sleep(1)  # its push
+                if readings(agent) > next(expected):
+                    raise SystemExit("the churn and the floor took longer than --interval; raise it")
+                wait_for_readings(agent, readings(agent) + 1)
 
-            next_reading()  # the first builds every series
-            self._measure(name, agent, f"{agent.url}/metrics", next_reading)
+            expected = iter(range(readings(agent), readings(agent) + _READINGS))
+            return self._measure(name, agent, f"{agent.url}/metrics", next_reading)
 
     def peer(self, name: str, url: str, command: str) -> None:
         """It is taken to read Slurm for a scrape, once its cache has expired."""
-        with Daemon(shlex.split(command), self._folder / "peer.log", self._slurm.env) as peer:
+        with Daemon(shlex.split(command), self._folder / "peer.log", self._cluster.env) as peer:
             peer.wait_until(lambda: _answers(url), name, 300)
             self._measure(name, peer, url, lambda: time.sleep(self._peer_gap))
 
-    def _measure(self, name: str, exporter: Daemon, url: str, next_reading: Callable[[], None]) -> None:
+    def _measure(self, name: str, exporter: Daemon, url: str, next_reading: Callable[[], None]) -> Page:
         pid = exporter.process.pid
         cpu, calls = cpu_seconds(pid), Counter[str]()
         scrapes, floors = [], []
         for _ in range(_READINGS):
-            rpcs = self._slurm.rpc_counts()
+            self._cluster.churn(_CHURN)
+            floors.append(self._floor())  # between the readings, as a machine's speed drifts
+            rpcs = self._cluster.rpc_counts()
             next_reading()
             began = time.perf_counter()
             body = get(url, timeout=600).content
             scrapes.append(time.perf_counter() - began)
-            calls += Counter(self._slurm.rpc_counts()) - Counter(rpcs)
-            floors.append(self._floor())  # between the readings, as a machine's speed drifts
+            calls += Counter(self._cluster.rpc_counts()) - Counter(rpcs)
         cpu, peak = (cpu_seconds(pid) - cpu) / _READINGS, memory_mib(pid, "VmHWM")
         exporter.kill()
         page, floor = Page.parse(body), statistics.mean(floors)
-        pending = page.total("slurm_job_count", state="pending")
         print_row(
             [
-                *(name, cpu, floor, f"{cpu / floor:.1f}"),
+                *(name, cpu, floor, cpu / floor),
                 f"{calls.total() / _READINGS - 1:.1f}",  # without our own sdiag
                 f"{calls['REQUEST_JOB_INFO'] / _READINGS:g}",
                 *(round(1000 * statistics.median(scrapes)), round(peak), len(page.samples)),
-                "" if pending is None else int(pending),
             ]
         )
+        return page
+
+    def state(self, *flags: object) -> None:
+        """Two agents side by side, as the difference is smaller than that between two runs."""
+        with (
+            self._start_agent(*flags) as without,
+            self._start_agent(*flags, "--state-dir", self._folder / "side-by-side") as with_state,
+        ):
+            agents = {"Without a state directory": without, "With one": with_state}
+            for agent in agents.values():
+                wait_for_readings(agent, 2)
+            began = {agent: (readings(agent), *_own_and_total_cpu(agent)) for agent in agents.values()}
+            for turn in range(1, _READINGS + 1):
+                self._cluster.churn(_CHURN)
+                for agent in agents.values():
+                    wait_for_readings(agent, began[agent][0] + turn)
+            print_heading("", "CPU s of the agent's process", "With Slurm's commands")
+            for name, agent in agents.items():
+                count, own, total = began[agent]
+                count = readings(agent) - count
+                own_now, total_now = _own_and_total_cpu(agent)
+                print_row([name, f"{(own_now - own) / count:.3f}", f"{(total_now - total) / count:.3f}"])
+
+
+def _own_and_total_cpu(agent: Daemon) -> tuple[float, float]:
+    return cpu_seconds(agent.process.pid, children=False), cpu_seconds(agent.process.pid)
 
 
 def _answers(url: str) -> bool:
@@ -114,46 +142,71 @@ def _answers(url: str) -> bool:
         return False
 
 
-def measure(slurm: Slurm, folder: Path, options: argparse.Namespace) -> None:
-    print(slurm.run("sinfo -V"))
-    bench = Bench(slurm, folder, options.interval, options.peer_gap)
-    print_heading(
-        "",
-        "CPU s",
-        "Floor s",
-        "Times the floor",
-        "RPCs",
-        "Job lists",
-        "Scrape ms",
-        "Peak MiB",
-        "Series",
-        "Pending",
-    )
-    bench.agent("otel-slurm")
+def _print_what_is_kept(page: Page) -> None:
+    print_heading("Metric", f"Accounts with their own series, of {len(ACCOUNTS)}")
+    for name in (*_PER_ACCOUNT, "slurm_job_count", "slurm_job_pending_age_seconds"):
+        print_row([name, len(page.by(name, "queue").keys() & ACCOUNTS)])
+    print_heading("Family", "Series", "Folded")
+    folded = page.by("slurm_agent_folded_count", "family")
+    for family, series in page.by("slurm_agent_series_count", "family").items():
+        print_row([family, int(series), int(folded[family])])
+
+
+def measure(cluster: BusyCluster, folder: Path, options: argparse.Namespace) -> None:
+    print(cluster.run("sinfo -V"), dict(Counter(cluster.run("squeue -ah -t all -o %T").split())))
+    bench, parts = Bench(cluster, folder, options.interval, options.peer_gap), options.parts
     with Sink(folder) as sink:
-        bench.agent("with OTLP/HTTP", "--otlp-endpoint", sink.http_url)
-        bench.agent("with OTLP/gRPC", "--otlp-endpoint", sink.grpc_url, "--otlp-protocol", "grpc")
-    bench.agent("with --max-series 3000", "--max-series", 3000)
-    for peer in options.peer:
-        bench.peer(*peer)
-    cli("record", folder / "recorded.zip", env=slurm.env).check_returncode()
-    print_growth(folder / "recorded.zip", folder)
+        push = ("--otlp-endpoint", sink.http_url)
+        print_heading(
+            "", "CPU s", "Floor s", "Times the floor", "RPCs", "Job lists", "Scrape ms", "Peak MiB", "Series"
+        )
+        page = None
+        if "reading" in parts:
+            page = bench.agent("otel-slurm", *push, "--state-dir", folder / "main")
+        if "variants" in parts:
+            grpc = ("--otlp-endpoint", sink.grpc_url, "--otlp-protocol", "grpc")
+            bench.agent("with OTLP/gRPC", *grpc, "--state-dir", folder / "grpc")
+            bench.agent("with --max-series 8000", *push, "--state-dir", folder / "few", "--max-series", 8000)
+        for peer in options.peer:
+            bench.peer(*peer)
+        if page:
+            _print_what_is_kept(page)
+        if "state" in parts:
+            bench.state(*push)
+        if "catch-up" in parts:
+            print_catch_up(cluster, folder, *push)
+    if "growth" in parts:
+        cli("record", folder / "recorded.zip", env=cluster.env).check_returncode()
+        print_growth(folder / "recorded.zip", folder)
+
+
+@contextlib.contextmanager
+def _chosen_cluster(options: argparse.Namespace) -> Iterator[BusyCluster]:
+    if options.cluster:
+        yield BusyCluster(options.cluster)
+    else:
+        with busy_cluster(options.jobs, options.nodes) as cluster:
+            yield cluster
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--jobs", type=int, default=100_000)
-    parser.add_argument("--nodes", type=int, default=10_000)
+    add_cluster_options(parser)
+    parts = ["reading", "variants", "state", "catch-up", "growth"]
+    parser.add_argument("--parts", nargs="*", choices=parts, default=parts)
     parser.add_argument(
-        "--interval", type=float, default=10, help="seconds between readings; 60 is the agent's own"
+        "--cluster", type=Path, help="the folder of one that benchmarks.cluster keeps running"
+    )
+    parser.add_argument(
+        "--interval", type=float, default=20, help="seconds between readings; 60 is the agent's own"
     )
     parser.add_argument("--peer", nargs=3, action="append", default=[], metavar=("NAME", "URL", "COMMAND"))
     parser.add_argument(
         "--peer-gap", type=float, default=30, help="seconds between scrapes; above any cache time"
     )
     options = parser.parse_args()
-    with big_cluster(options.jobs, options.nodes) as slurm, tempfile.TemporaryDirectory() as folder:
-        measure(slurm, Path(folder), options)
+    with _chosen_cluster(options) as cluster, tempfile.TemporaryDirectory() as folder:
+        measure(cluster, Path(folder), options)
 
 
 if __name__ == "__main__":

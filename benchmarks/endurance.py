@@ -37,9 +37,12 @@ def change_cluster(slurm: StandIn, reading: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--readings", type=int, default=2000)
-    readings = parser.parse_args().readings
+    parser.add_argument("--max-series", type=int, default=3000)
+    options = parser.parse_args()
+    readings = options.readings
     with tempfile.TemporaryDirectory() as name, Sink(Path(name)) as sink:
         flags = ("--log-level", "debug", "--enable", "users,nodes", "--otlp-endpoint", sink.http_url)
+        flags += ("--state-dir", Path(name, "state"), "--max-series", options.max_series)
         slurm = StandIn(name)
         # squeue waits for its turn, so each reading sees one change, and the agent is measured at rest.
         squeue = slurm.folder / "squeue"
@@ -53,7 +56,7 @@ def main() -> None:
                 change_cluster(slurm, reading)
                 Path(name, "go").touch()
                 agent.wait_until(lambda reading=reading: agent.log.count(" series\n") >= reading, "a reading")
-                if reading in (readings // 10, readings // 2, readings):
+                if reading == readings // 10 or reading % (readings // 4) == 0:
                     time.sleep(2)
                     pid = agent.process.pid
                     print_row([reading, len(agent.page().samples), memory_mib(pid), *held(pid)])

@@ -1,14 +1,27 @@
-"""What a process has used, from /proc."""
+"""What a process has used, from /proc, and how far an agent has come."""
 
 import os
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
+from tests.support.daemons import Daemon
 
-def cpu_seconds(pid: int) -> float:
+
+def readings(agent: Daemon) -> int:
+    """How many it has finished. Its log level must be debug."""
+    return agent.log.count(" series\n")
+
+
+def wait_for_readings(agent: Daemon, count: int) -> None:
+    agent.wait_until(lambda: readings(agent) >= count, "a reading", 600)
+    time.sleep(1)  # its push
+
+
+def cpu_seconds(pid: int, children: bool = True) -> float:
     """With the children that it has waited for."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+    return sum(map(int, fields[11 : 15 if children else 13])) / os.sysconf("SC_CLK_TCK")
 
 
 def memory_mib(pid: int, kind: str = "VmRSS") -> float:

@@ -7,6 +7,8 @@ import os
 import sys
 from typing import NoReturn
 
+from otel_slurm.support.private_api import shortcut_text_attributes
+
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 
 
@@ -16,6 +18,7 @@ def tune_allocator() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_ARENA_MAX, 1)
         libc.mallopt(_M_MMAP_THRESHOLD, 2 * 1024 * 1024)
+    shortcut_text_attributes()
     # A reading makes many objects and almost no cycles, so the agent collects between readings instead.
     gc.freeze()
     gc.set_threshold(500_000)

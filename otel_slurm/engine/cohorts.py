@@ -1,10 +1,13 @@
 """Alike jobs, taken together: families work through thousands of these, not through every job."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
+from typing import Literal
 
+from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.spec import Foldable, Point
-from otel_slurm.engine.tally import Tally
+from otel_slurm.engine.tally import Tally, ages_since, delays_until
 from otel_slurm.model.jobs import Job, JobSpec
 from otel_slurm.support.grouping import group_by, joined
 
@@ -31,26 +34,26 @@ class Cohort:
             return self._ages
         pending = self.spec.state == "pending"
         times = [job.submit for job in self.jobs] if pending else [job.start for job in self.jobs]
-        ages: dict[int, int] = {}
-        for time, weight in self._weighted(times, per_record):
-            age = max(0, self._now - time)
-            ages[age] = ages.get(age, 0) + weight
+        ages = ages_since(dict(self._weighted(times, per_record)), self._now)
         if not per_record:
             self._ages = ages
         return ages
 
-    def waits(self) -> Tally:
-        """Since the jobs became eligible to start."""
-        times = self._weighted([job.eligible for job in self.jobs])
-        return {self._now - time: weight for time, weight in times if time <= self._now}
-
     def delays(self, per_record: bool = False) -> Tally:
         """Until the expected start, where Slurm has one in the future."""
-        times = self._weighted([job.start for job in self.jobs], per_record)
-        return {time - self._now: weight for time, weight in times if time > self._now}
+        return delays_until(dict(self._weighted([job.start for job in self.jobs], per_record)), self._now)
+
+    def times(self, field: Literal["submit", "eligible", "start"]) -> Iterable[tuple[int, int]]:
+        """Each known time of this kind, and how many jobs have it."""
+        return self._weighted([getattr(job, field) for job in self.jobs])
+
+    def shape(self) -> int:
+        """The same for alike pending requests. Queues stay apart, so that folding keeps the sum."""
+        spec = self.spec
+        amounts = frozenset(spec.resources.items()), frozenset(spec.gpus.items())
+        return hash((self.queue, self.pools, spec.qos, amounts, spec.constraints, spec.reservation))
 
     def _weighted(self, times: list[int | None], per_record: bool = False) -> Iterable[tuple[int, int]]:
-        """Each known one of the jobs' times, and how many jobs have it."""
         if times[0] and times.count(times[0]) == len(times):  # as when they were submitted together
             return [(times[0], len(times) if per_record else self.tasks)]
         weights: dict[int, int] = {}
@@ -58,6 +61,15 @@ class Cohort:
             if time is not None:
                 weights[time] = weights.get(time, 0) + (1 if per_record else job.tasks)
         return weights.items()
+
+
+def cohorts_of(jobs: Iterable[Job], settings: ClusterSettings, now: int) -> list[Cohort]:
+    """Without the jobs that are excluded."""
+    cohorts = []
+    for spec, alike in group_by(jobs, attrgetter("spec")).items():
+        if place := settings.place_of(spec):
+            cohorts.append(Cohort(spec, alike, *place, now))
+    return cohorts
 
 
 def cohorts_by(
@@ -75,6 +87,11 @@ def by_queue(
     return cohorts_by(lambda cohort: cohort.queue, cohorts, points)
 
 
+def resource_kinds(cohort: Cohort) -> tuple[str, ...]:
+    """The parts of `by_resource` that it is in."""
+    return ("cpu", "gpu") if cohort.spec.gpus else ("cpu",)
+
+
 def by_resource(cohorts: Sequence[Cohort]) -> tuple[tuple[str, Sequence[Cohort]], ...]:
     """All jobs count as `cpu`; those with a GPU count as `gpu` too."""
     return ("cpu", cohorts), ("gpu", [cohort for cohort in cohorts if cohort.spec.gpus])
@@ -90,11 +107,4 @@ def resource_sizes(cohorts: Iterable[Cohort]) -> dict[str, Tally]:
 
 
 def count_shapes(cohorts: Iterable[Cohort]) -> int:
-    """Distinct pending requests. Those of different queues stay apart, so that folding keeps the sum."""
-    return len({_shape(cohort) for cohort in cohorts if cohort.spec.state == "pending"})
-
-
-def _shape(cohort: Cohort) -> Hashable:
-    spec = cohort.spec
-    amounts = frozenset(spec.resources.items()), frozenset(spec.gpus.items())
-    return cohort.queue, cohort.pools, spec.qos, amounts, spec.constraints, spec.reservation
+    return len({cohort.shape() for cohort in cohorts if cohort.spec.state == "pending"})

@@ -1,13 +1,15 @@
 """Adds up resource-seconds, for the families that count them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.counters import CounterStore
 from otel_slurm.engine.spec import Key, MetricSpec
 from otel_slurm.history.changes import Consumption
 from otel_slurm.model.runs import Run
+
+ResourceTime = Mapping[Key, Mapping[str, int]]  # by attributes, and then by resource
 
 
 def count_resource_time(
@@ -18,12 +20,33 @@ def count_resource_time(
     key_of: Callable[[Run, str], Key],
 ) -> None:
     """`key_of` gets a run and its queue, and gives the metric's attributes but the last, resource_type."""
+    add_resource_time(counters, metric, resource_time(consumed, settings, key_of))
+
+
+def resource_time(
+    consumed: Iterable[Consumption], settings: ClusterSettings, key_of: Callable[[Run, str], Key]
+) -> ResourceTime:
+    """One walk through the runs can serve several metrics."""
     sums: dict[Key, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     for run, seconds in consumed:
         if queue := settings.queue_of(run):
             amounts = sums[key_of(run, queue)]
-            for resource, amount in run.held():
+            for resource, amount in run.resources.items():
                 amounts[resource] += amount * seconds
+            if run.billing:
+                amounts["billing"] += run.billing * seconds
+    return sums
+
+
+def add_resource_time(
+    counters: CounterStore, metric: MetricSpec, sums: ResourceTime, attributes: Callable[[Key], Key] = tuple
+) -> None:
+    """`attributes` picks the metric's out of a key of `sums`. Its last one, resource_type, is added."""
+    totals: dict[Key, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     for key, amounts in sums.items():
+        total = totals[attributes(key)]
+        for resource, amount in amounts.items():
+            total[resource] += amount
+    for key, amounts in totals.items():
         for resource, amount in amounts.items():
             counters.add(metric, (*key, resource), amount)

@@ -1,6 +1,6 @@
 """A snapshot as the families see it: grouped, and without the pools and queues that are excluded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.claims import with_claims
-from otel_slurm.engine.cohorts import Cohort
+from otel_slurm.engine.cohorts import Cohort, cohorts_of
 from otel_slurm.engine.counters import CounterStore
+from otel_slurm.engine.job_tallies import Entries, Entry, JobTallies, Tallies
 from otel_slurm.history.changes import Changes
 from otel_slurm.model.access import AccessRules
 from otel_slurm.model.delivery import DeliveryCounts
@@ -45,11 +46,18 @@ class FamilyContext:
 
     @cached_property
     def cohorts(self) -> list[Cohort]:
-        cohorts = []
-        for spec, jobs in group_by(self.snapshot.jobs, attrgetter("spec")).items():
-            if place := self.settings.place_of(spec):
-                cohorts.append(Cohort(spec, jobs, *place, self.now))
-        return cohorts
+        """Grouped anew in each reading. On a large cluster, `tallied` is much quicker."""
+        return cohorts_of(self.snapshot.jobs, self.settings, self.now)
+
+    def tallied(self, entries: Entries) -> Mapping[str, Tallies]:
+        """What all cohorts add up to, by owner. `entries` must be the same function in each reading."""
+        return self._job_tallies.of(entries, lambda: self.cohorts)
+
+    @cached_property
+    def _job_tallies(self) -> JobTallies:
+        tallies = self.remembered(JobTallies)
+        tallies.move_on(self.snapshot.jobs, self.settings, self.now)
+        return tallies
 
     @cached_property
     def pending(self) -> list[Cohort]:
@@ -91,4 +99,9 @@ class FamilyContext:
         """Every pool that any source knows of."""
         listed = self.settings.pools(tuple(pool.name for pool in self.snapshot.partitions))
         of_nodes = (pool for node, _ in self.alike_nodes for pool in node.partitions)
-        return sorted({*listed, *of_nodes, *(pool for cohort in self.cohorts for pool in cohort.pools)})
+        return sorted({*listed, *of_nodes, *self.tallied(_records_by_pool)})
+
+
+def _records_by_pool(cohort: Cohort) -> Iterator[Entry]:
+    for pool in cohort.pools:
+        yield pool, "records", (), len(cohort.jobs)

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
+from operator import mul
 from typing import NamedTuple
 
 from otel_slurm.engine.spec import Key, MetricSpec, Point
@@ -26,8 +27,26 @@ def merged(tallies: Iterable[Tally]) -> Tally:
     return total
 
 
+def ages_since(times: Tally, now: int) -> Tally:
+    """A time in the future has the age 0."""
+    ages = {now - time: weight for time, weight in times.items() if time < now}
+    if len(ages) < len(times):
+        ages[0] = sum(times.values()) - sum(ages.values())
+    return ages
+
+
+def waits_since(eligible: Tally, now: int) -> Tally:
+    """Of the jobs that are eligible by now."""
+    return {now - time: weight for time, weight in eligible.items() if time <= now}
+
+
+def delays_until(starts: Tally, now: int) -> Tally:
+    """Of the starts that lie in the future."""
+    return {time - now: weight for time, weight in starts.items() if time > now}
+
+
 def weighted_sum(tally: Tally) -> int:
-    return sum(value * weight for value, weight in tally.items())
+    return int(sum(map(mul, tally, tally.values())))
 
 
 def summary(tally: Tally) -> Summary | None:

@@ -36,7 +36,7 @@ JOB_STATES = ("pending", "running", "suspended", *FINISHED_STATES, *(f for f in 
 CAUSES = ("capacity", "limit", "dependency", "held", "deferred", "other")
 
 
-class JobSpec(Struct, frozen=True, eq=False, kw_only=True):
+class JobSpec(Struct, frozen=True, eq=False, kw_only=True, gc=False):
     """What alike jobs have in common. They share one object, which compares by identity."""
 
     state: str
@@ -62,9 +62,16 @@ class JobSpec(Struct, frozen=True, eq=False, kw_only=True):
     def finished(self) -> bool:
         return self.state in FINISHED_STATES
 
+    @property
+    def waits_for_room(self) -> bool:
+        return self.state == "pending" and self.cause in ("capacity", "limit")
 
-class Job(Struct, gc=False):
-    """One record of the controller. The unstarted tasks of an array share a record."""
+
+class Job(Struct, eq=False, gc=False):
+    """One record of the controller. The unstarted tasks of an array share a record.
+
+    It compares by identity. Later readings may have the same object, with only `elapsed` changed.
+    """
 
     id: int
     spec: JobSpec

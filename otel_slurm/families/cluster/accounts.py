@@ -1,10 +1,11 @@
 """Each account's jobs, resources and longest wait: what it keeps when its detail is folded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from otel_slurm.engine.cohorts import Cohort, by_queue
+from otel_slurm.engine.cohorts import Cohort
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
+from otel_slurm.engine.job_tallies import Entry, Tallies, breakdown, sum_points
 from otel_slurm.engine.spec import Item, Point
 
 family = Family(
@@ -30,18 +31,24 @@ WAIT = family.gauge(
 
 @family.reads("jobs")
 def sum_accounts(context: FamilyContext) -> Iterator[Item]:
-    yield by_queue([*context.pending, *context.running], _points)
+    def points(queue: str, tallies: Tallies) -> Iterator[Point]:
+        sums = dict(tallies)
+        eligible_times = sums.pop(WAIT, None)
+        if eligible_times and (earliest := min(eligible_times)) <= context.now:
+            yield WAIT, (queue,), context.now - earliest
+        yield from sum_points(queue, sums)
+
+    yield breakdown(context.tallied(_jobs_by_queue), points, COUNT)
 
 
-def _points(queue: str, cohorts: Sequence[Cohort]) -> Iterator[Point]:
-    waits: list[int] = []
-    for cohort in cohorts:
-        spec = cohort.spec
-        yield COUNT, (queue, spec.state), cohort.tasks
-        for resource in ("cpu", "memory", "gpu"):
-            if resource in spec.resources:
-                yield RESOURCES, (queue, spec.state, resource), spec.resources[resource] * cohort.tasks
-        if spec.state == "pending" and spec.cause in ("capacity", "limit"):
-            waits += cohort.waits()
-    if waits:
-        yield WAIT, (queue,), max(waits)
+def _jobs_by_queue(cohort: Cohort) -> Iterator[Entry]:
+    spec, queue = cohort.spec, cohort.queue
+    if spec.state not in ("pending", "running"):
+        return
+    yield queue, COUNT, (spec.state,), cohort.tasks
+    for resource in ("cpu", "memory", "gpu"):
+        if resource in spec.resources:
+            yield queue, RESOURCES, (spec.state, resource), spec.resources[resource] * cohort.tasks
+    if spec.waits_for_room:
+        for time, jobs in cohort.times("eligible"):
+            yield queue, WAIT, time, jobs

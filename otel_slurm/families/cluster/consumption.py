@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from otel_slurm.engine.consumed import count_resource_time
+from otel_slurm.engine.consumed import add_resource_time, count_resource_time, resource_time
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Item, Key
@@ -38,10 +38,9 @@ BY_OUTCOME = family.event_counter(
 @family.reads(also=("jobs", "accounting", "diag"))
 def count_consumption(context: FamilyContext) -> Iterator[Item]:
     counters, settings, changes = context.counters, context.settings, context.changes
-    count_resource_time(counters, BY_QUEUE, changes.consumed, settings, lambda _, queue: (queue,))
-    count_resource_time(
-        counters, BY_POOL, changes.consumed, settings, lambda run, _: (run.partition, run.qos)
-    )
+    held = resource_time(changes.consumed, settings, lambda run, queue: (queue, run.partition, run.qos))
+    add_resource_time(counters, BY_QUEUE, held, lambda key: key[:1])
+    add_resource_time(counters, BY_POOL, held, lambda key: key[1:])
     whole_runs = (Consumption(run, run.elapsed) for run in changes.ended if run.state)
     count_resource_time(counters, BY_OUTCOME, whole_runs, settings, _outcome)
     if changes.known and counters.repeating:

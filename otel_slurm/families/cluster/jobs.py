@@ -1,15 +1,15 @@
 """How many jobs there are, why they wait, and what they ask for or hold."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from otel_slurm.engine.cohorts import Cohort, by_queue, by_resource, count_shapes, resource_sizes
+from otel_slurm.engine.cohorts import Cohort, resource_kinds
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
+from otel_slurm.engine.job_tallies import Entry, Tallies, breakdown, sum_points
 from otel_slurm.engine.spec import Item, Point, Q
-from otel_slurm.engine.tally import merged, statistic_points, weighted_sum
+from otel_slurm.engine.tally import statistic_points, waits_since
 from otel_slurm.model.jobs import CAUSES, JOB_STATES
 from otel_slurm.model.names import ANY
-from otel_slurm.support.grouping import group_by
 
 family = Family("jobs", "Jobs, their resources, and why they wait.")
 
@@ -75,43 +75,57 @@ _UNIVERSAL = ("cpu", "memory", "node")
 def count_jobs(context: FamilyContext) -> Iterator[Item]:
     for state in JOB_STATES:
         yield CLUSTER_COUNT, (state,), 0
-    for cohort in context.cohorts:
-        yield CLUSTER_COUNT, (cohort.spec.state,), cohort.tasks
-    yield by_queue(context.cohorts, _queue_points)
+    for state, tallies in context.tallied(_jobs_by_state).items():
+        yield from sum_points(state, tallies)
+    yield breakdown(context.tallied(_jobs_by_queue), _queue_points, COUNT)
 
 
-def _queue_points(queue: str, cohorts: Sequence[Cohort]) -> Iterator[Point]:
-    for key, alike in group_by(cohorts, lambda c: (queue, c.pool, c.priority_class, c.spec.state)).items():
-        finished = alike[0].spec.finished
-        yield COUNT, key, sum(cohort.tasks for cohort in alike)
-        for resource, sizes in resource_sizes(alike).items():
-            if resource not in _UNIVERSAL:
-                yield REQUESTS, (*key, resource), sum(sizes.values())
-            if not finished:
-                yield RESOURCES, (*key, resource), weighted_sum(sizes)
-        if finished:
-            continue
-        for cohort in alike:
-            if cohort.spec.state == "pending":
-                yield PENDING, (*key[:-1], cohort.spec.reason, cohort.spec.cause), cohort.tasks
-            for gpu_type, gpus in cohort.spec.gpus.items():
-                yield GPUS, (*key, gpu_type), gpus * cohort.tasks
-    if shapes := count_shapes(cohorts):
-        yield SHAPES, (queue,), shapes
+def _jobs_by_state(cohort: Cohort) -> Iterator[Entry]:
+    yield cohort.spec.state, CLUSTER_COUNT, (), cohort.tasks
+
+
+def _jobs_by_queue(cohort: Cohort) -> Iterator[Entry]:
+    spec, queue, tasks = cohort.spec, cohort.queue, cohort.tasks
+    key = (cohort.pool, cohort.priority_class, spec.state)
+    yield queue, COUNT, key, tasks
+    for resource in spec.resources:
+        if resource not in _UNIVERSAL:
+            yield queue, REQUESTS, (*key, resource), tasks
+    if spec.finished:
+        return
+    for resource, amount in spec.resources.items():
+        yield queue, RESOURCES, (*key, resource), amount * tasks
+    for gpu_type, gpus in spec.gpus.items():
+        yield queue, GPUS, (*key, gpu_type), gpus * tasks
+    if spec.state == "pending":
+        yield queue, PENDING, (cohort.pool, cohort.priority_class, spec.reason, spec.cause), tasks
+        yield queue, SHAPES, cohort.shape(), len(cohort.jobs)
+
+
+def _queue_points(queue: str, tallies: Tallies) -> Iterator[Point]:
+    sums = dict(tallies)
+    if shapes := sums.pop(SHAPES, None):
+        yield SHAPES, (queue,), len(shapes)
+    yield from sum_points(queue, sums)
 
 
 @family.reads("jobs", also=("partitions",), gives=[POOL_PENDING, DEMAND, GPU_DEMAND])
 def measure_demand(context: FamilyContext) -> Iterator[Point]:
     yield from _zeros(context)
-    for (pools, cause), cohorts in group_by(context.pending, lambda c: (c.pools, c.spec.cause)).items():
-        sizes = resource_sizes(cohorts)
-        for pool in pools:
-            yield POOL_PENDING, (pool, cause), sum(cohort.tasks for cohort in cohorts)
-            for resource, tally in sizes.items():
-                yield DEMAND, (pool, resource, cause), weighted_sum(tally)
-            for cohort in cohorts:
-                for gpu_type, gpus in cohort.spec.gpus.items():
-                    yield GPU_DEMAND, (pool, gpu_type, cause), gpus * cohort.tasks
+    for pool, tallies in context.tallied(_demand_by_pool).items():
+        yield from sum_points(pool, tallies)
+
+
+def _demand_by_pool(cohort: Cohort) -> Iterator[Entry]:
+    spec, tasks = cohort.spec, cohort.tasks
+    if spec.state != "pending":
+        return
+    for pool in cohort.pools:
+        yield pool, POOL_PENDING, (spec.cause,), tasks
+        for resource, amount in spec.resources.items():
+            yield pool, DEMAND, (resource, spec.cause), amount * tasks
+        for gpu_type, gpus in spec.gpus.items():
+            yield pool, GPU_DEMAND, (gpu_type, spec.cause), gpus * tasks
 
 
 def _zeros(context: FamilyContext) -> Iterator[Point]:
@@ -128,9 +142,14 @@ def _zeros(context: FamilyContext) -> Iterator[Point]:
 
 @family.reads("jobs")
 def measure_waits(context: FamilyContext) -> Iterator[Point]:
-    waiting = [cohort for cohort in context.pending if cohort.spec.cause in ("capacity", "limit")]
-    waits = {cohort: cohort.waits() for cohort in waiting}
-    in_pools = ((pool, cohort) for cohort in waiting for pool in cohort.pools)
-    for key, pairs in group_by(in_pools, lambda pair: (pair[0], pair[1].spec.cause)).items():
-        for resource, cohorts in by_resource([cohort for _, cohort in pairs]):
-            yield from statistic_points(WAIT, (*key, resource), merged(waits[cohort] for cohort in cohorts))
+    for pool, tallies in context.tallied(_eligible_times_by_pool).items():
+        for key, times in tallies.items():
+            yield from statistic_points(WAIT, (pool, *key), waits_since(times, context.now))
+
+
+def _eligible_times_by_pool(cohort: Cohort) -> Iterator[Entry]:
+    if cohort.spec.waits_for_room:
+        for time, jobs in cohort.times("eligible"):
+            for pool in cohort.pools:
+                for resource in resource_kinds(cohort):
+                    yield pool, (cohort.spec.cause, resource), time, jobs

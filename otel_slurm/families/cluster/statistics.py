@@ -1,13 +1,14 @@
 """How large and how old jobs are."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import partial
 
-from otel_slurm.engine.cohorts import Cohort, by_queue, by_resource, resource_sizes
+from otel_slurm.engine.cohorts import Cohort, resource_kinds
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
+from otel_slurm.engine.job_tallies import Entry, Tallies, breakdown
 from otel_slurm.engine.spec import Item, Point, Q
-from otel_slurm.engine.tally import bucket_points, merged, statistic_points
-from otel_slurm.support.grouping import group_by
+from otel_slurm.engine.tally import ages_since, bucket_points, delays_until, statistic_points
 
 family = Family("statistics", "Sizes and ages of jobs: exact, and weighted by array size.")
 
@@ -54,27 +55,50 @@ CLUSTER_DELAY = family.gauge(
     "Time until the expected start: all jobs (cpu) and GPU jobs (gpu).",
 )
 
-_AGES = {"pending": (PENDING_AGE, PENDING_BUCKET), "running": (RUNNING_AGE, RUNNING_BUCKET)}
+_BUCKETS = {PENDING_AGE: PENDING_BUCKET, RUNNING_AGE: RUNNING_BUCKET}
+_JOBS = (None, ())  # the tally that ranks the queues. The others are named by a metric and its attributes
 
 
 @family.reads("jobs")
 def describe_jobs(context: FamilyContext) -> Iterator[Item]:
-    delays = {cohort: cohort.delays() for cohort in context.pending}
+    for resource, tallies in context.tallied(_times_by_resource).items():
+        yield from _points(context.now, resource, tallies)
+    yield breakdown(context.tallied(_sizes_and_times_by_queue), partial(_points, context.now), _JOBS)
 
-    def queue_points(queue: str, cohorts: Sequence[Cohort]) -> Iterator[Point]:
-        for (pool, qos, state), alike in group_by(
-            cohorts, lambda c: (c.pool, c.priority_class, c.spec.state)
-        ).items():
-            key = (queue, pool, qos)
-            for resource, sizes in resource_sizes(alike).items():
-                yield from statistic_points(SIZE, (*key, state, resource), sizes)
-            age, bucket = _AGES[state]
-            ages = merged(cohort.ages() for cohort in alike)
-            yield from statistic_points(age, key, ages)
-            yield from bucket_points(bucket, key, ages)
-            yield from statistic_points(DELAY, key, merged(delays.get(cohort, {}) for cohort in alike))
 
-    for resource, pending in by_resource(context.pending):
-        yield from statistic_points(CLUSTER_AGE, (resource,), merged(cohort.ages() for cohort in pending))
-        yield from statistic_points(CLUSTER_DELAY, (resource,), merged(delays[cohort] for cohort in pending))
-    yield by_queue([*context.pending, *context.running], queue_points)
+def _times_by_resource(cohort: Cohort) -> Iterator[Entry]:
+    if cohort.spec.state != "pending":
+        return
+    for resource in resource_kinds(cohort):
+        for time, jobs in cohort.times("submit"):
+            yield resource, (CLUSTER_AGE, ()), time, jobs
+        for time, jobs in cohort.times("start"):
+            yield resource, (CLUSTER_DELAY, ()), time, jobs
+
+
+def _sizes_and_times_by_queue(cohort: Cohort) -> Iterator[Entry]:
+    state, queue, key = cohort.spec.state, cohort.queue, (cohort.pool, cohort.priority_class)
+    if state not in ("pending", "running"):
+        return
+    yield queue, _JOBS, (), cohort.tasks
+    for resource, amount in cohort.spec.resources.items():
+        yield queue, (SIZE, (*key, state, resource)), amount, cohort.tasks
+    for time, jobs in cohort.times("start"):
+        yield queue, (RUNNING_AGE if state == "running" else DELAY, key), time, jobs
+    if state == "pending":
+        for time, jobs in cohort.times("submit"):
+            yield queue, (PENDING_AGE, key), time, jobs
+
+
+def _points(now: int, owner: str, tallies: Tallies) -> Iterator[Point]:
+    for (metric, attributes), tally in tallies.items():
+        key = (owner, *attributes)
+        if metric is SIZE:
+            yield from statistic_points(metric, key, tally)
+        elif metric in (DELAY, CLUSTER_DELAY):
+            yield from statistic_points(metric, key, delays_until(tally, now))
+        elif metric:
+            ages = ages_since(tally, now)
+            yield from statistic_points(metric, key, ages)
+            if metric in _BUCKETS:
+                yield from bucket_points(_BUCKETS[metric], key, ages)

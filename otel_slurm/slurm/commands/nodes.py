@@ -35,7 +35,23 @@ _optional_count = lru_cache(maxsize=1024)(values.optional_count)
 
 
 def parse_nodes(reply: Reply) -> Parsed[list[Node]]:
-    return parse_records(reply.text, starts_node, _node)
+    return NodeListParser().parse(reply)
+
+
+class NodeListParser:
+    """Reads one cluster's successive lists of nodes. A line that is as it was is not parsed again."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[int, Node] = {}  # by the hash of the line
+
+    def parse(self, reply: Reply) -> Parsed[list[Node]]:
+        earlier, self._nodes = self._nodes, {}
+
+        def parse(line: str) -> Node:
+            node = self._nodes[hash(line)] = earlier.get(hash(line)) or _node(line)
+            return node
+
+        return parse_records(reply.text, starts_node, parse)
 
 
 def split_free_text(line: str) -> tuple[str, str, int | None]:

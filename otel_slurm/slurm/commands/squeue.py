@@ -11,14 +11,12 @@ from otel_slurm.model.jobs import Job, JobSpec
 from otel_slurm.slurm.backend import Parsed, parse_rows
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.formats.arrays import TRUNCATED_REMEDY, count_tasks
-from otel_slurm.slurm.formats.jobs import Federation, exit_status, job_spec, start_time
+from otel_slurm.slurm.formats.jobs import PLACEHOLDER_FROM, Federation, exit_status, job_spec, start_time
 from otel_slurm.slurm.formats.tres import Request, job_resources, sockets_per_node
 from otel_slurm.slurm.transport import Reply
 from otel_slurm.support.units import MIB
 
 Value = TypeVar("Value")
-_Time = int | None
-_Details = tuple[JobSpec, _Time, _Time, _Time, _Time, str, _Time]
 
 # What differs from job to job comes first. The rest of a row repeats, and is parsed once.
 _OWN_FIELDS = (
@@ -29,7 +27,6 @@ _OWN_FIELDS = (
     "EligibleTime",
     "StartTime",
     "EndTime",
-    "TimeUsed",
     "NodeList",
 )
 _SPEC_FIELDS = (
@@ -54,6 +51,7 @@ _SPEC_FIELDS = (
     "Reservation",
     "Reason",
 )
+_ELAPSED_FIELD = "TimeUsed"  # it alone changes all the time, so it comes last
 _FEDERATION_FIELDS = ("Cluster", "Origin", "SiblingsViable", "SiblingsActive")
 _FIRST_FEDERATED_ID = 2**26
 
@@ -82,12 +80,14 @@ class Layout(NamedTuple):
             start = end
 
 
-def jobs_command(user_names: bool, federation: bool = True, version: str | None = None) -> tuple[str, ...]:
+def jobs_command(
+    user_names: bool, federation: bool = True, version: str | None = None, separator: str | None = None
+) -> tuple[str, ...]:
     # Each field costs squeue 10 ms for 100,000 jobs, and each name a look-up in the site's directory.
     more = [*(_FEDERATION_FIELDS if federation else ()), *(["UserName"] if user_names else [])]
     if (version or "") >= "25.05":
         more.append("CronJob")
-    return _command([*_OWN_FIELDS, *_SPEC_FIELDS, *more])
+    return _command([*_OWN_FIELDS, *_SPEC_FIELDS, *more, _ELAPSED_FIELD], separator or _new_separator())
 
 
 def has_federated_jobs(reply: Reply) -> bool:
@@ -99,13 +99,20 @@ def has_federated_jobs(reply: Reply) -> bool:
 
 
 def names_command() -> tuple[str, ...]:
-    return _command(["JobID", "Name"])
+    return _command(["JobID", "Name"], _new_separator())
 
 
-def _command(fields: Sequence[str]) -> tuple[str, ...]:
-    # squeue escapes nothing, so the delimiters are new each time: text typed earlier cannot hold them.
-    letters = "".join(secrets.choice(string.ascii_letters) for _ in range(10))
-    columns = [*(f"{field}:0\x1f{letters[:2]}" for field in fields[:-1]), f"{fields[-1]}:0\x1e{letters[2:]}"]
+def _random_letters(count: int) -> str:
+    return "".join(secrets.choice(string.ascii_letters) for _ in range(count))
+
+
+def _new_separator() -> str:
+    return f"\x1f{_random_letters(2)}"
+
+
+def _command(fields: Sequence[str], separator: str) -> tuple[str, ...]:
+    # squeue escapes nothing, so the end of a row is new each time: text typed earlier cannot hold it.
+    columns = [*(f"{field}:0{separator}" for field in fields[:-1]), f"{fields[-1]}:0\x1e{_random_letters(8)}"]
     return ("squeue", "--noheader", "--all", "--local", "--states=all", "--sort=i", "-O", ",".join(columns))
 
 
@@ -121,50 +128,113 @@ class _Parsing(dict[bytes, Value], Generic[Value]):
 
 
 def parse_jobs(reply: Reply, now: float = math.inf) -> Parsed[list[Job]]:
-    layout = Layout.of(reply)
-    separator = layout.separator
-    spec_fields = [field for field in layout.fields if field not in _OWN_FIELDS]
-    delimiter = separator.decode()
-    specs = _Parsing(lambda text: _spec(dict(zip(spec_fields, text.split(delimiter), strict=True))))
-    times, durations = _Parsing(values.timestamp), _Parsing(values.optional_duration)
-    hosts = _Parsing(values.name)
-    truncated = False
+    return JobListParser().parse(reply, now)
 
-    @lru_cache(maxsize=64)  # jobs that were submitted together differ only in their ids
-    def details(cells: bytes) -> _Details | None:
-        submit, eligible, start, end, used, nodes, rest = cells.split(separator, 6)
-        if (spec := specs[rest]) is None:
-            return None
-        began = start_time(times[start], spec.state == "pending" and spec.cause != "deferred", now)
-        ended = times[end] if spec.finished else None
-        return spec, times[submit], times[eligible], began, durations[used], hosts[nodes], ended
 
-    def parse(row: bytes) -> Job | None:
-        nonlocal truncated
-        job, array, task_ids, cells = row.split(separator, 3)
-        if (found := details(cells)) is None:
+class JobListParser:
+    """Reads one cluster's job lists. A row that is as it was gives the same Job, and is not parsed again.
+
+    Rows are known by their hash, which has 64 bits and a secret key; their text would double the memory.
+    """
+
+    def __init__(self) -> None:
+        # For the next command. It is part of every row, so it changes only when someone may have typed it.
+        self.separator = _new_separator()
+        self._rows: _RowParser | None = None
+        self._jobs: dict[int, Job] = {}
+
+    def parse(self, reply: Reply, now: float) -> Parsed[list[Job]]:
+        layout = Layout.of(reply)
+        earlier, self._jobs = self._jobs, {}
+        if not (self._rows and self._rows.is_valid_for(layout, now)):
+            self._rows, earlier = _RowParser(layout), {}
+        rows, jobs, separator = self._rows, self._jobs, layout.separator
+        rows.begin(now)
+        durations = _Parsing(values.optional_duration)
+
+        def parse(row: bytes) -> Job | None:
+            cells, _, elapsed = row.rpartition(separator)
+            fingerprint = hash(cells)
+            job = earlier.pop(fingerprint, None) or rows.job(cells)
+            if job:
+                job.elapsed = durations[elapsed]
+                if job not in rows.truncated:
+                    jobs[fingerprint] = job
+            return job
+
+        if tuple(layout.fields) == rows.fields:
+            parsed = parse_rows(layout.rows(reply.body), parse)
+        else:
+            parsed = parse_rows(
+                layout.rows(reply.body), lambda row: parse(_reordered(row, layout, rows.fields))
+            )
+        if "bad_rows" in parsed.shortfalls:
+            self.separator = _new_separator()
+        if rows.truncated:
+            parsed.shortfalls["truncated_array"] = TRUNCATED_REMEDY
+        rows.end(parsed.value)
+        return parsed
+
+
+class _RowParser:
+    """Makes jobs of rows. Alike jobs share one JobSpec, also with those of earlier lists."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._spec_fields = [field for field in layout.fields if field not in (*_OWN_FIELDS, _ELAPSED_FIELD)]
+        self.fields = (*_OWN_FIELDS, *self._spec_fields, _ELAPSED_FIELD)  # the order that it reads
+        self.truncated: set[Job] = set()  # the arrays of this list whose task ids were cut short
+        self._specs: dict[int, JobSpec | None] = {}  # by the hash of their cells
+        self._times, self._hosts = _Parsing(values.timestamp), _Parsing(values.name)
+        self._now = math.inf
+        self._valid_until = math.inf  # then a start that was taken for a placeholder becomes an estimate
+
+    def is_valid_for(self, layout: Layout, now: float) -> bool:
+        same_columns = (layout.fields, layout.separator) == (self._layout.fields, self._layout.separator)
+        return same_columns and now < self._valid_until
+
+    def begin(self, now: float) -> None:
+        self._now, self.truncated = now, set()
+
+    def end(self, jobs: Sequence[Job]) -> None:
+        in_use = {job.spec for job in jobs}
+        self._specs = {fingerprint: spec for fingerprint, spec in self._specs.items() if spec in in_use}
+        self._times.clear()
+        self._hosts.clear()
+
+    def job(self, cells: bytes) -> Job | None:
+        """Without its `elapsed`."""
+        job_id, array_id, task_ids, submit, eligible, start, end, nodes, rest = cells.split(
+            self._layout.separator, len(_OWN_FIELDS)
+        )
+        if (spec := self._shared_spec(rest)) is None:
             return None
-        spec, submit, eligible, start, elapsed, nodes, end = found
-        tasks, array_id, task = 1, None, None
+        times = self._times
+        began = start_time(times[start], spec.state == "pending" and spec.cause != "deferred", self._now)
+        if began != times[start]:
+            self._valid_until = min(self._valid_until, (times[start] or 0) - PLACEHOLDER_FROM)
+        job = Job(int(job_id), spec, 1, None, times[submit], times[eligible], began, None, self._hosts[nodes])
+        if spec.finished:
+            job.end = times[end]
         if task_ids != b"N/A":
-            tasks, cut = count_tasks(task_ids.decode())
-            array_id = values.count(array)
-            task = int(task_ids) if task_ids.isdigit() else None
-            truncated |= cut
-        return Job(int(job), spec, tasks, array_id, submit, eligible, start, elapsed, nodes, end, task)
+            job.tasks, is_truncated = count_tasks(task_ids.decode())
+            job.array_id = values.count(array_id)
+            job.array_task = int(task_ids) if task_ids.isdigit() else None
+            if is_truncated:
+                self.truncated.add(job)
+        return job
 
-    if tuple(layout.fields[: len(_OWN_FIELDS)]) == _OWN_FIELDS:
-        parsed = parse_rows(layout.rows(reply.body), parse)
-    else:
-        parsed = parse_rows(layout.rows(reply.body), lambda row: parse(_reordered(row, layout, spec_fields)))
-    if truncated:
-        parsed.shortfalls["truncated_array"] = TRUNCATED_REMEDY
-    return parsed
+    def _shared_spec(self, cells: bytes) -> JobSpec | None:
+        fingerprint = hash(cells)
+        if fingerprint not in self._specs:
+            texts = cells.decode(errors="replace").split(self._layout.separator.decode())
+            self._specs[fingerprint] = _spec(dict(zip(self._spec_fields, texts, strict=True)))
+        return self._specs[fingerprint]
 
 
-def _reordered(row: bytes, layout: Layout, spec_fields: Sequence[str]) -> bytes:
+def _reordered(row: bytes, layout: Layout, fields: Sequence[str]) -> bytes:
     cells = dict(zip(layout.fields, row.split(layout.separator), strict=True))
-    return layout.separator.join(cells.get(field, b"N/A") for field in (*_OWN_FIELDS, *spec_fields))
+    return layout.separator.join(cells.get(field, b"N/A") for field in fields)
 
 
 def _spec(cells: dict[str, str]) -> JobSpec | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,7 +17,7 @@ from otel_slurm.slurm.formats.tres import Resources
 
 _STATE = re.compile(r"[A-Z_]{2,32}")
 # The placeholder is a year after a running job started, or after backfill last looked, so it ages.
-_PLACEHOLDER_FROM = 180 * 86400
+PLACEHOLDER_FROM = 180 * 86400
 _NO_CLUSTER = ("", "NA")
 
 
@@ -69,11 +70,11 @@ def job_spec(
     word, cause = classify_reason(reason)
     exit_code, signal = exit if counted_as.lower() in FINISHED_STATES else (None, None)
     return JobSpec(
-        state=counted_as.lower(),
-        partitions=values.names(partition) or (NONE,),
-        account=values.name(account) or NONE,
-        qos=values.names(qos) or (NONE,),
-        user=user_name(user, uid),
+        state=values.shared(counted_as.lower()),
+        partitions=_names(partition),
+        account=values.shared(values.name(account) or NONE),
+        qos=_names(qos),
+        user=values.shared(user_name(user, uid)),
         reason=word,
         cause=cause,
         resources=resources.amounts,
@@ -88,6 +89,12 @@ def job_spec(
         exit_code=exit_code,
         signal=signal,
     )
+
+
+@lru_cache(maxsize=1024)
+def _names(text: str) -> tuple[str, ...]:
+    """Cached so that many jobs share one tuple."""
+    return tuple(map(values.shared, values.names(text))) or (NONE,)
 
 
 def exit_status(text: str) -> tuple[int | None, int | None]:
@@ -106,7 +113,7 @@ def wait_status(status: int | None) -> tuple[int | None, int | None]:
 
 def start_time(start: int | None, is_pending: bool, now: float) -> int | None:
     """When backfill finds no start for a job, it sets one a year ahead. That is no estimate."""
-    return None if is_pending and start and start > now + _PLACEHOLDER_FROM else start
+    return None if is_pending and start and start > now + PLACEHOLDER_FROM else start
 
 
 def looks_like_cron(submit: int | None, eligible: int | None) -> bool:
@@ -120,21 +127,23 @@ def user_name(name: str | None, uid: int | None) -> str:
     return str(name) if known else NONE if uid is None else str(uid)
 
 
-def fill_in_gpu_types(jobs: Sequence[Job], nodes: Sequence[Node]) -> None:
+def with_gpu_types(jobs: Sequence[Job], nodes: Sequence[Node]) -> Sequence[Job]:
     """A job's GPUs of unknown type get the type of its nodes, if those have just one."""
     untyped = [job for job in jobs if job.nodes and ANY in job.spec.gpus]
     if not untyped:
-        return
+        return jobs
     types = {node.name: [gres.type for gres in node.gres if gres.name == "gpu"] for node in nodes}
-    retyped: dict[tuple[JobSpec, str], JobSpec] = {}
+    specs: dict[tuple[JobSpec, str], JobSpec] = {}
+    typed: dict[Job, Job] = {}
     for job in untyped:
         try:
             found = {kind for host in iter_hosts(job.nodes, len(nodes)) for kind in types[host]}
         except (ValueError, KeyError):
             continue
         if len(found) == 1 and (kind := found.pop()) != ANY:
-            if (job.spec, kind) not in retyped:
+            if (job.spec, kind) not in specs:
                 gpus = dict(job.spec.gpus)
                 gpus[kind] = gpus.get(kind, 0) + gpus.pop(ANY)
-                retyped[job.spec, kind] = replace(job.spec, gpus=gpus)
-            job.spec = retyped[job.spec, kind]
+                specs[job.spec, kind] = replace(job.spec, gpus=gpus)
+            typed[job] = replace(job, spec=specs[job.spec, kind])  # a copy: the backend may keep the job
+    return [typed.get(job, job) for job in jobs]

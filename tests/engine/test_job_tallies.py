@@ -1,0 +1,147 @@
+"""Whatever is kept from earlier readings, the result equals one made from scratch."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import asdict
+
+from otel_slurm.config import Cluster, Config
+from otel_slurm.config.cluster_settings import ClusterSettings
+from otel_slurm.engine.cohorts import cohorts_of
+from otel_slurm.engine.job_tallies import JobTallies
+from otel_slurm.slurm.commands.nodes import NodeListParser, parse_nodes
+from otel_slurm.slurm.commands.squeue import JobListParser, parse_jobs
+from otel_slurm.slurm.formats.jobs import with_gpu_types
+from tests.slurm.formats.replies import node_line, reply, squeue_reply
+from tests.support.readings import NOW, Families, job
+
+DAY = 86400
+times = st.sampled_from(["N/A", NOW - 500, NOW - 20, NOW + 30, NOW + 900, NOW + 181 * DAY, NOW + 365 * DAY])
+any_row = st.fixed_dictionaries(
+    {
+        "State": st.sampled_from(["PENDING", "PENDING", "RUNNING", "RUNNING", "SUSPENDED", "FAILED", "?"]),
+        "Account": st.sampled_from(["a", "b", "excluded"]),
+        "Partition": st.sampled_from(["p", "q", "p,q"]),
+        "Reason": st.sampled_from(["Priority", "AssocGrpCpuLimit", "JobHeldUser", "BeginTime"]),
+        "ArrayJobID": st.just(1),
+        "ArrayTaskID": st.sampled_from(["N/A", "N/A", "7", "1-50", "1,3,5..."]),
+        "tres_alloc": st.sampled_from(
+            ["cpu=1,mem=1G,node=1", "cpu=8,node=1,gres/gpu=2", "cpu=8,node=1,gres/gpu=1,gres/gpu:h100=1"]
+        ),
+        "NodeList": st.sampled_from(["", "n1", "n2"]),
+        "SubmitTime": times,
+        "EligibleTime": times,
+        "StartTime": times,
+    }
+)
+any_reading = st.fixed_dictionaries(
+    {
+        "changed": st.dictionaries(st.integers(1, 30), st.none() | any_row, max_size=4),
+        "seconds": st.sampled_from([1, 60, 2 * DAY]),
+        "gpu_type": st.sampled_from(["a100", "a100", "h100"]),
+        "fails": st.sampled_from([False] * 7 + [True]),
+    }
+)
+
+
+def one_command():
+    """Makes replies to one and the same command, as the separator lasts from reading to reading."""
+    first = squeue_reply()
+
+    def answer(rows):
+        made = squeue_reply(*rows)
+        old, new = (request[-1].split(",") for request in (made.request, first.request))
+        body = made.body
+        for column in (-1, 0):
+            body = body.replace(*(ends[column].partition(":0")[2].encode() for ends in (old, new)))
+        return reply(body, first.request)
+
+    return answer
+
+
+def as_values(parsed):
+    return [asdict(each) | {"spec": asdict(each.spec)} for each in parsed.value], parsed.shortfalls
+
+
+def gauges(families):
+    """Without zeros, as a series that has vanished is sent once more."""
+    return {
+        (metric.name, key): value
+        for metric, series in families.reading.series.items()
+        if metric.family in ("accounts", "jobs", "statistics")
+        for key, value in series.items()
+        if value or not metric.final_zero
+    }
+
+
+@settings(max_examples=25)
+@given(first=st.lists(any_row, min_size=10, max_size=20), readings=st.lists(any_reading, max_size=6))
+def test_any_sequence_of_job_lists_gives_what_the_last_alone_gives(first, readings):
+    rows = {0: {}, **dict(enumerate(first, 1))}
+    job_parser, node_parser, answer = JobListParser(), NodeListParser(), one_command()
+    families, now = Families(exclude_queues=["excluded"]), NOW
+    for turn, reading in enumerate(readings):
+        now += reading["seconds"]
+        rows = {job_id: row for job_id, row in (rows | reading["changed"]).items() if row is not None}
+        if reading["fails"]:
+            families(now, failed=["jobs"], nodes=[])
+            continue
+        listed = answer(row | {"JobID": job_id, "TimeUsed": f"{turn}:00"} for job_id, row in rows.items())
+        lines = reply(
+            node_line(NodeName="n1", Gres=f"gpu:{reading['gpu_type']}:4") + node_line(NodeName="n2")
+        )
+        kept, anew = job_parser.parse(listed, now), parse_jobs(listed, now)
+        nodes = node_parser.parse(lines).value
+        assert as_values(kept) == as_values(anew)
+        assert nodes == parse_nodes(lines).value
+
+        from_scratch = Families(exclude_queues=["excluded"])
+        from_scratch(now, jobs=with_gpu_types(anew.value, nodes), nodes=nodes)
+        families(now, jobs=with_gpu_types(kept.value, nodes), nodes=nodes)
+        assert gauges(families) == gauges(from_scratch)
+
+
+def test_a_row_that_only_ran_longer_is_the_same_job():
+    parser, answer = JobListParser(), one_command()
+    before = parser.parse(answer([{"JobID": 1, "TimeUsed": "0:10"}, {"JobID": 2}]), NOW).value
+    after = parser.parse(
+        answer([{"JobID": 1, "TimeUsed": "1:10"}, {"JobID": 2, "State": "RUNNING"}]), NOW
+    ).value
+    assert after[0] is before[0]
+    assert after[0].elapsed == 70
+    assert (before[1].spec.state, after[1].spec.state) == ("pending", "running")
+
+
+def test_the_separator_changes_once_someone_has_typed_it(monkeypatch):
+    parser = JobListParser()
+    first = parser.separator
+    monkeypatch.setattr("secrets.choice", lambda letters: "_")
+    assert not parser.parse(squeue_reply({}), NOW).shortfalls
+    assert parser.separator == first
+    parsed = parser.parse(squeue_reply({}, {"Feature": "\x1f__"}), NOW)
+    assert (len(parsed.value), list(parsed.shortfalls)) == (1, ["bad_rows"])
+    assert parser.separator != first
+
+
+def test_only_what_changed_is_added_up_again_and_a_failure_leaves_nothing_half_done():
+    cluster, tallies, seen = ClusterSettings(Config(), Cluster()), JobTallies(), []
+
+    def entries(cohort):
+        seen.extend(each.id for each in cohort.jobs)
+        yield cohort.queue, "jobs", (), cohort.tasks
+        if cohort.queue == "broken":
+            raise RuntimeError
+
+    def read(jobs):
+        seen.clear()
+        tallies.move_on(jobs, cluster, NOW)
+        return tallies.of(entries, lambda: cohorts_of(jobs, cluster, NOW))
+
+    jobs = [job(n) for n in range(10)]
+    read(jobs)
+    jobs[0] = job(10, account="chem")
+    assert read(jobs) == {"physics": {"jobs": {(): 9}}, "chem": {"jobs": {(): 1}}}
+    assert sorted(seen) == [0, 10]
+    with pytest.raises(RuntimeError):
+        read([*jobs[1:], job(11, account="broken")])
+    assert read(jobs[1:]) == {"physics": {"jobs": {(): 9}}}

@@ -39,6 +39,7 @@ any_reading = st.fixed_dictionaries(
         "changed": st.dictionaries(st.integers(1, 30), st.none() | any_row, max_size=4),
         "seconds": st.sampled_from([1, 60, 2 * DAY]),
         "gpu_type": st.sampled_from(["a100", "a100", "h100"]),
+        "piece": st.integers(100, 5000),
         "fails": st.sampled_from([False] * 7 + [True]),
     }
 )
@@ -59,8 +60,15 @@ def one_command():
     return answer
 
 
+def through_sieve(parser, whole, now, size):
+    sift = parser.sieve(whole.request, now)
+    pieces = (whole.body[start : start + size] for start in range(0, len(whole.body), size))
+    return reply(b"".join(map(sift, pieces)), whole.request)
+
+
 def as_values(parsed):
-    return [asdict(each) | {"spec": asdict(each.spec)} for each in parsed.value], parsed.shortfalls
+    jobs = sorted(parsed.value, key=lambda each: each.id)
+    return [asdict(each) | {"spec": asdict(each.spec)} for each in jobs], set(parsed.shortfalls)
 
 
 def gauges(families):
@@ -83,14 +91,15 @@ def test_any_sequence_of_job_lists_gives_what_the_last_alone_gives(first, readin
     for turn, reading in enumerate(readings):
         now += reading["seconds"]
         rows = {job_id: row for job_id, row in (rows | reading["changed"]).items() if row is not None}
+        listed = answer(row | {"JobID": job_id, "TimeUsed": f"{turn}:00"} for job_id, row in rows.items())
+        sifted = through_sieve(job_parser, listed, now, reading["piece"])
         if reading["fails"]:
             families(now, failed=["jobs"], nodes=[])
             continue
-        listed = answer(row | {"JobID": job_id, "TimeUsed": f"{turn}:00"} for job_id, row in rows.items())
         lines = reply(
             node_line(NodeName="n1", Gres=f"gpu:{reading['gpu_type']}:4") + node_line(NodeName="n2")
         )
-        kept, anew = job_parser.parse(listed, now), parse_jobs(listed, now)
+        kept, anew = job_parser.parse(sifted, now), parse_jobs(listed, now)
         nodes = node_parser.parse(lines).value
         assert as_values(kept) == as_values(anew)
         assert nodes == parse_nodes(lines).value
@@ -110,6 +119,15 @@ def test_a_row_that_only_ran_longer_is_the_same_job():
     assert after[0] is before[0]
     assert after[0].elapsed == 70
     assert (before[1].spec.state, after[1].spec.state) == ("pending", "running")
+
+
+def test_known_rows_are_taken_out_of_the_reply_as_it_arrives():
+    parser, listed = JobListParser(), squeue_reply(*({"JobID": number} for number in range(1000)))
+    assert through_sieve(parser, listed, NOW, 50_000) == listed
+    parser.parse(listed, NOW)
+    sifted = through_sieve(parser, listed, NOW, 50_000)
+    assert len(sifted.body) < len(listed.body) / 50
+    assert sorted(each.id for each in parser.parse(sifted, NOW).value) == list(range(1000))
 
 
 def test_the_separator_changes_once_someone_has_typed_it(monkeypatch):

@@ -64,7 +64,11 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, reply: Reply) -> "Layout":
         """Taken from the command line, so that a recording with other fields stays readable."""
-        columns = [column.partition(":0") for column in reply.request[-1].split(",")]
+        return cls.of_command(reply.request)
+
+    @classmethod
+    def of_command(cls, command: Sequence[str]) -> "Layout":
+        columns = [column.partition(":0") for column in command[-1].split(",")]
         return cls([field for field, _, _ in columns], columns[0][2].encode(), f"{columns[-1][2]}\n".encode())
 
     def rows(self, body: bytes) -> Iterator[bytes]:
@@ -141,11 +145,41 @@ class JobListParser:
         # For the next command. It is part of every row, so it changes only when someone may have typed it.
         self.separator = _new_separator()
         self._rows: _RowParser | None = None
-        self._jobs: dict[int, Job] = {}
+        self._jobs: dict[int, Job] = {}  # of the last list
+        self._sifted: dict[int, Job] = {}  # those of them that have been taken out of the next
+
+    def sieve(self, command: Sequence[str], now: float) -> Callable[[bytes], bytes]:
+        """Takes the known rows out of each piece of the reply as it arrives, so it is never in memory whole.
+
+        `parse` gets what is left, and adds their jobs again.
+        """
+        layout = Layout.of_command(command)
+        separator, row_end = layout.separator, layout.row_end
+        self._jobs |= self._sifted  # of a command that failed
+        self._sifted = sifted = {}
+        earlier = self._jobs if self._rows and self._rows.is_valid_for(layout, now) else {}
+        durations = _Parsing(values.optional_duration)
+
+        def sift(piece: bytes) -> bytes:
+            if not earlier or len(rows := piece.split(row_end)) <= 3:
+                return piece
+            kept = [rows[0]]  # the first and the last may be parts of rows
+            for row in rows[1:-2]:
+                cells, _, elapsed = row.rpartition(separator)
+                fingerprint = hash(cells)
+                try:
+                    earlier[fingerprint].elapsed = durations[elapsed]
+                    sifted[fingerprint] = earlier.pop(fingerprint)
+                except (KeyError, ValueError):
+                    kept.append(row)
+            return row_end.join(kept + rows[-2:])  # the last whole row stays, for has_federated_jobs
+
+        return sift
 
     def parse(self, reply: Reply, now: float) -> Parsed[list[Job]]:
         layout = Layout.of(reply)
-        earlier, self._jobs = self._jobs, {}
+        earlier, self._jobs, self._sifted = self._jobs, self._sifted, {}
+        unchanged = list(self._jobs.values())
         if not (self._rows and self._rows.is_valid_for(layout, now)):
             self._rows, earlier = _RowParser(layout), {}
         rows, jobs, separator = self._rows, self._jobs, layout.separator
@@ -168,6 +202,7 @@ class JobListParser:
             parsed = parse_rows(
                 layout.rows(reply.body), lambda row: parse(_reordered(row, layout, rows.fields))
             )
+        parsed.value[:0] = unchanged
         if "bad_rows" in parsed.shortfalls:
             self.separator = _new_separator()
         if rows.truncated:

@@ -62,7 +62,7 @@ def resource_name(tres: str) -> tuple[str, str]:
     return "memory" if tres == "mem" else tres, ANY
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)  # also makes alike jobs share their resources
 def job_resources(request: Request, held: tuple[tuple[tuple[str, str], int], ...] = ()) -> Resources:
     """`held` is the job's actual GPUs, where the source has them."""
     amounts, tracked = _tracked(request.tres)

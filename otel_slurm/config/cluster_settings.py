@@ -90,5 +90,7 @@ def matcher(patterns: Sequence[str], any_case: bool = False) -> Callable[[str], 
 def _excluder(
     include: Sequence[str], exclude: Sequence[str], any_case: bool = False
 ) -> Callable[[str], bool]:
-    is_included, is_excluded = matcher(include or ["*"], any_case), matcher(exclude, any_case)
+    if not include:
+        return matcher(exclude, any_case)
+    is_included, is_excluded = matcher(include, any_case), matcher(exclude, any_case)
     return lambda name: is_excluded(name) or not is_included(name)

@@ -16,7 +16,7 @@ from otel_slurm.config import Config
 from otel_slurm.model.runs import AccountingQuery
 from otel_slurm.model.snapshot import ESSENTIAL, ON_SLOW_INTERVAL, Snapshot, SourceName, SourceStatus
 from otel_slurm.slurm.backend import Backend, Parsed, PollContext, describe
-from otel_slurm.slurm.formats.jobs import fill_in_gpu_types
+from otel_slurm.slurm.formats.jobs import with_gpu_types
 from otel_slurm.slurm.shortfalls import ShortfallFinder
 from otel_slurm.support.errors import NotOffered, SourceError
 
@@ -117,7 +117,7 @@ class Poller:
         )
         self._name_in_slurm = snapshot.config.name or self._name_in_slurm
         snapshot.cluster = self._name or self._name_in_slurm or self._backend.cluster_name() or "unknown"
-        fill_in_gpu_types(snapshot.jobs, snapshot.nodes)
+        snapshot.jobs = with_gpu_types(snapshot.jobs, snapshot.nodes)
         reported = [short for name, result in parsed.items() for short in result.shortfalls_of(name)]
         found = [
             short for short in self._shortfalls.find(snapshot) if short[:2] not in {s[:2] for s in reported}

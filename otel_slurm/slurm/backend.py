@@ -22,6 +22,7 @@ class PollContext:
     now: float = field(default_factory=time.time)  # in a replay, the time of the recording
     accounting: AccountingQuery = field(default_factory=AccountingQuery)
     wait_for: Callable[[SourceName], Any] = lambda _: None  # another source's value; None if it failed
+    sift: Callable[[bytes], bytes] = bytes  # a command's transport may keep only this of each piece of output
     began: float = field(default_factory=time.monotonic)
 
     def remaining(self) -> float:

@@ -76,6 +76,7 @@ class Processes:
     def _drain(self, process: subprocess.Popen[bytes], name: str, poll: PollContext) -> tuple[bytes, bytes]:
         assert process.stdout and process.stderr
         stdout, stderr = io.BytesIO(), io.BytesIO()
+        received = 0
         with contextlib.suppress(OSError, AttributeError):
             fcntl.fcntl(process.stdout, fcntl.F_SETPIPE_SZ, MIB)
         with selectors.PollSelector() as selector:  # epoll would take a descriptor
@@ -89,10 +90,11 @@ class Processes:
                     if not chunk:
                         selector.unregister(key.fileobj)
                     elif key.data is stdout or stderr.tell() < _STDERR_KEPT:
-                        key.data.write(chunk)
+                        received += len(chunk) if key.data is stdout else 0
+                        key.data.write(poll.sift(chunk) if key.data is stdout else chunk)
                         if len(chunk) < _SMALL_READ:
                             time.sleep(0.002)  # squeue writes 4 KiB at a time; waking for each costs more
-                if stdout.tell() > self._max_bytes:
+                if received > self._max_bytes:
                     raise TooLarge(name, self._max_bytes)
         return stdout.getvalue(), stderr.getvalue()
 

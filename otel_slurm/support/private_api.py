@@ -5,6 +5,7 @@ pyproject.toml caps the versions of these libraries.
 
 import socket
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
@@ -79,6 +80,33 @@ class PrometheusTranslator:
         if len(families) != 2 or families[0].name != "target":
             raise LibraryChanged(self.LIBRARY, f"one metric became {[family.name for family in families]}")
         return families[0], families[1]
+
+
+def shortcut_text_attributes() -> None:
+    """Has every MeterProvider of the process take attributes that are all text as they are.
+
+    The SDK copies them value by value at each collection, and keeps a key of nested tuples for each series.
+    That is half of its time and of its memory. The same attributes must now always come in the same order.
+    """
+    library = "opentelemetry-sdk"
+    cleaning: Any = import_module("opentelemetry.sdk.metrics._internal.measurement")
+    matching: Any = import_module("opentelemetry.sdk.metrics._internal._view_instrument_match")
+    clean = _private(cleaning, "_clean_attribute_value", library)
+    make_key = _private(matching, "_hash_attributes", library)
+
+    def is_all_text(attributes: Any) -> bool:
+        try:
+            return bool("".join(attributes.values()))
+        except (AttributeError, TypeError):
+            return False
+
+    def quick_clean(attributes: Any, longest: int | None) -> Any:
+        return attributes if is_all_text(attributes) else clean(attributes, longest)
+
+    def quick_key(attributes: Any) -> Any:
+        return (*attributes, *attributes.values()) if is_all_text(attributes) else make_key(attributes)
+
+    cleaning._clean_attribute_value, matching._hash_attributes = quick_clean, quick_key
 
 
 def intercept_sockets(pool: Any, intercept: Callable[[Callable[[], socket.socket]], socket.socket]) -> None:

@@ -10,7 +10,11 @@ from otel_slurm.engine.spec import Foldable, Item, Point
 from otel_slurm.model.accounts import Limit
 from otel_slurm.support.grouping import group_by
 
-family = Family("limits", "Limits that are set, in bytes and seconds. Here `queue` is always the account.")
+family = Family(
+    "limits",
+    "Limits that are set, in bytes and seconds. Here `queue` is always the account.",
+    per_account=True,
+)
 
 LIMIT_KEY = ("limit", "resource_type", "gpu_type")
 

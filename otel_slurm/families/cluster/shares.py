@@ -8,7 +8,7 @@ from otel_slurm.engine.spec import Foldable, Item, Point
 from otel_slurm.model.accounts import Share
 from otel_slurm.model.names import NONE
 
-family = Family("shares", "Fair share by account. Here `queue` is always the account.")
+family = Family("shares", "Fair share by account. Here `queue` is always the account.", per_account=True)
 
 SHARE = family.gauge("slurm.queue.share.ratio", "1", ("queue", "parent"), "The account's NormShares.")
 USAGE = family.gauge("slurm.queue.usage.ratio", "1", ("queue", "parent"), "The account's EffectvUsage.")

@@ -6,7 +6,7 @@ import pwd
 import re
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +60,7 @@ class CommandBackend:
         self._is_slurm_user = caller.uid == 0
         self._federated = True  # until a job list says otherwise
         self._version: str | None = None
+        self._job_parser, self._node_parser = squeue.JobListParser(), nodes.NodeListParser()
         self._database = Database(self._ask, caller.uid, caller.name)
         self._controllers: Sequence[Controller] = ()  # of the last ping
         self._unknown_errors: dict[str, str] = {}  # by source, from its command until its reply is parsed
@@ -71,7 +72,7 @@ class CommandBackend:
         readers: dict[SourceName, Callable[[], Parsed[Any]]] = {
             "jobs": lambda: self._jobs(poll),
             "job_names": lambda: plain(squeue.names_command(), squeue.parse_job_names),
-            "nodes": lambda: plain(nodes.COMMAND, nodes.parse_nodes),
+            "nodes": lambda: plain(nodes.COMMAND, self._node_parser.parse),
             "diag": lambda: plain(sdiag.COMMAND, sdiag.parse_diag),
             "ping": lambda: self._ping(poll),
             "config": lambda: self._settings(poll),
@@ -114,12 +115,12 @@ class CommandBackend:
         return parsed
 
     def _jobs(self, poll: PollContext) -> Parsed[list[Job]]:
-        reply = self._ask("jobs", squeue.jobs_command(self._user_names, self._federated, self._version), poll)
+        parser = self._job_parser
+        command = squeue.jobs_command(self._user_names, self._federated, self._version, parser.separator)
+        reply = self._ask("jobs", command, replace(poll, sift=parser.sieve(command, poll.now)))
         asked_for_siblings, self._federated = self._federated, squeue.has_federated_jobs(reply)
         return (
-            self._jobs(poll)
-            if self._federated and not asked_for_siblings
-            else squeue.parse_jobs(reply, poll.now)
+            self._jobs(poll) if self._federated and not asked_for_siblings else parser.parse(reply, poll.now)
         )
 
     def _ping(self, poll: PollContext) -> Parsed[list[Controller]]:

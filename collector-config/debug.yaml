@@ -1,4 +1,4 @@
-# Prints every point that the agent sends. Use it to see that the agent reaches a Collector.
+# Prints every point and event that the agent sends. Use it to see that the agent reaches a Collector.
 
 receivers:
   otlp:
@@ -15,5 +15,8 @@ exporters:
 service:
   pipelines:
     metrics:
+      receivers: [otlp]
+      exporters: [debug]
+    logs:
       receivers: [otlp]
       exporters: [debug]

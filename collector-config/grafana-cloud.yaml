@@ -1,6 +1,6 @@
 # Sends to Grafana Cloud through a queue on disk, which outlasts outages and restarts.
 # Needs GRAFANA_CLOUD_ENDPOINT (the URL that ends in /otlp), GRAFANA_CLOUD_INSTANCE_ID and
-# GRAFANA_CLOUD_TOKEN (with the scope metrics:write).
+# GRAFANA_CLOUD_TOKEN (with the scope metrics:write, and logs:write for events).
 
 extensions:
   basicauth/grafana_cloud:
@@ -47,6 +47,10 @@ service:
   extensions: [basicauth/grafana_cloud, file_storage]
   pipelines:
     metrics:
+      receivers: [otlp]
+      processors: [memory_limiter]
+      exporters: [otlp_http/grafana_cloud]
+    logs: # it gets a queue of its own
       receivers: [otlp]
       processors: [memory_limiter]
       exporters: [otlp_http/grafana_cloud]

@@ -37,6 +37,16 @@ exporters:
     translation_strategy: UnderscoreEscapingWithSuffixes
     without_scope_info: true
     send_timestamps: true
+  otlp_http/events: # used only if an agent sends events
+    logs_endpoint: ${env:LOGS_URL:-http://127.0.0.1:3100/otlp/v1/logs} # Loki's
+    headers:
+      X-Scope-OrgID: ${env:MIMIR_TENANT:-anonymous}
+    retry_on_failure:
+      max_elapsed_time: 0s
+    sending_queue:
+      num_consumers: 1 # oldest first
+      sizer: bytes
+      queue_size: 33554432 # small, so that waiting events never take the memory that metrics need
 
 service:
   pipelines:
@@ -44,3 +54,7 @@ service:
       receivers: [otlp]
       processors: [memory_limiter]
       exporters: [prometheus_remote_write, prometheus]
+    logs:
+      receivers: [otlp]
+      processors: [memory_limiter]
+      exporters: [otlp_http/events]

@@ -1,4 +1,4 @@
-# Sends to Prometheus or Mimir by remote write.
+# Sends to Prometheus or Mimir by remote write, and events to Loki or VictoriaLogs.
 
 receivers:
   otlp:
@@ -29,6 +29,16 @@ exporters:
     max_batch_request_parallelism: 1
     retry_on_failure:
       max_elapsed_time: 0s # never give up; the queue is in memory, so a restart empties it
+  otlp_http/events: # used only if an agent sends events
+    logs_endpoint: ${env:LOGS_URL:-http://127.0.0.1:3100/otlp/v1/logs} # Loki's
+    headers:
+      X-Scope-OrgID: ${env:MIMIR_TENANT:-anonymous}
+    retry_on_failure:
+      max_elapsed_time: 0s
+    sending_queue:
+      num_consumers: 1 # oldest first
+      sizer: bytes
+      queue_size: 33554432 # small, so that waiting events never take the memory that metrics need
 
 service:
   pipelines:
@@ -36,3 +46,7 @@ service:
       receivers: [otlp]
       processors: [memory_limiter]
       exporters: [prometheus_remote_write]
+    logs:
+      receivers: [otlp]
+      processors: [memory_limiter]
+      exporters: [otlp_http/events]

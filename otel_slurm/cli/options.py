@@ -18,10 +18,11 @@ from otel_slurm.config.environment import (
     GRAFANA_CLOUD_TOKEN,
     GRAFANA_CLOUD_VARIABLES,
     INTERVAL_VARIABLE,
+    OtlpFlags,
     standard_interval,
     with_environment,
 )
-from otel_slurm.config.schema import Protocol, QueueField, changed, not_one_of
+from otel_slurm.config.schema import Protocol, QueueField, changed, check_signals, not_one_of
 from otel_slurm.config.variables import Variables
 from otel_slurm.support.errors import ConfigError
 
@@ -68,6 +69,11 @@ _OPTIONS = (
     ),
     _option(
         "--otlp-protocol", type=_choice(get_args(Protocol)), envvar=None, help="[default: http/protobuf]"
+    ),
+    _option(
+        "--signals",
+        metavar="metrics,logs",
+        help="What every destination gets; logs are the events of jobs and nodes.  [default: metrics]",
     ),
     _option("--interval", type=float, metavar="SECONDS", help="Time between readings.  [default: 60]"),
     _option("--timeout", type=float, metavar="SECONDS", help="Of one query of Slurm.  [default: 30]"),
@@ -137,7 +143,7 @@ def _config(flags: dict[str, Any]) -> tuple[Config, list[Caution]]:
     variables = Variables()
     variables.choice(LEVELS, "OTEL_LOG_LEVEL")  # for the caution; the log has started already
     config = load_config(flags["config_file"]) if flags["config_file"] else Config()
-    config = with_environment(config, variables, flags["otlp_endpoint"], flags["otlp_protocol"])
+    config = with_environment(config, variables, _otlp_flags(flags))
     settings = {
         key: flags[key]
         for key in ("interval", "timeout", "max_series", "queue", "state_dir")
@@ -158,6 +164,13 @@ def _config(flags: dict[str, Any]) -> tuple[Config, list[Caution]]:
     settings["clusters"] = _clusters(config, flags)
     config, too_fast = at_safe_pace(changed(config, **settings), INTERVAL_VARIABLE if interval else None)
     return config, [*too_fast, *variables.cautions, *_misspelt_variables()]
+
+
+def _otlp_flags(flags: dict[str, Any]) -> OtlpFlags:
+    signals = _names([flags["signals"] or ""])
+    if flags["signals"] is not None:
+        check_signals(signals)
+    return OtlpFlags(flags["otlp_endpoint"], flags["otlp_protocol"], signals)
 
 
 def _misspelt_variables() -> list[Caution]:

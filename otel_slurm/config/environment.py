@@ -1,7 +1,8 @@
 """Lays the standard OTEL_* variables, and the flags that stand for them, over the file's settings."""
 
 import os
-from typing import Any, get_args
+from collections.abc import Sequence
+from typing import Any, NamedTuple, get_args
 from urllib.parse import unquote
 
 from msgspec.structs import asdict
@@ -16,6 +17,7 @@ from otel_slurm.config.schema import (
     GrafanaCloud,
     Protocol,
     Server,
+    SignalName,
     changed,
     check_url,
     is_header_name,
@@ -31,6 +33,8 @@ GRAFANA_CLOUD_VARIABLES = {
     key: f"OTEL_SLURM_GRAFANA_CLOUD_{key.upper()}" for key in ("endpoint", "instance_id", "token_file")
 }
 GRAFANA_CLOUD_TOKEN = "OTEL_SLURM_GRAFANA_CLOUD_TOKEN"
+
+_Receiver = Destination | GrafanaCloud
 
 _EXPORTERS = ("otlp", "prometheus", "none")
 _FILE_VARIABLES = {"ca_file": "CERTIFICATE", "cert_file": "CLIENT_CERTIFICATE", "key_file": "CLIENT_KEY"}
@@ -53,10 +57,15 @@ _NOT_FOLLOWED = {
 }
 
 
-def with_environment(
-    config: Config, variables: Variables, endpoint: str | None = None, protocol: str | None = None
-) -> Config:
-    """`endpoint` and `protocol` come from flags, and beat the variables."""
+class OtlpFlags(NamedTuple):
+    """They beat the variables."""
+
+    endpoint: str | None = None
+    protocol: str | None = None
+    signals: Sequence[str] = ()
+
+
+def with_environment(config: Config, variables: Variables, flags: OtlpFlags) -> Config:
     if variables.is_true("OTEL_SDK_DISABLED"):
         raise ConfigError("OTEL_SDK_DISABLED is true, which would silence every metric; unset it")
     if not config.state_dir and (directories := text("STATE_DIRECTORY")):  # systemd's
@@ -70,16 +79,59 @@ def with_environment(
         problem = "OTEL_METRICS_EXPORTER=none turns off the server and the destinations"
         variables.cautions.append(Caution(problem, "unset it, or use otlp or prometheus"))
     server = _server(config.server, exporters, variables)
-    if exporters and "otlp" not in exporters:
-        flagged = [_default_destination(None, endpoint, protocol, False, variables)] if endpoint else []
-        return changed(config, server=server, destinations=flagged, grafana_cloud=None)
-    grafana_cloud = _grafana_cloud(config.grafana_cloud)
-    required = "otlp" in exporters and not (config.destinations or grafana_cloud)
+    logs_exporters = variables.choices(("otlp", "none"), "OTEL_LOGS_EXPORTER")
+    metrics = _receivers("metrics", config, exporters, flags, variables)
+    logs = _receivers("logs", config, logs_exporters, flags, variables)
+    if "logs" in flags.signals and not logs:
+        variables.cautions.append(
+            Caution("--signals has logs, but nothing is pushed", "give --otlp-endpoint")
+        )
+    return _with_receivers(changed(config, server=server), metrics, logs)
+
+
+def _receivers(
+    signal: SignalName, config: Config, exporters: set[str], flags: OtlpFlags, variables: Variables
+) -> list[_Receiver]:
+    """Where one signal goes. Each has its own variables, and those of a signal that is off are not read."""
+    is_asked_for = "otlp" in exporters
+    if flags.signals:
+        if signal not in flags.signals:
+            return []
+    elif exporters and not is_asked_for:
+        is_flagged = flags.endpoint and signal == "metrics"
+        flagged = _default_destination(signal, None, flags, False, variables) if is_flagged else None
+        return [flagged] if flagged else []
+    elif signal == "logs" and not (is_asked_for or config.destinations_for(signal)):
+        return []
+
     in_file = next((d for d in config.destinations if d.name == DEFAULT_DESTINATION), None)
-    default = _default_destination(in_file, endpoint, protocol, required, variables)
-    named = [d for d in config.destinations if d is not in_file]
-    destinations = (*named, default) if default else named
-    return changed(config, server=server, destinations=destinations, grafana_cloud=grafana_cloud)
+    others: list[_Receiver] = [d for d in config.destinations if d is not in_file]
+    if grafana_cloud := _grafana_cloud(config.grafana_cloud):
+        others.append(grafana_cloud)
+    default = _default_destination(signal, in_file, flags, is_asked_for and not others, variables)
+    every = [*others, default] if default else others
+    if flags.signals:
+        return every
+    chosen = [one for one in every if signal in one.signals or (is_asked_for and one is default)]
+    # Events that were asked for, but for no destination in particular, go where the metrics go.
+    return every if signal == "logs" and is_asked_for and not chosen else chosen
+
+
+def _with_receivers(config: Config, metrics: list[_Receiver], logs: list[_Receiver]) -> Config:
+    """A destination takes both signals, unless their own variables make them differ."""
+    for_metrics, for_logs = ([changed(one, signals=("metrics",)) for one in ones] for ones in (metrics, logs))
+    receivers = [changed(one, signals=("metrics", "logs")) if one in for_logs else one for one in for_metrics]
+    names = [one.name for one in for_metrics if isinstance(one, Destination)]
+    for one in for_logs:
+        if one not in for_metrics:
+            is_name_taken = isinstance(one, Destination) and one.name in names
+            renamed = {"name": f"{DEFAULT_DESTINATION}_logs"} if is_name_taken else {}
+            receivers.append(changed(one, signals=("logs",), **renamed))
+    return changed(
+        config,
+        destinations=tuple(one for one in receivers if isinstance(one, Destination)),
+        grafana_cloud=next((one for one in receivers if isinstance(one, GrafanaCloud)), None),
+    )
 
 
 def standard_interval(variables: Variables) -> float | None:
@@ -107,9 +159,9 @@ def headers_in(variable: str) -> dict[str, str]:
     return headers
 
 
-def _otlp(suffix: str) -> tuple[str, str]:
+def _otlp(signal: SignalName, suffix: str) -> tuple[str, str]:
     """The names of one setting, the more specific first."""
-    return f"OTEL_EXPORTER_OTLP_METRICS_{suffix}", f"OTEL_EXPORTER_OTLP_{suffix}"
+    return f"OTEL_EXPORTER_OTLP_{signal.upper()}_{suffix}", f"OTEL_EXPORTER_OTLP_{suffix}"
 
 
 def _check_resource_variables() -> None:
@@ -143,23 +195,24 @@ def _grafana_cloud(in_file: GrafanaCloud | None) -> GrafanaCloud | None:
 
 
 def _default_destination(
+    signal: SignalName,
     in_file: Destination | None,
-    endpoint: str | None,
-    protocol: str | None,
+    flags: OtlpFlags,
     required: bool,
     variables: Variables,
 ) -> Destination | None:
     settings: dict[str, Any] = asdict(in_file) if in_file else {}
-    protocol = protocol or variables.choice(get_args(Protocol), *_otlp("PROTOCOL"))
-    name = None if endpoint else first_set(*_otlp("ENDPOINT"))
-    if endpoint := endpoint or text(name or ""):
-        endpoint = _with_scheme(endpoint, protocol, variables)
-        if name:  # to ignore a wrong address would send the metrics somewhere else
+    protocol = flags.protocol or variables.choice(get_args(Protocol), *_otlp(signal, "PROTOCOL"))
+    name = None if flags.endpoint else first_set(*_otlp(signal, "ENDPOINT"))
+    if endpoint := flags.endpoint or text(name or ""):
+        endpoint = _with_scheme(signal, endpoint, protocol, variables)
+        if name:  # to ignore a wrong address would send the data somewhere else
             check_url(name, endpoint, ("https", "http"))
         if endpoint != settings.get("endpoint"):
-            settings = {"endpoint": endpoint}  # the file's credentials and protocol are for its endpoint
-        if name and "_METRICS_" in name:
-            settings["metrics_path"] = ""
+            # The file's credentials and protocol are for its endpoint.
+            settings = {"endpoint": endpoint} | ({"signals": in_file.signals} if in_file else {})
+        if name and f"_{signal.upper()}_" in name:
+            settings[f"{signal}_path"] = ""
     elif not in_file:
         if not required:
             return None
@@ -167,21 +220,21 @@ def _default_destination(
     if protocol:
         settings["protocol"] = protocol
     if settings["endpoint"].lower().startswith("https:"):
-        settings |= _tls_files(settings)
-    return Destination(**settings | _request_settings(variables))
+        settings |= _tls_files(signal, settings)
+    return Destination(**settings | _request_settings(signal, variables))
 
 
-def _with_scheme(endpoint: str, protocol: str | None, variables: Variables) -> str:
+def _with_scheme(signal: SignalName, endpoint: str, protocol: str | None, variables: Variables) -> str:
     address = endpoint.removeprefix("dns:///")  # gRPC's own way to write HOST:PORT
     if protocol != "grpc" or "://" in address:
         return endpoint
-    return f"{'http' if variables.is_true(*_otlp('INSECURE')) else 'https'}://{address}"
+    return f"{'http' if variables.is_true(*_otlp(signal, 'INSECURE')) else 'https'}://{address}"
 
 
-def _tls_files(in_file: dict[str, Any]) -> dict[str, Any]:
+def _tls_files(signal: SignalName, in_file: dict[str, Any]) -> dict[str, Any]:
     files = {}
     for key, suffix in _FILE_VARIABLES.items():
-        name = first_set(*_otlp(suffix))
+        name = first_set(*_otlp(signal, suffix))
         files[key] = text(name) if name else in_file.get(key)
     if bool(files["cert_file"]) != bool(files["key_file"]):
         raise ConfigError(
@@ -190,13 +243,13 @@ def _tls_files(in_file: dict[str, Any]) -> dict[str, Any]:
     return files
 
 
-def _request_settings(variables: Variables) -> dict[str, Any]:
+def _request_settings(signal: SignalName, variables: Variables) -> dict[str, Any]:
     settings: dict[str, Any] = {}
-    if name := first_set(*_otlp("HEADERS")):
+    if name := first_set(*_otlp(signal, "HEADERS")):
         settings["headers_env"] = name
-    if compression := variables.choice(get_args(Compression), *_otlp("COMPRESSION")):
+    if compression := variables.choice(get_args(Compression), *_otlp(signal, "COMPRESSION")):
         settings["compression"] = compression
-    if (timeout := variables.milliseconds(*_otlp("TIMEOUT"))) is not None:
+    if (timeout := variables.milliseconds(*_otlp(signal, "TIMEOUT"))) is not None:
         seconds = timeout / 1000 if timeout >= _TIMEOUT_IN_MILLISECONDS_FROM else timeout
         settings["timeout"] = min(seconds, LONGEST_WAIT) or LONGEST_WAIT  # 0 means no limit
     return settings

@@ -11,10 +11,12 @@ from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from otel_slurm.config.arguments import check_types
+from otel_slurm.config.events import Events
 from otel_slurm.support.errors import ConfigError
 
 Protocol = Literal["http/protobuf", "grpc"]
 Compression = Literal["gzip", "none"]
+SignalName = Literal["metrics", "logs"]
 HistoryMode = Literal["auto", "accounting", "readings"]
 QueueField = Literal["account", "partition", "user"]
 
@@ -80,6 +82,13 @@ def _check_least(least: int, **settings: float | None) -> None:
 def _check_choice(name: str, value: str | None, choices: Collection[str]) -> None:
     if value is not None and value not in choices:
         raise not_one_of(name, value, choices)
+
+
+def check_signals(signals: Sequence[str]) -> None:
+    if not signals:
+        raise ConfigError("signals is empty; give metrics, logs or both")
+    for signal in signals:
+        _check_choice("signal", signal, get_args(SignalName))
 
 
 def _check_one_at_most(**settings: object) -> None:
@@ -210,7 +219,9 @@ class Destination(Struct, frozen=True, kw_only=True):
     endpoint: str
     name: str = DEFAULT_DESTINATION
     protocol: Protocol = "http/protobuf"
+    signals: Sequence[SignalName] = ("metrics",)
     metrics_path: str = "/v1/metrics"
+    logs_path: str = "/v1/logs"
     compression: Compression = "gzip"
     timeout: float = 10
     batch_size: int = 5000
@@ -237,6 +248,7 @@ class Destination(Struct, frozen=True, kw_only=True):
             if not (is_header_name(name) and value.isascii() and value.isprintable()):
                 raise ConfigError("headers must have plain names, and values of one line of ASCII text")
         _check_choice("protocol", self.protocol, get_args(Protocol))
+        check_signals(self.signals)
         _check_choice("compression", self.compression, get_args(Compression))
         _check_credentials(self)
         _check_seconds(timeout=self.timeout)
@@ -256,6 +268,7 @@ def _check_credentials(settings: Server | Destination) -> None:
 class GrafanaCloud(Struct, frozen=True, kw_only=True):
     endpoint: str
     instance_id: int | str
+    signals: Sequence[SignalName] = ("metrics",)
     token_file: str | None = None
     token_env: str = "OTEL_SLURM_GRAFANA_CLOUD_TOKEN"
     ca_file: str | None = None
@@ -263,13 +276,15 @@ class GrafanaCloud(Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         check_url("the Grafana Cloud endpoint", self.endpoint, ("https",))
+        check_signals(self.signals)
 
     def destination(self) -> Destination:
         # The portal shows the URL with /otlp; people also paste the bare host, or the full path.
-        base = self.endpoint.rstrip("/").removesuffix("/v1/metrics")
+        base = self.endpoint.rstrip("/").removesuffix("/v1/metrics").removesuffix("/v1/logs")
         return Destination(
             name=GRAFANA_CLOUD,
             endpoint=base if urlsplit(base).path else f"{base}/otlp",
+            signals=self.signals,
             username=str(self.instance_id),
             password_file=self.token_file,
             password_env=self.token_env,
@@ -305,6 +320,7 @@ class Config(Struct, frozen=True, kw_only=True):
     account_attributes: AttributeTables = field(default_factory=dict)
     node_attributes: AttributeTables = field(default_factory=dict)
     clusters: Sequence[Cluster] = (Cluster(),)
+    events: Events = Events()
     server: Server = Server()
     destinations: Sequence[Destination] = ()
     grafana_cloud: GrafanaCloud | None = None
@@ -329,3 +345,6 @@ class Config(Struct, frozen=True, kw_only=True):
 
     def all_destinations(self) -> list[Destination]:
         return [*self.destinations, *([self.grafana_cloud.destination()] if self.grafana_cloud else [])]
+
+    def destinations_for(self, signal: str) -> list[Destination]:
+        return [destination for destination in self.all_destinations() if signal in destination.signals]

@@ -29,7 +29,9 @@ class Variables:
 
     def ignore(self, name: str, remedy: str, value: str | None = None) -> None:
         shown = one_line(value or text(name) or "", 80)
-        self.cautions.append(Caution(f"{name}={shown} is ignored", remedy))
+        caution = Caution(f"{name}={shown} is ignored", remedy)
+        if caution not in self.cautions:  # a general variable is read once for each signal
+            self.cautions.append(caution)
 
     def is_true(self, *names: str) -> bool:
         name = first_set(*names)

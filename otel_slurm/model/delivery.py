@@ -1,10 +1,10 @@
-"""What became of the readings that were pushed."""
+"""What became of the readings and events that were pushed."""
 
 from typing import NamedTuple
 
 
 class DeliveryCounts(NamedTuple):
-    """Readings of one cluster, at one destination."""
+    """Readings, or events, of one cluster, at one destination."""
 
     sent: int = 0
     rejected: int = 0

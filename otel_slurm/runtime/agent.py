@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from otel_slurm.config import Config
 from otel_slurm.export.otlp.delivery import Delivery
 from otel_slurm.export.otlp.destination import open_sender
+from otel_slurm.export.otlp.logs import LOGS
 from otel_slurm.export.otlp.metrics import METRICS
 from otel_slurm.export.otlp.queue import queue_bytes
 from otel_slurm.export.prometheus.page import Page
@@ -34,8 +35,11 @@ class Agent:
     ) -> None:
         """With a `push_offset` the page is ready at once, but pushing starts that much later."""
         self._config = config
+        signals = [METRICS, LOGS] if any(monitor.events for monitor in monitors) else [METRICS]
         senders = [
-            (destination, open_sender(destination, METRICS)) for destination in config.all_destinations()
+            (destination, signal, open_sender(destination, signal))
+            for signal in signals
+            for destination in config.destinations_for(signal.name)
         ]
         if not senders and not config.server.enabled:
             raise ConfigError("the metrics would go nowhere: give --otlp-endpoint, or leave the server on")
@@ -49,19 +53,21 @@ class Agent:
             Delivery(
                 destination,
                 sender,
-                queue_bytes(config, destination),
+                queue_bytes(config, destination, signal),
                 config.interval,
-                RequestStore(state, f"{destination.name}/metrics") if state else None,
+                RequestStore(state, f"{destination.name}/{signal.name}") if state else None,
+                signal,
             )
-            for destination, sender in senders
+            for destination, signal, sender in senders
         ]
 
     def start(self) -> None:
         if self._server:
             self._server.start()
             log.info("serving %s", self._server.url)
-        for destination in self._config.all_destinations():
-            log.info("pushing to %s (%s, %s)", destination.endpoint, destination.name, destination.protocol)
+        for delivery in self._deliveries:
+            to, what = delivery.destination, "" if delivery.signal is METRICS else " events"
+            log.info("pushing%s to %s (%s, %s)", what, to.endpoint, to.name, to.protocol)
         for loop in self._loops:
             loop.start(self._server.page if self._server else None, self._deliveries)
 

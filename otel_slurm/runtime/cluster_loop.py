@@ -11,13 +11,17 @@ from otel_slurm.config import Config
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.export.collection import Collection
 from otel_slurm.export.otlp.delivery import Delivery
-from otel_slurm.export.otlp.metrics import MetricsEncoder
+from otel_slurm.export.otlp.logs import LOGS
+from otel_slurm.export.otlp.metrics import METRICS, MetricsEncoder
+from otel_slurm.export.otlp.signal import Signal
 from otel_slurm.export.prometheus.exposition import Exposition
 from otel_slurm.export.prometheus.page import Page
 from otel_slurm.export.resource import agent_resource
 from otel_slurm.export.sdk import SdkBridge
 from otel_slurm.families.cluster.agent import INCOMPLETE
+from otel_slurm.model.delivery import DeliveryCounts
 from otel_slurm.runtime.monitor import ClusterMonitor
+from otel_slurm.runtime.outbox import Outbox
 from otel_slurm.state.file import StateError
 
 log = logging.getLogger(__name__)
@@ -43,6 +47,7 @@ class ClusterLoop:
         self._bridge = open_bridge(config, monitor)
         self._exposition = Exposition()
         self._encoder = MetricsEncoder()
+        self._outbox = Outbox(monitor.tables, monitor.state, self._name)
         self._stopping = threading.Event()
         self._cannot_save = False
 
@@ -57,7 +62,7 @@ class ClusterLoop:
     def _repeat(self, page: Page | None, deliveries: Sequence[Delivery]) -> None:
         due = time.monotonic() + self._push_offset
         if self._push_offset and page:
-            self._take_turn(page, ())
+            self._take_turn(page, _of(LOGS, deliveries))  # events are given only once
         gc_generations = itertools.cycle([1] * _READINGS_PER_FULL_GC + [2])
         while not self._stopping.wait(max(0, due - time.monotonic())):
             self._take_turn(page, deliveries)
@@ -77,11 +82,11 @@ class ClusterLoop:
             self._push(Collection(self._bridge.resource, []), deliveries)
 
     def _take_reading(self, page: Page | None, deliveries: Sequence[Delivery]) -> None:
-        counts = {delivery.destination.name: delivery.queue.counts(self._name) for delivery in deliveries}
+        readings, events = (self._counts(_of(signal, deliveries)) for signal in (METRICS, LOGS))
         snapshot = self._monitor.read()
         if self._stopping.is_set():  # stopping kills the queries, which is no fault of Slurm's
             return
-        reading = self._saved(self._monitor.evaluate(snapshot, counts))
+        reading = self._saved(self._monitor.evaluate(snapshot, readings, events), deliveries)
         del snapshot  # the job list is the largest thing in memory
         collection = self._bridge.collect(reading)
         self._push(collection, deliveries)
@@ -90,10 +95,14 @@ class ClusterLoop:
         self.last_reading = time.monotonic()
         log.debug("%s: read %d series", reading.cluster, sum(reading.series_by_family.values()))
 
-    def _saved(self, reading: MetricSet) -> MetricSet:
+    def _counts(self, deliveries: Sequence[Delivery]) -> dict[str, DeliveryCounts]:
+        return {delivery.destination.name: delivery.queue.counts(self._name) for delivery in deliveries}
+
+    def _saved(self, reading: MetricSet, deliveries: Sequence[Delivery]) -> MetricSet:
         """No counter leaves the agent before it is saved, or it would fall after a crash."""
+        batches = self._monitor.events.take_batches() if self._monitor.events else []
         try:
-            self._monitor.tables.save()
+            self._outbox.save(batches, [delivery.queue for delivery in _of(LOGS, deliveries)])
         except StateError as error:
             if not self._cannot_save:
                 log.error("%s; counters are withheld until it works again, and lose nothing", error)
@@ -105,8 +114,12 @@ class ClusterLoop:
         return reading
 
     def _push(self, collection: Collection, deliveries: Sequence[Delivery]) -> None:
-        if deliveries:
+        if deliveries := _of(METRICS, deliveries):
             requests = self._encoder.encode(collection, {d.destination.batch_size for d in deliveries})
             for delivery in deliveries:
                 if batches := requests[delivery.destination.batch_size]:
                     delivery.queue.put(self._name, batches)
+
+
+def _of(signal: Signal, deliveries: Sequence[Delivery]) -> list[Delivery]:
+    return [delivery for delivery in deliveries if delivery.signal is signal]

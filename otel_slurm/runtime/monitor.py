@@ -2,13 +2,16 @@
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from otel_slurm.config import Cluster, Config
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.evaluator import Evaluator
+from otel_slurm.engine.events import EventStream
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.families.catalogue import choose_families, sources_of
+from otel_slurm.families.events import event_sources, find_events
 from otel_slurm.history.changes import Changes
 from otel_slurm.history.history import History
 from otel_slurm.history.runs import HistorySettings
@@ -36,16 +39,20 @@ class ClusterMonitor:
         poller: Poller,
         repeating: bool,
         state: StateFile | None = None,
+        events: bool = False,
     ) -> None:
         self.cluster = cluster
+        self.state = state
         self.metrics = [metric for family in families for metric in family.metrics]
         self.poller = poller
         self.tables = Tables(state, cluster.name or "")
         self.evaluator = Evaluator(families, config, cluster, repeating, self.tables)
         self.problems = ProblemLog()
+        self.events = EventStream(find_events, config, cluster, self.tables) if events else None
         self._history: History | None = None
-        if any(family.history for family in families):
-            settings = _history_settings(config, cluster, families, repeating)
+        if events or any(family.history for family in families):
+            steps = events or any(family.steps for family in families)
+            settings = _history_settings(config, cluster, steps, repeating)
             self._history = History(self.tables, settings, config.interval)
         self._closed = self._was_interrupted = False
 
@@ -59,9 +66,15 @@ class ClusterMonitor:
         return snapshot
 
     def evaluate(
-        self, snapshot: Snapshot, deliveries: Mapping[str, DeliveryCounts] | None = None
+        self,
+        snapshot: Snapshot,
+        deliveries: Mapping[str, DeliveryCounts] | None = None,
+        event_deliveries: Mapping[str, DeliveryCounts] | None = None,
     ) -> MetricSet:
-        reading = self.evaluator.evaluate(snapshot, self._changes(snapshot), deliveries)
+        changes = self._changes(snapshot)
+        if self.events:
+            self.events.read(replace(self.evaluator.context(snapshot), changes=changes))
+        reading = self.evaluator.evaluate(snapshot, changes, deliveries, event_deliveries)
         if not self._was_interrupted:  # closing kills the queries, which is no fault of Slurm's
             self.problems.of_sources(reading.cluster, reading.status, reading.shortfalls)
             self.problems.of_budget(reading)
@@ -87,6 +100,7 @@ def open_cluster(
     only: Sequence[SourceName] | None = None,
     user_names: bool = False,
     state: StateFile | None = None,
+    events: bool = False,
 ) -> ClusterMonitor:
     """`repeating=False` is for a command that takes one reading and ends.
 
@@ -94,10 +108,12 @@ def open_cluster(
     counter's value at once. It also reads jobs and nodes whichever families are on, for the exit status.
     """
     families = choose_families(config)
-    sources = only or sources_to_read(config, families, () if repeating else ESSENTIAL)
+    more = [*(() if repeating else ESSENTIAL), *(event_sources(config.events) if events else ())]
+    sources = only or sources_to_read(config, families, more)
     settings = ClusterSettings(config, cluster)
     user_names = (
         user_names
+        or (events and config.events.users)
         or any(family.user_names for family in families)
         or (settings.hides_users and any(family.lists_users for family in families))
         or settings.queue_field == "user"
@@ -105,7 +121,8 @@ def open_cluster(
     backend, recorded_at = connect(config, cluster, user_names)
     poller = Poller(backend, sources, config, cluster.name, recorded_at, ESSENTIAL if repeating else None)
     # A replay's clock stands still in the past, so it must not touch a real cluster's history.
-    return ClusterMonitor(config, cluster, families, poller, repeating, None if cluster.replay else state)
+    state = None if cluster.replay else state
+    return ClusterMonitor(config, cluster, families, poller, repeating, state, events)
 
 
 def sources_to_read(
@@ -119,10 +136,7 @@ def sources_to_read(
     return sorted(sources)
 
 
-def _history_settings(
-    config: Config, cluster: Cluster, families: Sequence[Family], repeating: bool
-) -> HistorySettings:
-    steps = any(family.steps for family in families)
+def _history_settings(config: Config, cluster: Cluster, steps: bool, repeating: bool) -> HistorySettings:
     is_single = not repeating or bool(cluster.replay)
     return HistorySettings(
         mode=config.history,

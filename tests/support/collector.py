@@ -48,7 +48,7 @@ class Collector(Daemon):
 class FileCollector(Collector):
     """Receives OTLP by HTTP and gRPC, and keeps every request. The keywords add to its settings."""
 
-    def __init__(self, folder, http=None, grpc=None, extensions=None):
+    def __init__(self, folder, http=None, grpc=None, extensions=None, signals=("metrics", "logs")):
         self.http_port, self.grpc_port = free_port(), free_port()
         self.http_url, self.grpc_url = (
             f"http://127.0.0.1:{port}" for port in (self.http_port, self.grpc_port)
@@ -64,14 +64,30 @@ class FileCollector(Collector):
             "exporters": {"file": {"path": str(self._file), "append": True, "flush_interval": "50ms"}},
             "service": {
                 "extensions": list(extensions or {}),
-                "pipelines": {"metrics": {"receivers": ["otlp"], "exporters": ["file"]}},
+                "pipelines": {signal: {"receivers": ["otlp"], "exporters": ["file"]} for signal in signals},
             },
         }
         super().__init__(folder, config)
 
-    def requests(self):
+    def requests(self, kind="resourceMetrics"):
         lines = self._file.read_text().split("\n")[:-1] if self._file.exists() else []
-        return [resource for line in lines for resource in json.loads(line)["resourceMetrics"]]
+        return [resource for line in lines for resource in json.loads(line).get(kind, ())]
+
+    def events(self, name=None):
+        """Each log record's attributes, with its `time`, `severity` and `body`, in the order of arrival."""
+        return [
+            {
+                **attributes(record),
+                **{key: int(value["intValue"]) for key, value in _values(record) if "intValue" in value},
+                "time": int(record["timeUnixNano"]) // 10**9,
+                "severity": record["severityText"],
+                "body": record["body"]["stringValue"],
+            }
+            for resource in self.requests("resourceLogs")
+            for scope in resource["scopeLogs"]
+            for record in scope["logRecords"]
+            if name in (None, record["eventName"])
+        ]
 
     def points(self, name):
         """(attributes, value, nanoseconds) of one metric, in the order of arrival, without markers."""
@@ -92,3 +108,7 @@ class FileCollector(Collector):
 
 def attributes(holder):
     return {item["key"]: next(iter(item["value"].values()), "") for item in holder.get("attributes", [])}
+
+
+def _values(holder):
+    return [(item["key"], item["value"]) for item in holder["attributes"]]

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
 OK = (200, {"Content-Type": "application/x-protobuf"}, b"")
@@ -21,6 +22,11 @@ class Request(NamedTuple):
     @property
     def message(self):
         return ExportMetricsServiceRequest.FromString(self.body)
+
+    @property
+    def log_records(self):
+        resources = ExportLogsServiceRequest.FromString(self.body).resource_logs
+        return [record for logs in resources for scope in logs.scope_logs for record in scope.log_records]
 
 
 class Receiver(ThreadingHTTPServer):

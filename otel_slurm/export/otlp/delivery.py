@@ -7,9 +7,11 @@ from typing import NamedTuple
 from otel_slurm.config import Destination
 from otel_slurm.export.otlp.destination import attempt
 from otel_slurm.export.otlp.hold import EMPTY_REQUEST, Hold
-from otel_slurm.export.otlp.queue import QueuedReading, SendQueue
+from otel_slurm.export.otlp.metrics import METRICS
+from otel_slurm.export.otlp.queue import QueueEntry, SendQueue
 from otel_slurm.export.otlp.retry import Backoff
-from otel_slurm.export.otlp.sender import Accepted, DestinationFault, Rejected, Retryable, Sender
+from otel_slurm.export.otlp.sender import Accepted, DestinationFault, Outcome, Rejected, Retryable, Sender
+from otel_slurm.export.otlp.signal import Signal
 from otel_slurm.state.requests import RequestStore
 from otel_slurm.support.text import without_numbers
 
@@ -29,9 +31,12 @@ class Delivery:
         max_bytes: int,
         interval: float,
         store: RequestStore | None = None,
+        signal: Signal = METRICS,
     ) -> None:
         self.destination = destination
-        self.queue = SendQueue(destination.name, max_bytes, store)
+        self.signal = signal
+        self._name = destination.name if signal is METRICS else f"{destination.name} ({signal.name})"
+        self.queue = SendQueue(self._name, max_bytes, store, signal)
         self._sender = sender
         self._backoff = Backoff(interval)
         self._hold = Hold(interval)
@@ -49,16 +54,16 @@ class Delivery:
     def finish(self, timeout: float) -> None:
         self._thread.join(max(0, timeout))
         if unsent := self.queue.backlog():
-            log.warning("%s: stopping with %d readings unsent", self.destination.name, unsent)
+            log.warning("%s: stopping with %d %s unsent", self._name, unsent, self.signal.counted)
 
     def _run(self) -> None:
-        while reading := self.queue.take():
+        while entry := self.queue.take():
             is_last_attempt = self._closing.is_set()
-            pause = self._deliver(reading)
-            if reading.requests:
-                self.queue.put_back(reading)
+            pause = self._deliver(entry)
+            if entry.requests:
+                self.queue.put_back(entry)
             else:
-                self.queue.settle(reading)
+                self.queue.settle(entry)
             if pause is None:
                 continue
             if is_last_attempt and pause.seconds:
@@ -67,31 +72,38 @@ class Delivery:
             if closed_meanwhile and pause.requested:
                 return  # a last attempt would break the pause
 
-    def _deliver(self, reading: QueuedReading) -> _Pause | None:
-        """Sends the reading's requests, up to the first that calls for a pause."""
-        if not reading.requests:
+    def _deliver(self, entry: QueueEntry) -> _Pause | None:
+        """Sends the entry's requests, up to the first that calls for a pause."""
+        if not entry.requests:
             return None
         if self._hold.active and (pause := self._probe()):
             return pause
-        while reading.requests:
-            outcome = attempt(self._sender, reading.requests[0])
+        while entry.requests:
+            outcome = self._send(entry.requests[0])
             if isinstance(outcome, Retryable):
                 return self._retry_later(outcome)
-            reading.requests.popleft()
+            entry.requests.popleft()
             self._backoff.reset()
             if isinstance(outcome, DestinationFault):
-                reading.rejection = outcome.reason
+                entry.rejected = entry.count
                 self._log_fault(outcome)
                 return _Pause(self._hold.after_fault(outcome))
             self._hold.release()
             if isinstance(outcome, Rejected):
-                reading.rejection = outcome.reason
-                self._log_problem(f"rejected a reading: {outcome.reason}")
+                entry.rejected = min(entry.count, max(1, outcome.items or entry.count))
+                self._log_problem(f"rejected {self.signal.entry}: {outcome.reason}")
             else:
                 self._log_warning(outcome)
-        if not reading.rejection:
+        if not entry.rejected:
             self._log_problem(None)
         return None
+
+    def _send(self, queued: bytes) -> Outcome:
+        try:
+            request = self.signal.to_request(queued)
+        except Exception as error:
+            return Rejected(f"the agent could not encode them ({type(error).__name__}); please report this")
+        return attempt(self._sender, request)
 
     def _probe(self) -> _Pause | None:
         """None if a request with data is worth trying."""
@@ -104,25 +116,25 @@ class Delivery:
         return None
 
     def _retry_later(self, failure: Retryable) -> _Pause:
-        self._log_problem(f"is unreachable, so readings are queued: {failure.reason}")
+        self._log_problem(f"is unreachable, so {self.signal.counted} are queued: {failure.reason}")
         return _Pause(self._backoff.next_pause(failure.retry_after), requested=bool(failure.retry_after))
 
     def _log_fault(self, fault: DestinationFault) -> None:
-        self._log_problem(f"rejected a reading, so later ones are queued: {fault.reason}")
+        self._log_problem(f"rejected {self.signal.entry}, so later ones are queued: {fault.reason}")
 
     def _log_warning(self, outcome: Accepted) -> None:
         kind = without_numbers(outcome.warning)
         if kind and kind != self._logged_warning:
             self._logged_warning = kind
-            log.warning("%s accepted a reading, and said: %s", self.destination.name, outcome.warning)
+            log.warning("%s accepted %s, and said: %s", self._name, self.signal.entry, outcome.warning)
 
     def _log_problem(self, problem: str | None) -> None:
-        """Logs a problem when it starts and when it ends; slurm.agent.exports counts every case."""
+        """Logs a problem when it starts and when it ends; the queue counts every case."""
         kind = problem and without_numbers(problem)
         if kind == self._logged_problem:
             return
         self._logged_problem = kind
         if problem:
-            log.error("%s %s", self.destination.name, problem)
+            log.error("%s %s", self._name, problem)
         else:
-            log.info("%s accepts readings again", self.destination.name)
+            log.info("%s accepts %s again", self._name, self.signal.counted)

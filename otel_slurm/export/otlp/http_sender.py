@@ -23,7 +23,7 @@ _PLAIN_TO_TLS = b"HTTP request to an HTTPS server"  # from a Collector or Mimir,
 _HINTS = {
     401: sender.WRONG_CREDENTIALS,
     403: sender.WRONG_CREDENTIALS,
-    404: "check the endpoint, which is a base URL without the path of a signal",
+    404: "check the endpoint, which is a base URL without the path of a signal, and what it takes",
     413: "lower batch_size",
 }
 

@@ -1,17 +1,19 @@
-"""The readings that wait for one destination, oldest first, within a size limit.
+"""The readings, or the events, that wait for one destination, oldest first, within a size limit.
 
-With a state directory their requests wait on disk, and outlast a restart.
+With a state directory they wait on disk, and outlast a restart.
 """
 
 import logging
 import math
 import threading
+import time
 from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from otel_slurm.config import Config, Destination
+from otel_slurm.export.otlp.metrics import METRICS
+from otel_slurm.export.otlp.signal import Signal
 from otel_slurm.model.delivery import DeliveryCounts
 from otel_slurm.state.file import StateError
 from otel_slurm.state.requests import RequestStore
@@ -22,9 +24,12 @@ log = logging.getLogger(__name__)
 _BYTES_PER_POINT = 25  # compressed, with room to spare
 _KEPT_SECONDS = 2 * 3600
 _LARGEST_DEFAULT = 1024 * MIB
+_WARNING_PAUSE = 600
 
 
-def queue_bytes(config: Config, destination: Destination) -> int:
+def queue_bytes(config: Config, destination: Destination, signal: Signal = METRICS) -> int:
+    if signal is not METRICS:
+        return int(config.events.queue_mib * MIB)
     if destination.queue_mib is not None:
         return int(destination.queue_mib * MIB)
     readings = math.ceil(_KEPT_SECONDS / config.interval) * len(config.clusters)
@@ -32,78 +37,96 @@ def queue_bytes(config: Config, destination: Destination) -> int:
 
 
 @dataclass
-class QueuedReading:
+class QueueEntry:
+    """One reading, or one batch of events."""
+
     cluster: str
-    requests: deque[bytes]  # gzipped; those still to send
+    requests: deque[bytes]  # those still to send
     size: int
+    count: int  # of readings or events
     stored_id: int | None = None  # its row in the state file; `requests` is empty until it is taken
-    rejection: str | None = None  # why the destination rejected one of its requests
-
-
-def in_memory(cluster: str, requests: Sequence[bytes]) -> QueuedReading:
-    return QueuedReading(cluster, deque(requests), sum(map(len, requests)))
+    rejected: int = 0  # of `count`
+    is_settled: bool = False
 
 
 class SendQueue:
-    """A reading that was taken counts against the size until it is settled, but is never dropped."""
+    """An entry that was taken counts against the size until it is settled, but is never dropped."""
 
-    def __init__(self, name: str, max_bytes: int, store: RequestStore | None = None) -> None:
+    def __init__(
+        self, name: str, max_bytes: int, store: RequestStore | None = None, signal: Signal = METRICS
+    ) -> None:
         self._store = store
         self._name = name
         self._max_bytes = max_bytes
+        self._signal = signal
         self._changed = threading.Condition()
-        self._waiting: deque[QueuedReading] = deque()
+        self._waiting: deque[QueueEntry] = deque()
         self._bytes = 0
         self._counts: Counter[tuple[str, str]] = Counter()  # by cluster and field of DeliveryCounts
         self._closed = False
-        self._warned_of_dropping = False
-        for stored in store.unsent() if store else ():
-            self.append(QueuedReading(stored.cluster, deque(), stored.size, stored.id))
+        self._next_warning = 0.0
+        if store:
+            for stored in store.unsent():
+                count = signal.count(store.load(stored.id)) if signal.count else 1
+                self.append(QueueEntry(stored.cluster, deque(), stored.size, count, stored.id))
 
     def put(self, cluster: str, requests: Sequence[bytes]) -> None:
         try:
-            reading = self.store(cluster, requests)
+            entry = self.store(cluster, requests)
         except StateError:  # on a full disk it waits in memory
-            reading = in_memory(cluster, requests)
-        self.append(reading)
+            entry = self.in_memory(cluster, requests)
+        self.append(entry)
 
-    def store(self, cluster: str, requests: Sequence[bytes]) -> QueuedReading:
+    def store(self, cluster: str, requests: Sequence[bytes]) -> QueueEntry:
         """Writes the requests in the caller's transaction, if there is one. `append` them after it."""
-        if not self._store:
-            return in_memory(cluster, requests)
-        return QueuedReading(cluster, deque(), sum(map(len, requests)), self._store.add(cluster, requests))
+        entry = self.in_memory(cluster, requests)
+        if self._store:
+            entry.stored_id = self._store.add(cluster, requests)
+            entry.requests.clear()
+        return entry
 
-    def append(self, reading: QueuedReading) -> None:
+    def in_memory(self, cluster: str, requests: Sequence[bytes]) -> QueueEntry:
+        count = self._signal.count(requests) if self._signal.count else 1
+        return QueueEntry(cluster, deque(requests), sum(map(len, requests)), count)
+
+    def note_stored(self, entry: QueueEntry, copy: QueueEntry) -> None:
+        """For an entry that was appended from memory, and of which `store` has made a copy since."""
         with self._changed:
-            self._waiting.append(reading)
-            self._bytes += reading.size
-            self._counts[reading.cluster, "backlog"] += 1
+            entry.stored_id = copy.stored_id
+            if entry.is_settled and self._store and entry.stored_id:
+                self._store.delete(entry.stored_id)
+
+    def append(self, entry: QueueEntry) -> None:
+        with self._changed:
+            self._waiting.append(entry)
+            self._bytes += entry.size
+            self._counts[entry.cluster, "backlog"] += entry.count
             self._drop_oldest()
             self._changed.notify()
 
-    def take(self) -> QueuedReading | None:
-        """Waits for the oldest reading. None once the queue is closed and empty."""
+    def take(self) -> QueueEntry | None:
+        """Waits for the oldest entry. None once the queue is closed and empty."""
         with self._changed:
             while self._changed.wait_for(lambda: self._waiting or self._closed) and self._waiting:
-                reading = self._waiting.popleft()
+                entry = self._waiting.popleft()
                 try:
-                    if self._store and reading.stored_id and not reading.requests:
-                        reading.requests.extend(self._store.load(reading.stored_id))
-                    return reading
+                    if self._store and entry.stored_id and not entry.requests:
+                        entry.requests.extend(self._store.load(entry.stored_id))
+                    return entry
                 except StateError as error:
-                    log.error("%s: dropping a queued reading: %s", self._name, error)
-                    self._remove(reading, "dropped")
+                    log.error("%s: dropping %s from the queue: %s", self._name, self._signal.entry, error)
+                    self._remove(entry, dropped=entry.count)
             return None
 
-    def put_back(self, reading: QueuedReading) -> None:
+    def put_back(self, entry: QueueEntry) -> None:
         with self._changed:
-            self._waiting.appendleft(reading)
+            self._waiting.appendleft(entry)
             self._drop_oldest()
 
-    def settle(self, reading: QueuedReading) -> None:
+    def settle(self, entry: QueueEntry) -> None:
         with self._changed:
-            self._remove(reading, "rejected" if reading.rejection else "sent")
-            self._warned_of_dropping = False
+            self._remove(entry, sent=entry.count - entry.rejected, rejected=entry.rejected)
+            self._next_warning = 0
 
     def close(self) -> None:
         with self._changed:
@@ -115,19 +138,32 @@ class SendQueue:
             return DeliveryCounts(*(self._counts[cluster, field] for field in DeliveryCounts._fields))
 
     def backlog(self) -> int:
+        return self.total("backlog")
+
+    def total(self, field: str) -> int:
+        """One field of DeliveryCounts, for all clusters."""
         with self._changed:
-            return sum(count for (_, field), count in self._counts.items() if field == "backlog")
+            return sum(count for (_, counted), count in self._counts.items() if counted == field)
 
     def _drop_oldest(self) -> None:
         while self._bytes > self._max_bytes and len(self._waiting) > 1:
-            self._remove(self._waiting.popleft(), "dropped")
-            if not self._warned_of_dropping:
-                log.warning("%s: the queue is full and drops its oldest; see queue_mib", self._name)
-            self._warned_of_dropping = True
+            oldest = self._waiting.popleft()
+            self._remove(oldest, dropped=oldest.count)
+            if time.monotonic() >= self._next_warning:
+                self._next_warning = time.monotonic() + _WARNING_PAUSE
+                log.warning(
+                    "%s: the queue is full and drops its oldest, %d %s so far; see %s",
+                    self._name,
+                    self.total("dropped"),
+                    self._signal.counted,
+                    self._signal.size_setting,
+                )
 
-    def _remove(self, reading: QueuedReading, outcome: Literal["sent", "rejected", "dropped"]) -> None:
-        if self._store and reading.stored_id:
-            self._store.delete(reading.stored_id)
-        self._bytes -= reading.size
-        self._counts[reading.cluster, "backlog"] -= 1
-        self._counts[reading.cluster, outcome] += 1
+    def _remove(self, entry: QueueEntry, **outcomes: int) -> None:
+        if self._store and entry.stored_id:
+            self._store.delete(entry.stored_id)
+        entry.is_settled = True
+        self._bytes -= entry.size
+        self._counts[entry.cluster, "backlog"] -= entry.count
+        for outcome, count in outcomes.items():
+            self._counts[entry.cluster, outcome] += count

@@ -34,6 +34,7 @@ class Rejected:
     """The fault is in this request's data. It is not sent again, and the next one may fare better."""
 
     reason: str
+    items: int | None = None  # how many, if the others were accepted
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def read_response(body: bytes, signal: Signal) -> Outcome:
 def outcome_of(response: Any, signal: Signal) -> Outcome:
     message = one_line(response.partial_success.error_message)
     if rejected := getattr(response.partial_success, signal.rejected_field):
-        return Rejected(f"{rejected} {signal.items} were rejected: {message or 'no reason given'}")
+        return Rejected(f"{rejected} {signal.items} were rejected: {message or 'no reason given'}", rejected)
     if _MIMIR_ERROR in response.partial_success.error_message:
         return Rejected(f"some {signal.items} were rejected: {message}")
     return Accepted(message)

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family, FamilyReport
-from otel_slurm.engine.spec import Point
+from otel_slurm.engine.spec import MetricSpec, Point
+from otel_slurm.model.delivery import DeliveryCounts
 
 family = Family("agent", "Whether the numbers can be trusted, and whether they arrive.")
 
@@ -40,6 +41,12 @@ EXPORTS = family.counter(
 BACKLOG = family.gauge(
     "slurm.agent.export.backlog", "{reading}", ("destination",), "Readings that wait to be sent."
 )
+EVENT_EXPORTS = family.counter(
+    "slurm.agent.export.events", "{event}", ("destination", "outcome"), "Events sent, rejected or dropped."
+)
+EVENT_BACKLOG = family.gauge(
+    "slurm.agent.export.event.backlog", "{event}", ("destination",), "Events that wait to be sent."
+)
 
 
 @family.reads()
@@ -53,11 +60,18 @@ def describe_agent(context: FamilyContext) -> Iterator[Point]:
         yield INCOMPLETE, (shortfall.source, shortfall.reason), 1
     if context.changes.lag is not None:
         yield HISTORY_LAG, (), context.changes.lag
-    for destination, counts in context.deliveries.items():
-        yield EXPORTS, (destination, "sent"), counts.sent
-        yield EXPORTS, (destination, "rejected"), counts.rejected
-        yield EXPORTS, (destination, "dropped"), counts.dropped
-        yield BACKLOG, (destination,), counts.backlog
+    yield from _delivered(context.deliveries, EXPORTS, BACKLOG)
+    yield from _delivered(context.event_deliveries, EVENT_EXPORTS, EVENT_BACKLOG)
+
+
+def _delivered(
+    deliveries: Mapping[str, DeliveryCounts], exports: MetricSpec, backlog: MetricSpec
+) -> Iterator[Point]:
+    for destination, counts in deliveries.items():
+        yield exports, (destination, "sent"), counts.sent
+        yield exports, (destination, "rejected"), counts.rejected
+        yield exports, (destination, "dropped"), counts.dropped
+        yield backlog, (destination,), counts.backlog
 
 
 @family.reports(SERIES, FOLDED)

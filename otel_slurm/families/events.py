@@ -1,0 +1,247 @@
+"""The events: each run's start and end, and each outage's. Like the counters, they are a view of history."""
+
+import heapq
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import timedelta
+from operator import attrgetter, itemgetter
+from typing import TypeVar
+
+from otel_slurm.config.events import Events
+from otel_slurm.engine.context import FamilyContext
+from otel_slurm.engine.events import EventSpec
+from otel_slurm.model.events import Event, Severity
+from otel_slurm.model.names import ANY
+from otel_slurm.model.outages import Outage
+from otel_slurm.model.runs import Run
+from otel_slurm.model.snapshot import SourceName
+from otel_slurm.support.text import printable
+
+Subject = TypeVar("Subject")
+Attributes = dict[str, str | int | None]  # None and "" are unknown, and are left out
+
+OF_EVERY_EVENT = {
+    "cluster": "As in the metrics",
+    "event": "The event's name, for backends that drop the record's own",
+    "event_id": "The same each time this event is sent, by any agent",
+}
+JOB_STARTED = EventSpec(
+    "slurm.job.started",
+    "INFO",
+    "A run began. A requeued job has one for each run.",
+    {
+        "job_id": "Each task of an array has its own, as in sacct's JobIDRaw",
+        "array_job_id": "The 7 of 7_3",
+        "array_task_id": "The 3 of 7_3",
+        "job_name": "Only with `job_names`",
+        "queue": "As in the metrics: the account, by default",
+        "pool": "The partition",
+        "priority_class": "The QOS",
+        "user": "The job's owner",
+        "nodes": "A host list, such as `gpu[01-04]`",
+        "restarts": "Times the job was requeued before this run",
+        "cpus": "CPUs held",
+        "memory_bytes": "Memory held",
+        "gpus": "GPUs held",
+        "gpu_type": "Their type; several are joined by commas",
+        "time_limit_seconds": "Absent if there is none",
+        "wait_seconds": "From eligible to started",
+    },
+)
+JOB_ENDED = EventSpec(
+    "slurm.job.ended",
+    "ERROR for `node_fail` and `boot_fail`; WARN for `failed`, `timeout`, `out_of_memory` and `deadline`; "
+    "otherwise INFO",
+    "A run ended, also by a requeue or a resize; or a job was cancelled before it ran.",
+    {
+        **JOB_STARTED.attributes,
+        "state": "sacct's, in lower case",
+        "exit_code": "The first number of sacct's ExitCode",
+        "signal": "The second, if it is not 0",
+        "run_seconds": "Without time suspended",
+        "failed_node": "The node whose failure ended the run",
+        "cpu_used_seconds": "CPU time of all steps, from accounting",
+        "memory_peak_bytes": "The most that steps used together, from accounting",
+        "energy_joules": "From accounting; true only for jobs that have whole nodes",
+        "tasks": "How many pending tasks of an array were cancelled as one, if more than one",
+    },
+)
+OUTAGE_STARTED = EventSpec(
+    "slurm.node.outage.started",
+    "WARN",
+    "A node went down, or was drained.",
+    {
+        "node": "Its name",
+        "state": "`down`, `drained` or `draining`, when the outage began",
+        "reason": "The text that was set with the state",
+        "set_by": "The user who set it, from accounting",
+    },
+)
+OUTAGE_ENDED = EventSpec(
+    "slurm.node.outage.ended",
+    "INFO",
+    "The node is back in service.",
+    {**OUTAGE_STARTED.attributes, "outage_seconds": "How long the outage lasted"},
+)
+EVENTS = (JOB_STARTED, JOB_ENDED, OUTAGE_STARTED, OUTAGE_ENDED)
+
+# For each state, the severity of a run that ends in it, and what the body says that the job did.
+_ENDINGS: Mapping[str | None, tuple[Severity, str]] = {
+    "completed": ("INFO", "completed"),
+    "cancelled": ("INFO", "was cancelled"),
+    "preempted": ("INFO", "was preempted"),
+    "requeued": ("INFO", "was requeued"),
+    "resizing": ("INFO", "was resized"),
+    "failed": ("WARN", "failed"),
+    "timeout": ("WARN", "reached its time limit"),
+    "out_of_memory": ("WARN", "ran out of memory"),
+    "deadline": ("WARN", "missed its deadline"),
+    "node_fail": ("ERROR", "was ended by a node's failure"),
+    "boot_fail": ("ERROR", "was ended by a node's failure to boot"),
+}
+_UNKNOWN_ENDING: tuple[Severity, str] = ("INFO", "ended in an unknown way")
+
+
+def event_sources(settings: Events) -> list[SourceName]:
+    sources: list[SourceName] = ["jobs", "nodes", "diag", "accounting", "outages"]
+    return [*sources, "job_names"] if settings.job_names else sources
+
+
+def find_events(context: FamilyContext, settings: Events) -> Iterator[Event]:
+    """Oldest first, and made one by one: a reading may hold the endings of a whole cluster."""
+    changes, describe = context.changes, _Describer(context, settings)
+    is_included = context.settings.queue_of
+    hidden = _excluded_nodes(context)
+
+    def by_time(
+        subjects: Iterable[Subject], time: str, event_of: Callable[[Subject, int], Event]
+    ) -> Iterator[Event]:
+        timed = [(getattr(subject, time) or context.now, subject) for subject in subjects]
+        return (event_of(subject, when) for when, subject in sorted(timed, key=itemgetter(0)))
+
+    return heapq.merge(
+        by_time((o for o in changes.outages_started if o.node not in hidden), "start", describe.outage_start),
+        by_time(filter(is_included, changes.started), "start", describe.job_start),
+        by_time(filter(is_included, changes.ended), "end", describe.job_end),
+        by_time((o for o in changes.outages_ended if o.node not in hidden), "end", describe.outage_end),
+        key=attrgetter("time"),
+    )
+
+
+def _excluded_nodes(context: FamilyContext) -> set[str]:
+    changes = context.changes
+    if not (context.settings.excludes_pools and (changes.outages_started or changes.outages_ended)):
+        return set()
+    return {node.name for node in context.snapshot.nodes} - {node.name for node in context.nodes}
+
+
+class _JobNames:
+    """Those of the last two lists, because a job may have left the list when its ending is known."""
+
+    def __init__(self) -> None:
+        self.by_id: ChainMap[int, str] = ChainMap()
+
+    def update(self, context: FamilyContext) -> None:
+        if context.snapshot.has("job_names"):
+            self.by_id = ChainMap(dict(context.snapshot.job_names), self.by_id.maps[0])
+
+
+class _Describer:
+    def __init__(self, context: FamilyContext, settings: Events) -> None:
+        self._cluster = context.snapshot.cluster
+        self._clock_offset = int(context.snapshot.clock_offset)
+        self._site = context.settings
+        self._names_users = settings.users
+        self._names_queues = settings.users or context.settings.queue_field != "user"
+        self._job_names = context.remembered(_JobNames)
+        if settings.job_names:
+            self._job_names.update(context)
+
+    def job_start(self, run: Run, time: int) -> Event:
+        body = f"{_job(run)} started on {run.nodes}."
+        return self._event(JOB_STARTED, f"{run.id}/{run.submit}", time, "INFO", body, self._of_run(run))
+
+    def job_end(self, run: Run, time: int) -> Event:
+        severity, outcome = _ENDINGS.get(run.state, _UNKNOWN_ENDING)
+        attributes = self._of_run(run) | {
+            "state": run.state,
+            "exit_code": run.exit_code,
+            "signal": run.signal or None,
+            "run_seconds": run.elapsed if run.start and run.end else None,
+            "failed_node": _failed_node(run),
+            "cpu_used_seconds": None if run.cpu_time is None else round(run.cpu_time),
+            "memory_peak_bytes": run.peak_memory,
+            "energy_joules": run.energy,
+            "tasks": run.tasks if run.tasks > 1 else None,
+        }
+        body = f"{_job(run)} {outcome}{_circumstances(run)}."
+        return self._event(JOB_ENDED, f"{run.id}/{run.submit}", time, severity, body, attributes)
+
+    def outage_start(self, outage: Outage, time: int) -> Event:
+        reason = f": {printable(outage.reason)}" if outage.reason else "."
+        body = f"Node {outage.node} is {outage.state}{reason}"
+        subject = f"{outage.node}/{outage.start}"
+        return self._event(OUTAGE_STARTED, subject, time, "WARN", body, self._of_outage(outage))
+
+    def outage_end(self, outage: Outage, time: int) -> Event:
+        seconds = max(0, time - outage.start)
+        body = f"Node {outage.node} is back in service after {timedelta(seconds=seconds)}."
+        attributes = self._of_outage(outage) | {"outage_seconds": seconds}
+        return self._event(OUTAGE_ENDED, f"{outage.node}/{outage.start}", time, "INFO", body, attributes)
+
+    def _of_run(self, run: Run) -> Attributes:
+        held = run.resources
+        return {
+            "job_id": str(run.id),
+            "array_job_id": None if run.array_id is None else str(run.array_id),
+            "array_task_id": None if run.array_task is None else str(run.array_task),
+            "job_name": self._job_names.by_id.get(run.id),
+            "queue": self._site.queue_of(run) if self._names_queues else None,
+            "pool": run.partition,
+            "priority_class": run.qos,
+            "user": run.user if self._names_users else None,
+            "nodes": run.nodes,
+            "restarts": run.restarts,
+            "cpus": held.get("cpu"),
+            "memory_bytes": held.get("memory"),
+            "gpus": held.get("gpu"),
+            "gpu_type": ",".join(sorted(run.gpus.keys() - {ANY})) if run.gpus else None,
+            "time_limit_seconds": run.time_limit,
+            "wait_seconds": max(0, run.start - run.eligible) if run.start and run.eligible else None,
+        }
+
+    def _of_outage(self, outage: Outage) -> Attributes:
+        set_by = outage.set_by if self._names_users else None
+        return {"node": outage.node, "state": outage.state, "reason": outage.reason, "set_by": set_by}
+
+    def _event(
+        self, spec: EventSpec, subject: str, time: int, severity: Severity, body: str, attributes: Attributes
+    ) -> Event:
+        """`subject` names the run or the outage by what Slurm says of it, so that every agent agrees."""
+        known = {name: value for name, value in attributes.items() if value is not None and value != ""}
+        known.update(self._site.attributes, cluster=self._cluster)
+        event_id = f"{self._cluster}/{subject}/{spec.name.removeprefix('slurm.')}"
+        return Event(spec.name, event_id, time + self._clock_offset, severity, body, known)
+
+
+def _job(run: Run) -> str:
+    if run.array_id is not None and run.array_task is not None:
+        return f"Job {run.array_id}_{run.array_task}"
+    return f"Job {run.array_id or run.id}" + (f", with {run.tasks} tasks," if run.tasks > 1 else "")
+
+
+def _circumstances(run: Run) -> str:
+    if not run.start:
+        return " before it ran"
+    words = f" on {run.nodes}"
+    if run.end:
+        words += f" after {timedelta(seconds=run.elapsed)}"
+    if run.signal:
+        return f"{words}, with signal {run.signal}"
+    return f"{words}, with exit code {run.exit_code}" if run.exit_code else words
+
+
+def _failed_node(run: Run) -> str | None:
+    """Slurm names it from 23.02. For a run on one node there is no doubt."""
+    is_alone = run.state == "node_fail" and run.resources.get("node") == 1
+    return run.failed_node or (run.nodes if is_alone else None)

@@ -1,0 +1,61 @@
+"""Events, and the compact batches in which they wait to be sent.
+
+Both records are part of the state file's format: a new field needs a default.
+"""
+
+import struct
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+Severity = Literal["INFO", "WARN", "ERROR"]
+
+_COUNT = struct.Struct(">I")
+_LARGEST_BATCH = 1024 * 1024  # unpacked; as OTLP it then stays well below a receiver's 4 MiB
+
+
+class Event(Struct, frozen=True, gc=False):
+    name: str
+    id: str
+    time: int  # when it happened
+    severity: Severity
+    body: str
+    attributes: dict[str, str | int]
+
+
+class EventBatch(Struct, frozen=True):
+    """What becomes one request."""
+
+    events: list[Event]
+    observed: float  # the time of the reading that gave them
+    one_of_several: str | None  # the cluster's name, if the agent reads others too
+
+
+def pack(events: Iterable[Event], most: int, observed: float, one_of_several: str | None) -> Iterator[bytes]:
+    """Batches of up to `most` events. Only one is unpacked in memory at a time."""
+    encode = msgspec.msgpack.Encoder().encode
+
+    def packed(batch: list[Event]) -> bytes:
+        return _COUNT.pack(len(batch)) + zlib.compress(encode(EventBatch(batch, observed, one_of_several)), 3)
+
+    batch: list[Event] = []
+    size = 0
+    for event in events:
+        batch.append(event)
+        size += len(encode(event))
+        if len(batch) >= most or size >= _LARGEST_BATCH:
+            yield packed(batch)
+            batch, size = [], 0
+    if batch:
+        yield packed(batch)
+
+
+def unpack(packed: bytes) -> EventBatch:
+    return msgspec.msgpack.decode(zlib.decompress(packed[_COUNT.size :]), type=EventBatch)
+
+
+def count_events(batches: Sequence[bytes]) -> int:
+    return sum(_COUNT.unpack_from(batch)[0] for batch in batches)

@@ -1,0 +1,40 @@
+"""Saves one cluster's history together with its events, so that a crash neither loses nor invents any."""
+
+import contextlib
+from collections.abc import Sequence
+
+from otel_slurm.export.otlp.queue import QueueEntry, SendQueue
+from otel_slurm.state.file import StateError, StateFile
+from otel_slurm.state.tables import Tables
+
+
+class Outbox:
+    def __init__(self, tables: Tables, state: StateFile | None, cluster: str) -> None:
+        self._transaction = state.transaction if state else contextlib.nullcontext
+        self._tables = tables
+        self._cluster = cluster
+        self._unsaved: list[tuple[SendQueue, QueueEntry]] = []  # queued while the file could not be written
+
+    def save(self, batches: Sequence[bytes], queues: Sequence[SendQueue]) -> None:
+        """Raises StateError, after which the events go out from memory.
+
+        History is then unsaved too, so after a crash it gives them again. Those that still wait when a
+        later save works become part of it.
+        """
+        self._unsaved = [(queue, entry) for queue, entry in self._unsaved if not entry.is_settled]
+        new = [(queue, queue.in_memory(self._cluster, [batch])) for batch in batches for queue in queues]
+        try:
+            with self._transaction():
+                self._tables.save()
+                copies = [queue.store(self._cluster, tuple(entry.requests)) for queue, entry in self._unsaved]
+                stored = [(queue, queue.store(self._cluster, tuple(entry.requests))) for queue, entry in new]
+        except StateError:
+            self._unsaved += new
+            for queue, entry in new:
+                queue.append(entry)
+            raise
+        for (queue, entry), copy in zip(self._unsaved, copies, strict=True):
+            queue.note_stored(entry, copy)
+        self._unsaved = []
+        for queue, entry in stored:
+            queue.append(entry)

@@ -19,6 +19,7 @@ lint: $(VENV)/.lint
 
 docs: $(VENV)/.test
 	$(BIN)/python docs/generate_metrics.py
+	$(BIN)/python docs/generate_events.py
 	$(BIN)/python examples/grafana/generate.py
 
 golden: $(VENV)/.test

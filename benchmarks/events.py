@@ -8,14 +8,17 @@ import itertools
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from benchmarks.process import memory_mib, print_heading, print_row
+from benchmarks.process import cpu_seconds, memory_mib, print_heading, print_row
 from tests.support.agent import RunningAgent
 from tests.support.collector import FileCollector
+from tests.support.page import Page
 from tests.support.stand_in import StandIn, demo_jobs
 
-INTERVAL = 15
+INTERVAL = 60
 FIRST_ID = 1_000_000
 CONFIG = 'interval = {}\nstate_dir = "state"\n[[destinations]]\nendpoint = "{}"\nsignals = {}'
 # Prints the columns that were asked for: each job and its batch step, if the window holds their end.
@@ -45,7 +48,13 @@ def set_accounting(slurm: StandIn, jobs: int, start: int, end: int) -> None:
     slurm.behave("accounting", f'exec {sys.executable} {script} {jobs} {FIRST_ID} {start} {end} "$@"')
 
 
-def measure(folder: Path, jobs: int, signals: list[str]) -> list[object]:
+def is_after_the_burst(page: Page) -> bool:
+    has_read = page.total("slurm_agent_exports_total", outcome="sent") >= 3
+    return has_read and not page.total("slurm_agent_export_event_backlog")
+
+
+def measure(parent: str, jobs: int, signals: list[str]) -> list[object]:
+    folder = Path(tempfile.mkdtemp(dir=parent))
     slurm, start = StandIn(folder), int(time.time()) - 600
     usual = next(job for job in demo_jobs() if job["State"] == "RUNNING")
     times = {field: str(start) for field in ("SubmitTime", "EligibleTime", "StartTime")}
@@ -57,24 +66,18 @@ def measure(folder: Path, jobs: int, signals: list[str]) -> list[object]:
             folder, config=CONFIG.format(INTERVAL, collector.http_url, signals), env=slurm.env
         ) as agent,
     ):
-
-        def wait_for_reading(number: int) -> float:
-            sent = {"outcome": "sent"}
-            agent.page(lambda p: p.total("slurm_agent_exports_total", **sent) >= number - 1, seconds=300)
-            return time.time()
-
-        wait_for_reading(2)
-        before = memory_mib(agent.process.pid, "VmHWM")
+        pid = agent.process.pid
+        agent.page(seconds=300)
+        before, cpu_before = memory_mib(pid, "VmHWM"), cpu_seconds(pid)
         slurm.set_jobs([])
         set_accounting(slurm, jobs, start, int(time.time()))
-        served = [wait_for_reading(number) for number in range(3, 7)]
-        agent.page(lambda page: not page.total("slurm_agent_export_event_backlog"), seconds=300)
-        after = memory_mib(agent.process.pid, "VmHWM")
+        time.sleep(3 * INTERVAL)  # the reading that sees the endings, and two more
+        agent.page(is_after_the_burst, seconds=300)
+        after, cpu = memory_mib(pid, "VmHWM"), cpu_seconds(pid) - cpu_before
         began = sorted({point[2] / 1e9 for point in collector.points("slurm.agent.source.up")})
         arrived = len({event["event_id"] for event in collector.events("slurm.job.ended")})
     longest_gap = max(later - earlier for earlier, later in itertools.pairwise(began))
-    longest_reading = max(end - begin for begin, end in zip(began[2:], served, strict=False))
-    return [", ".join(signals), arrived, longest_gap, longest_reading, round(before), round(after)]
+    return [", ".join(signals), arrived, longest_gap, cpu, round(before), round(after)]
 
 
 def main() -> None:
@@ -84,13 +87,13 @@ def main() -> None:
         "Signals",
         "Endings that arrived",
         "Longest time between readings, s",
-        "Longest reading, s",
+        "CPU s, with the commands",
         "Peak MiB before",
         "Peak MiB after",
     )
-    for signals in (["metrics"], ["metrics", "logs"]):
-        with tempfile.TemporaryDirectory() as folder:
-            print_row(measure(Path(folder), jobs, signals))
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as side_by_side:
+        for row in side_by_side.map(partial(measure, folder, jobs), (["metrics"], ["metrics", "logs"])):
+            print_row(row)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,9 @@ def run(config: Config) -> int:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, _: received.append(number))
     state = open_state(config)
-    agent = Agent(config, [open_cluster(config, cluster, state=state) for cluster in config.clusters], state)
+    events = bool(config.destinations_for("logs"))
+    monitors = [open_cluster(config, cluster, state=state, events=events) for cluster in config.clusters]
+    agent = Agent(config, monitors, state)
     tune_allocator()
     raise_descriptor_limit()
     agent.start()

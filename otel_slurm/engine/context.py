@@ -30,6 +30,7 @@ class FamilyContext:
     memory: dict[type, Any]
     changes: Changes = field(default_factory=Changes)  # what happened since the last reading
     deliveries: Mapping[str, DeliveryCounts] = field(default_factory=dict)  # by destination
+    event_deliveries: Mapping[str, DeliveryCounts] = field(default_factory=dict)
     shortfalls: Sequence[Shortfall] = ()
 
     def remembered(self, kind: type[State]) -> State:

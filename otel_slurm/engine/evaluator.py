@@ -56,10 +56,12 @@ class Evaluator:
         snapshot: Snapshot,
         changes: Changes | None = None,
         deliveries: Mapping[str, DeliveryCounts] | None = None,
+        event_deliveries: Mapping[str, DeliveryCounts] | None = None,
     ) -> MetricSet:
         context = self.context(snapshot)
         context.changes = changes or Changes()
         context.deliveries = deliveries or {}
+        context.event_deliveries = event_deliveries or {}
         context.shortfalls = self._last_shortfalls = self._shortfalls(snapshot, context.changes)
 
         self._counters.folded.clear()

@@ -6,13 +6,10 @@ from collections.abc import Iterable
 from otel_slurm.config import Config
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.family import Family
+from otel_slurm.families.events import EVENTS, OF_EVERY_EVENT
 from otel_slurm.support.errors import ConfigError
 
-_OF_EVENTS = """
-    event event_id job_id job_name array_job_id array_task_id user nodes restarts cpus memory_bytes gpus
-    gpu_type time_limit_seconds wait_seconds state exit_code signal run_seconds failed_node cpu_used_seconds
-    memory_peak_bytes energy_joules node reason set_by outage_seconds
-"""
+_OF_EVENTS = {*OF_EVERY_EVENT, *(name for event in EVENTS for name in event.attributes)}
 _OF_NODE_MODE = "gpu_uuid gpu_index"
 # Prometheus and the backends that take OTLP put these on every series themselves.
 _OF_BACKENDS = """
@@ -24,7 +21,7 @@ _OF_BACKENDS = """
 def check_attribute_names(config: Config, families: Iterable[Family]) -> None:
     """Families that are off count too, so that turning one on never breaks the settings."""
     declared = {name for family in families for metric in family.metrics for name in metric.attributes}
-    ours = {"cluster", *map(_as_label, declared), *f"{_OF_EVENTS} {_OF_NODE_MODE} {_OF_BACKENDS}".split()}
+    ours = {"cluster", *map(_as_label, declared), *_OF_EVENTS, *f"{_OF_NODE_MODE} {_OF_BACKENDS}".split()}
     for cluster in config.clusters:
         settings = ClusterSettings(config, cluster)
         constant = [("attributes", name) for name in settings.attributes]

@@ -266,6 +266,7 @@ def _completed(record: Run, listed: Run) -> Run:
         qos=listed.qos if record.partition == NONE else record.qos,
         tasks=max(record.tasks, listed.tasks),
         gpus=listed.gpus if record.start and record.state != "resizing" and listed.gpus else record.gpus,
+        exit_code=listed.exit_code if record.exit_code is None else record.exit_code,
         restarts=listed.restarts if record.restarts is None else record.restarts,
         cron=record.state == "requeued" and (listed.cron or record.cron),
     )

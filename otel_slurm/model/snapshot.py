@@ -41,7 +41,6 @@ ON_SLOW_INTERVAL: tuple[SourceName, ...] = (
     "shares",
     "limits",
     "usage",
-    "job_names",
 )
 
 

@@ -124,6 +124,9 @@ def _run(run: RestRun) -> Run | None:
     )
     array_id = fields.integer(run.array.job_id) or None
     exit_code, signal = fields.exit_status(run.exit_code) if ran else (None, None)
+    # Before v0.0.40, where the code is a bare number, slurmrestd gives 0 whatever the job exited with.
+    if state != "completed" and getattr(run.exit_code, "return_code", None) == 0:
+        exit_code = None
     whole = Run(
         id=fields.required(run.job_id, "job_id"),
         submit=submit or start or end,

@@ -12,6 +12,8 @@ services:
     command: [run, --demo, --interval, "15"]
     read_only: true
     cap_drop: [ALL]
+    volumes:
+      - agent-state:/var/lib/otel-slurm # the image's state directory
 
   prometheus:
     image: prom/prometheus:v2.53.0
@@ -30,3 +32,6 @@ services:
       - ./grafana-dashboards.yaml:/etc/grafana/provisioning/dashboards/slurm.yaml:ro
       - ../grafana/dashboards:/etc/grafana/dashboards:ro
     ports: ["127.0.0.1:3000:3000"]
+
+volumes:
+  agent-state:

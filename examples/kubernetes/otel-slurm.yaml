@@ -17,6 +17,16 @@ data:
     [server]
     listen = "0.0.0.0:9464"
 ---
+# Counters, history and unsent readings, so that a new pod carries on where the last one stopped.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: otel-slurm
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 1Gi}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -24,7 +34,7 @@ metadata:
 spec:
   replicas: 1
   strategy:
-    type: Recreate # two pods at once would push under the same instance id
+    type: Recreate # only one agent can hold the state directory, so the old pod must stop first
   selector:
     matchLabels: {app.kubernetes.io/name: otel-slurm}
   template:
@@ -44,6 +54,7 @@ spec:
           env:
             # The default is the pod's name, which would start new pushed series with each pod.
             - {name: OTEL_RESOURCE_ATTRIBUTES, value: service.instance.id=otel-slurm}
+            - {name: OTEL_SLURM_STATE_DIR, value: /var/lib/otel-slurm}
           ports:
             - {name: metrics, containerPort: 9464}
           # Fails when the agent's loop has stopped, and not when Slurm is down.
@@ -67,11 +78,14 @@ spec:
             - {name: config, mountPath: /etc/otel-slurm, readOnly: true}
             # A whole folder: a subPath would not follow the Secret when the token is renewed.
             - {name: token, mountPath: /var/run/secrets/otel-slurm, readOnly: true}
+            - {name: state, mountPath: /var/lib/otel-slurm}
       volumes:
         - name: config
           configMap: {name: otel-slurm}
         - name: token
           secret: {secretName: otel-slurm, defaultMode: 0440}
+        - name: state
+          persistentVolumeClaim: {claimName: otel-slurm}
 ---
 apiVersion: v1
 kind: Service

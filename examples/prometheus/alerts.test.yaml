@@ -120,6 +120,89 @@ tests:
         eval_time: 10m
         exp_samples: []
 
+  - name: "SlurmNumbersIncomplete: not for what is routine without accounting, nor for what has its own alert"
+    interval: 1m
+    input_series:
+      - series: slurm_agent_source_incomplete{cluster="a", source="jobs", reason="missed_endings"}
+        values: "1x40"
+      - series: slurm_agent_source_incomplete{cluster="a", source="jobs", reason="partial_runs"}
+        values: "1x40"
+      - series: slurm_agent_source_incomplete{cluster="a", source="nodes", reason="missed_outages"}
+        values: "1x40"
+      - series: slurm_agent_source_incomplete{cluster="a", source="state", reason="not_saved"}
+        values: "1x40"
+      - series: slurm_agent_source_incomplete{cluster="a", source="accounting", reason="skipped_time"}
+        values: "1x40"
+      - series: slurm_agent_source_incomplete{cluster="a", source="accounting", reason="missing_records"}
+        values: "1x40"
+    promql_expr_test:
+      - expr: ALERTS{alertname="SlurmNumbersIncomplete", alertstate="firing"}
+        eval_time: 40m
+        exp_samples:
+          - labels: ALERTS{alertname="SlurmNumbersIncomplete", alertstate="firing", severity="info", cluster="a", source="jobs", reason="missed_endings"}
+            value: 1
+
+  - name: "SlurmStateNotSaved: names the agent of a pair; not for a disk that was full for a moment"
+    interval: 1m
+    input_series:
+      - series: slurm_agent_source_incomplete{cluster="bad", instance="a", source="state", reason="not_saved"}
+        values: "1x15"
+      - series: slurm_agent_source_incomplete{cluster="bad", instance="b", source="jobs", reason="partial_runs"}
+        values: "1x15"
+      - series: slurm_agent_source_incomplete{cluster="fine", instance="a", source="state", reason="not_saved"}
+        values: "1x2 stale"
+    promql_expr_test:
+      - expr: ALERTS{alertname="SlurmStateNotSaved", alertstate="firing"}
+        eval_time: 15m
+        exp_samples:
+          - labels: ALERTS{alertname="SlurmStateNotSaved", alertstate="firing", severity="warning", cluster="bad", instance="a"}
+            value: 1
+      - expr: ALERTS{alertname="SlurmStateNotSaved", alertstate="firing"}
+        eval_time: 5m
+        exp_samples: []
+
+  - name: "SlurmHistoryHasGap: outlasts the flag by six hours; not for what is routine without accounting"
+    interval: 1m
+    input_series:
+      - series: slurm_agent_source_incomplete{cluster="bad", source="accounting", reason="skipped_time"}
+        values: "1x9 0 stale"
+      - series: slurm_agent_source_incomplete{cluster="fine", source="jobs", reason="partial_runs"}
+        values: "1x180"
+      - series: slurm_agent_source_incomplete{cluster="fine", source="nodes", reason="missed_outages"}
+        values: "1x180"
+    promql_expr_test:
+      - expr: ALERTS{alertname="SlurmHistoryHasGap", alertstate="firing"}
+        eval_time: 3h
+        exp_samples:
+          - labels: ALERTS{alertname="SlurmHistoryHasGap", alertstate="firing", severity="info", cluster="bad", reason="skipped_time"}
+            value: 1
+      - expr: ALERTS{alertname="SlurmHistoryHasGap", alertstate="firing"}
+        eval_time: 7h
+        exp_samples: []
+
+  - name: "SlurmHistoryBehind: not while it catches up quickly, nor while accounting is down"
+    interval: 1m
+    input_series:
+      - series: slurm_agent_history_lag_seconds{cluster="bad"}
+        values: "1900+60x40"
+      - series: slurm_agent_source_up{cluster="bad", source="accounting"}
+        values: "1x40"
+      - series: slurm_agent_history_lag_seconds{cluster="fine"}
+        values: "86400-21600x3 0x37"
+      - series: slurm_agent_history_lag_seconds{cluster="down"}
+        values: "1900+60x40"
+      - series: slurm_agent_source_up{cluster="down", source="accounting"}
+        values: "0x40"
+    promql_expr_test:
+      - expr: ALERTS{alertname="SlurmHistoryBehind", alertstate="firing"}
+        eval_time: 40m
+        exp_samples:
+          - labels: ALERTS{alertname="SlurmHistoryBehind", alertstate="firing", severity="warning", cluster="bad"}
+            value: 1
+      - expr: ALERTS{alertname="SlurmHistoryBehind", alertstate="firing"}
+        eval_time: 20m
+        exp_samples: []
+
   - name: "SlurmSeriesFolded: not at 0"
     interval: 1m
     input_series:
@@ -236,6 +319,50 @@ tests:
             value: 1
       - expr: ALERTS{alertname="SlurmControllerBusy", alertstate="firing"}
         eval_time: 5m
+        exp_samples: []
+
+  - name: "SlurmUserHammersController: not for a burst, the nodes' own calls, the folded users, or a pair that sees 6 a second each"
+    interval: 1m
+    input_series:
+      - series: slurm_user_rpc_calls_total{cluster="a", user="ann"}
+        values: "0+900x25"
+      - series: slurm_user_rpc_calls_total{cluster="a", user="bob"}
+        values: "0+9000x3 27000x22"
+      - series: slurm_user_rpc_calls_total{cluster="a", user="root"}
+        values: "0+9000x25"
+      - series: slurm_user_rpc_calls_total{cluster="a", user="(other)"}
+        values: "0+9000x25"
+      - series: slurm_user_rpc_calls_total{cluster="a", user="cy", instance="a"}
+        values: "0+360x25"
+      - series: slurm_user_rpc_calls_total{cluster="a", user="cy", instance="b"}
+        values: "0+360x25"
+    promql_expr_test:
+      - expr: ALERTS{alertname="SlurmUserHammersController", alertstate="firing"}
+        eval_time: 25m
+        exp_samples:
+          - labels: ALERTS{alertname="SlurmUserHammersController", alertstate="firing", severity="warning", cluster="a", user="ann"}
+            value: 1
+      - expr: ALERTS{alertname="SlurmUserHammersController", alertstate="firing"}
+        eval_time: 10m
+        exp_samples: []
+
+  - name: "SlurmControllerPolled: not for light polling, nor for calls that do work"
+    interval: 1m
+    input_series:
+      - series: slurm_rpc_time_seconds_total{cluster="a", rpc="REQUEST_JOB_INFO_SINGLE"}
+        values: "0+45x25"
+      - series: slurm_rpc_time_seconds_total{cluster="a", rpc="REQUEST_NODE_INFO"}
+        values: "0+20x25"
+      - series: slurm_rpc_time_seconds_total{cluster="a", rpc="REQUEST_SUBMIT_BATCH_JOB"}
+        values: "0+90x25"
+    promql_expr_test:
+      - expr: ALERTS{alertname="SlurmControllerPolled", alertstate="firing"}
+        eval_time: 25m
+        exp_samples:
+          - labels: ALERTS{alertname="SlurmControllerPolled", alertstate="firing", severity="warning", cluster="a", rpc="REQUEST_JOB_INFO_SINGLE"}
+            value: 1
+      - expr: ALERTS{alertname="SlurmControllerPolled", alertstate="firing"}
+        eval_time: 10m
         exp_samples: []
 
   - name: "SlurmAccountingDown: not while one agent of a pair can read, nor for another source"
@@ -401,6 +528,59 @@ tests:
             value: 1
       - expr: ALERTS{alertname="SlurmNodesDown", alertstate="firing"}
         eval_time: 10m
+        exp_samples: []
+
+  - name: "SlurmNodeFlapping: not for three outages, although two agents see them"
+    interval: 1m
+    input_series:
+      - series: slurm_node_outage_count{cluster="a", node="n1"}
+        values: "1+1x5"
+      - series: slurm_node_outage_count{cluster="a", node="n2", instance="a"}
+        values: "3x5"
+      - series: slurm_node_outage_count{cluster="a", node="n2", instance="b"}
+        values: "3x5"
+    promql_expr_test:
+      - expr: ALERTS{alertname="SlurmNodeFlapping", alertstate="firing"}
+        eval_time: 5m
+        exp_samples:
+          - labels: ALERTS{alertname="SlurmNodeFlapping", alertstate="firing", severity="warning", cluster="a", node="n1"}
+            value: 1
+      - expr: ALERTS{alertname="SlurmNodeFlapping", alertstate="firing"}
+        eval_time: 2m
+        exp_samples: []
+
+  - name: "SlurmNodeFailsEveryJob: not for one user's script, a short streak or a drained node, and not for ever"
+    interval: 1m
+    input_series:
+      - series: slurm_node_failure_streak{cluster="a", node="n1"}
+        values: "_x5 12x90"
+      - series: slurm_node_failure_user_count{cluster="a", node="n1"}
+        values: "_x5 3x90"
+      - series: slurm_node_failure_streak{cluster="a", node="script"}
+        values: "500x95"
+      - series: slurm_node_failure_user_count{cluster="a", node="script"}
+        values: "1x95"
+      - series: slurm_node_failure_streak{cluster="a", node="short"}
+        values: "9x95"
+      - series: slurm_node_failure_user_count{cluster="a", node="short"}
+        values: "5x95"
+      - series: slurm_node_failure_streak{cluster="a", node="drained"}
+        values: "_x5 12x90"
+      - series: slurm_node_failure_user_count{cluster="a", node="drained"}
+        values: "_x5 3x90"
+      - series: slurm_node_fault_age_seconds{cluster="a", node="drained", state="drained", reason="disk"}
+        values: "0+60x95"
+    promql_expr_test:
+      - expr: ALERTS{alertname="SlurmNodeFailsEveryJob", alertstate="firing"}
+        eval_time: 10m
+        exp_samples:
+          - labels: ALERTS{alertname="SlurmNodeFailsEveryJob", alertstate="firing", severity="critical", cluster="a", node="n1"}
+            value: 1
+      - expr: ALERTS{alertname="SlurmNodeFailsEveryJob", alertstate="firing"}
+        eval_time: 2m
+        exp_samples: []
+      - expr: ALERTS{alertname="SlurmNodeFailsEveryJob", alertstate="firing"}
+        eval_time: 90m
         exp_samples: []
 
   - name: "SlurmPoolNodesLost: not for planned maintenance, nor for a tiny pool"

@@ -52,13 +52,49 @@ groups:
           summary: An agent cannot read the source {{ $labels.source }} of {{ $labels.cluster }}
           action: Run `otel-slurm check`, which gives the error and its remedy.
 
+      # partial_runs and missed_outages are routine without accounting. The other three have alerts below.
       - alert: SlurmNumbersIncomplete
-        expr: max by (cluster, source, reason) (slurm_agent_source_incomplete) == 1
+        expr: |
+          max by (cluster, source, reason) (
+            slurm_agent_source_incomplete{reason!~"partial_runs|missed_outages|not_saved|missing_records|skipped_time"}
+          ) == 1
         for: 30m
         labels: {severity: info}
         annotations:
           summary: The {{ $labels.source }} of {{ $labels.cluster }} are undercounted ({{ $labels.reason }})
           action: Run `otel-slurm check`, which names the Slurm setting or privilege that is missing.
+
+      - alert: SlurmStateNotSaved
+        expr: max by (cluster, instance) (slurm_agent_source_incomplete{reason="not_saved"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The agent {{ $labels.instance }} cannot save the state of {{ $labels.cluster }}, and withholds its counters
+          action: Make room on the disk of its state directory; the agent's log has the error. Alerts on counters are silent meanwhile.
+
+      # The agent flags a gap for ten minutes only, so this remembers it.
+      - alert: SlurmHistoryHasGap
+        expr: |
+          max by (cluster, reason) (
+            max_over_time(slurm_agent_source_incomplete{reason=~"missing_records|skipped_time"}[6h])
+          ) == 1
+        labels: {severity: info}
+        annotations:
+          summary: Some jobs of {{ $labels.cluster }} may be missing from its hours and endings ({{ $labels.reason }})
+          action: Read the cause in the agent's log. For that period, take the hours from `sreport`.
+
+      # Where accounting cannot be read at all, SlurmAccountingDown or SlurmSourceFailing says so.
+      - alert: SlurmHistoryBehind
+        expr: |
+          max by (cluster) (
+            slurm_agent_history_lag_seconds
+            unless on (cluster, job, instance) slurm_agent_source_up{source="accounting"} == 0
+          ) > 1800
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The hours and endings of {{ $labels.cluster }} are {{ $value | humanizeDuration }} behind
+          action: If the lag on the scheduler dashboard falls, the agent is catching up. If not, look at the DBD Agent queue in `sdiag`, and at how long `sacct` takes.
 
       - alert: SlurmSeriesFolded
         expr: max by (cluster, family) (slurm_agent_folded_count) > 0
@@ -114,6 +150,28 @@ groups:
           summary: slurmctld of {{ $labels.cluster }} handles {{ $value }} calls at once
           action: Find the user who polls in `sdiag`, and consider SlurmctldParameters=rl_enable.
 
+      # Needs `--enable users`. The nodes' own calls count as root's or SlurmUser's, and "(other)" is many users.
+      - alert: SlurmUserHammersController
+        expr: |
+          max by (cluster, user) (rate(slurm_user_rpc_calls_total{user!~"root|slurm", user!="(other)"}[5m])) > 10
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.user }} calls slurmctld of {{ $labels.cluster }} {{ $value | humanize }} times a second"
+          action: Ask the user to stop the loop, often squeue in a script or a workflow manager. SlurmctldParameters=rl_enable limits each user.
+
+      # Sees root too, and needs no user names.
+      - alert: SlurmControllerPolled
+        expr: |
+          max by (cluster, rpc) (
+            rate(slurm_rpc_time_seconds_total{rpc=~"REQUEST_(JOB|JOB_USER|JOB_STEP|NODE|PARTITION)_INFO.*"}[5m])
+          ) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: slurmctld of {{ $labels.cluster }} spends {{ $value | humanizePercentage }} of a thread on {{ $labels.rpc }}
+          action: Find who runs squeue or sinfo in a loop, under "Who calls" on the scheduler dashboard or in `sdiag`.
+
       - alert: SlurmAccountingDown
         expr: max by (cluster) (slurm_agent_source_up{source="accounting"}) == 0
         for: 10m
@@ -157,7 +215,7 @@ groups:
         for: 2h
         labels: {severity: info}
         annotations:
-          summary: Backfill reaches {{ $value | humanizePercentage }} of the queue of {{ $labels.cluster }}
+          summary: Backfill reaches {{ $value | humanizePercentage }} of the pending jobs of {{ $labels.cluster }}
           action: In SchedulerParameters, set bf_continue, and raise bf_max_job_test or set bf_max_job_user.
 
       - alert: SlurmJobTableNearlyFull
@@ -167,7 +225,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.cluster }} holds {{ $value | humanizePercentage }} of MaxJobCount"
-          action: Submissions fail at 100%. Find who floods the queue and set MaxSubmitJobs, or raise MaxJobCount.
+          action: Submissions fail at 100%. Find who submits so many and set MaxSubmitJobs, or raise MaxJobCount.
 
   - name: slurm-nodes
     rules:
@@ -179,6 +237,26 @@ groups:
           summary: "{{ $value }} nodes of {{ $labels.cluster }} are down or do not respond"
           action: List them with `sinfo -R`. Repair them, then `scontrol update nodename=NAME state=resume`.
 
+      - alert: SlurmNodeFlapping
+        expr: max by (cluster, node) (slurm_node_outage_count) >= 4
+        labels: {severity: warning}
+        annotations:
+          summary: The node {{ $labels.node }} of {{ $labels.cluster }} went out of service {{ $value }} times in 24 hours
+          action: Read the reasons in `sacctmgr show event nodes=NAME` or slurmctld's log, and keep it drained until it is repaired.
+
+      # Only a success ends a streak. So this ends when the node is drained, or after an hour with no new failure.
+      - alert: SlurmNodeFailsEveryJob
+        expr: |
+          max by (cluster, node) (
+            slurm_node_failure_streak >= 10 and slurm_node_failure_user_count >= 3
+            unless slurm_node_failure_streak == slurm_node_failure_streak offset 1h
+          )
+          unless on (cluster, node) slurm_node_fault_age_seconds
+        labels: {severity: critical}
+        annotations:
+          summary: The last {{ $value }} jobs on the node {{ $labels.node }} of {{ $labels.cluster }} failed, for several users
+          action: Drain it with `scontrol update nodename=NAME state=drain reason=...`, before it takes more jobs. Then check its mounts, disks and GPUs.
+
       # Nodes in a maintenance reservation are left out: that outage is planned.
       - alert: SlurmPoolNodesLost
         expr: |
@@ -189,7 +267,7 @@ groups:
         for: 15m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value | humanizePercentage }} of the nodes of {{ $labels.pool }} on {{ $labels.cluster }} are out"
+          summary: "{{ $value | humanizePercentage }} of the nodes of the partition {{ $labels.pool }} on {{ $labels.cluster }} are out"
           action: Look in `sinfo -R` for a common cause, such as a switch, a file system or a health check.
 
       - alert: SlurmGpusUnavailable
@@ -209,7 +287,7 @@ groups:
         for: 1h
         labels: {severity: info}
         annotations:
-          summary: A node of {{ $labels.pool }} on {{ $labels.cluster }} has been drained for {{ $value | humanizeDuration }}
+          summary: A node of the partition {{ $labels.pool }} on {{ $labels.cluster }} has been drained for {{ $value | humanizeDuration }}
           action: Find it on the nodes dashboard. Resume it, or take it out of slurm.conf.
 
       - alert: SlurmPoolClosed
@@ -230,7 +308,7 @@ groups:
         for: 30m
         labels: {severity: info}
         annotations:
-          summary: A job has waited {{ $value | humanizeDuration }} for room in {{ $labels.pool }} on {{ $labels.cluster }}
+          summary: A job has waited {{ $value | humanizeDuration }} for room in the partition {{ $labels.pool }} on {{ $labels.cluster }}
           action: See with `squeue --start` and `sprio` whether it can ever fit, or is always overtaken.
 
       - alert: SlurmIdleWhileJobsWait
@@ -246,8 +324,8 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value | humanizePercentage }} of the CPUs of {{ $labels.pool }} on {{ $labels.cluster }} idle while jobs wait"
-          action: Look for an upcoming reservation, a large job at the head of the queue, or constraints that no idle node meets.
+          summary: "{{ $value | humanizePercentage }} of the CPUs of the partition {{ $labels.pool }} on {{ $labels.cluster }} idle while jobs wait"
+          action: Look for an upcoming reservation, a large job with the highest priority, or constraints that no idle node meets.
 
       - alert: SlurmJobsFailing
         expr: |
@@ -258,7 +336,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value | humanizePercentage }} of the jobs that end in {{ $labels.pool }} on {{ $labels.cluster }} fail"
+          summary: "{{ $value | humanizePercentage }} of the jobs that end in the partition {{ $labels.pool }} on {{ $labels.cluster }} fail"
           action: See in `sacct -aX -o user,state,nodelist` whether it is one user or one node; drain the node.
 
       - alert: SlurmJobsRequeued
@@ -267,8 +345,8 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value | humanize }} jobs of {{ $labels.pool }} on {{ $labels.cluster }} were requeued in an hour"
-          action: Unless the pool is preemptible, look in slurmctld's log for failing prologs and nodes.
+          summary: "{{ $value | humanize }} jobs of the partition {{ $labels.pool }} on {{ $labels.cluster }} were requeued in an hour"
+          action: Unless the partition is preemptible, look in slurmctld's log for failing prologs and nodes.
 
       - alert: SlurmQueueBudgetNearlySpent
         expr: |
@@ -278,7 +356,7 @@ groups:
         for: 30m
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.queue }} has spent {{ $value | humanizePercentage }} of its {{ $labels.resource_type }} time on {{ $labels.cluster }}"
+          summary: "The account {{ $labels.queue }} has spent {{ $value | humanizePercentage }} of its {{ $labels.resource_type }} time on {{ $labels.cluster }}"
           action: Tell the account's owner, or raise its GrpTRESMins with sacctmgr.
 
       - alert: SlurmLicenseExhausted

@@ -54,7 +54,6 @@ spec:
           env:
             # The default is the pod's name, which would start new pushed series with each pod.
             - {name: OTEL_RESOURCE_ATTRIBUTES, value: service.instance.id=otel-slurm}
-            - {name: OTEL_SLURM_STATE_DIR, value: /var/lib/otel-slurm}
           ports:
             - {name: metrics, containerPort: 9464}
           # Fails when the agent's loop has stopped, and not when Slurm is down.
@@ -78,7 +77,7 @@ spec:
             - {name: config, mountPath: /etc/otel-slurm, readOnly: true}
             # A whole folder: a subPath would not follow the Secret when the token is renewed.
             - {name: token, mountPath: /var/run/secrets/otel-slurm, readOnly: true}
-            - {name: state, mountPath: /var/lib/otel-slurm}
+            - {name: state, mountPath: /var/lib/otel-slurm} # the image's OTEL_SLURM_STATE_DIR
       volumes:
         - name: config
           configMap: {name: otel-slurm}

@@ -94,7 +94,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The hours and endings of {{ $labels.cluster }} are {{ $value | humanizeDuration }} behind
-          action: If the lag on the scheduler dashboard falls, the agent is catching up. If not, look at the DBD Agent queue in `sdiag`, and at how long `sacct` takes.
+          action: If the lag on the scheduler dashboard falls, the agent is catching up. If not, see how long `sacct` takes, and lower the interval, as each reading asks for one piece.
 
       - alert: SlurmSeriesFolded
         expr: max by (cluster, family) (slurm_agent_folded_count) > 0

@@ -1,0 +1,51 @@
+"""The alerts on the agent's state and history, with the faults that they are for."""
+
+import contextlib
+import resource
+
+from otel_slurm.history.runs import Position
+from otel_slurm.state.file import StateFile
+from otel_slurm.state.tables import Tables
+from tests.examples import promql
+from tests.support.agent import RunningAgent
+from tests.support.prometheus import Prometheus, scrape_job
+
+DAY = 86400
+
+
+def holding(store, alert):
+    return [row["metric"] for row in store.query(promql.RULES[alert]["expr"])]
+
+
+def pretend_it_stopped_long_ago(directory, seconds):
+    with contextlib.closing(StateFile(directory)) as state:
+        tables = Tables(state)
+        positions = tables.open("position", str, Position)
+        position = positions.rows["runs"]
+        position.origin -= seconds
+        position.accounted_until -= seconds
+        positions.put("runs", position)
+        tables.save()
+
+
+def test_a_long_stop_and_then_a_full_disk(tmp_path, lab, needs_prometheus):
+    with (
+        RunningAgent(tmp_path, "--interval", 1, "--state-dir", tmp_path / "state", env=lab.env) as agent,
+        Prometheus(tmp_path, [scrape_job("agent", agent.port)]) as store,
+    ):
+        store.wait_until(lambda: store.query('slurm_agent_source_up{source="accounting"} == 1'), "a reading")
+        for alert in ("SlurmHistoryHasGap", "SlurmHistoryBehind", "SlurmStateNotSaved"):
+            assert holding(store, alert) == []
+
+        agent.terminate()
+        pretend_it_stopped_long_ago(tmp_path / "state", 8 * DAY)  # a day more than max_catch_up
+        agent.start()
+        behind = agent.wait_until(lambda: holding(store, "SlurmHistoryBehind"), "the lag")
+        assert behind == [{"cluster": "lab"}]
+        gaps = agent.wait_until(lambda: holding(store, "SlurmHistoryHasGap"), "the gap")
+        assert gaps == [{"cluster": "lab", "reason": "skipped_time"}]
+
+        resource.prlimit(agent.process.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+        unsaved = agent.wait_until(lambda: holding(store, "SlurmStateNotSaved"), "the failure to save")
+        assert unsaved == [{"cluster": "lab", "instance": f"127.0.0.1:{agent.port}"}]
+        assert holding(store, "SlurmNumbersIncomplete") == []

@@ -9,8 +9,12 @@ from panels import DATASOURCE
 _TAG = "otel-slurm"
 _GRID_WIDTH = 24
 _FILTERS = {
-    "pool": ("Pool (partition)", 'label_values(slurm_pool_status{cluster="$cluster"}, pool)'),
-    "queue": ("Queue (account)", 'label_values(slurm_job_count{cluster="$cluster"}, queue)'),
+    "pool": ("Partition", 'label_values(slurm_pool_status{cluster="$cluster"}, pool)'),
+    "ancestor": (
+        "Branch of accounts",
+        'label_values(slurm_queue_ancestor{cluster="$cluster", ancestor!="root"}, ancestor)',
+    ),
+    "queue": ("Account", 'label_values(slurm_job_count{cluster="$cluster"}, queue)'),
 }
 
 

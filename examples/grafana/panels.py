@@ -33,6 +33,10 @@ _COLOURS = {
 }
 
 
+# A table's headings are in Slurm's words.
+_HEADINGS = {"queue": "Account", "pool": "Partition", "priority_class": "QOS", "ancestor": "Branch"}
+
+
 class Column(NamedTuple):
     title: str
     query: str
@@ -90,7 +94,7 @@ def graph(title, description, lines, unit=COUNT, *, stacked=False):
 def table(title, description, *columns):
     """A row for each set of labels, sorted by the first column."""
     panel = _described(TablePanel(), title, description).height(8).filterable(True).no_value("-")
-    titles = {}
+    titles = dict(_HEADINGS)
     for index, column in enumerate(columns):
         panel.with_target(_target(_letter(index), column.query).instant().format(PromQueryFormat.TABLE))
         panel.override_by_name(column.title, [_setting("unit", column.unit)])

@@ -11,10 +11,18 @@ from otel_slurm.families.catalogue import FAMILIES
 _ATTRIBUTES = {metric.prometheus_name: metric.attributes for family in FAMILIES for metric in family.metrics}
 STEP = "$__rate_interval"
 RANGE = "$__range"
+_CHOSEN_ACCOUNTS = 'queue=~"$queue"'
+_CHOSEN_BRANCHES = 'ancestor=~"$ancestor"'
+_TREE = f'slurm_queue_ancestor{{cluster="$cluster", {_CHOSEN_BRANCHES}}}'
+# An account that has since been deleted keeps its hours in its branch.
+TREE_OF_RANGE = f"last_over_time({_TREE}[{RANGE}])"
 
 
 def series(name: str, suffix: str = "", **labels: str) -> str:
-    """A selector that obeys the dashboard's variables. "a|b" is either value, and "!a" any other."""
+    """A selector that obeys the dashboard's variables, but for the branch: see `in_branch`.
+
+    "a|b" is either value, and "!a" any other.
+    """
     matchers = ['cluster="$cluster"']
     matchers += [f'{key}=~"${key}"' for key in ("pool", "queue") if key in _ATTRIBUTES[name]]
     for key, value in labels.items():
@@ -23,8 +31,28 @@ def series(name: str, suffix: str = "", **labels: str) -> str:
     return f"{name}{suffix}{{{', '.join(matchers)}}}"
 
 
+def in_branch(expression: str, tree: str = _TREE) -> str:
+    """Keeps the accounts of the chosen branches. The expression must still have the label queue.
+
+    "All" is the pattern .*, which also matches a label that a series lacks. So the first half is everything
+    under All, and otherwise nothing. That keeps what is in no tree: "(other)", and every account of a cluster
+    without accounting.
+    """
+    if _CHOSEN_ACCOUNTS not in expression:
+        return expression
+    under_all = expression.replace(_CHOSEN_ACCOUNTS, f"{_CHOSEN_ACCOUNTS}, {_CHOSEN_BRANCHES}")
+    return f"({under_all} or ({expression} and on (queue) {tree}))"
+
+
+def by_branch(by_account: str, tree: str = _TREE) -> str:
+    """Rolls up a result by queue, for each account that has others below it."""
+    members = f"max by (queue, ancestor) ({tree})"
+    rolled_up = f"sum by (ancestor) (({by_account}) * on (queue) group_right () {members})"
+    return f"{rolled_up} and on (ancestor) (count by (ancestor) ({members}) > 1)"
+
+
 def total(name: str, by: str = "", **labels: str) -> str:
-    return _gauge_total(name, series(name, **labels), by)
+    return _gauge_total(name, in_branch(series(name, **labels)), by)
 
 
 def in_each_cluster(selector: str) -> str:
@@ -33,7 +61,7 @@ def in_each_cluster(selector: str) -> str:
 
 
 def largest(name: str, by: str = "", **labels: str) -> str:
-    return _aggregate("max", by, series(name, **labels))
+    return _aggregate("max", by, in_branch(series(name, **labels)))
 
 
 def share(name: str, by: str = "", *, state: str, **labels: str) -> str:
@@ -42,7 +70,7 @@ def share(name: str, by: str = "", *, state: str, **labels: str) -> str:
 
 
 def per_second(name: str, by: str = "", **labels: str) -> str:
-    return summed(f"rate({series(name, **labels)}[{STEP}])", by)
+    return summed(in_branch(f"rate({series(name, **labels)}[{STEP}])"), by)
 
 
 def per_minute(name: str, by: str = "", **labels: str) -> str:
@@ -51,7 +79,12 @@ def per_minute(name: str, by: str = "", **labels: str) -> str:
 
 def in_range(name: str, by: str = "", **labels: str) -> str:
     """How much a counter grew in the dashboard's time range."""
-    return f"round({summed(f'increase({series(name, **labels)}[{RANGE}])', by)})"
+    return f"round({_growth(name, by, **labels)})"
+
+
+def hours(name: str, by: str = "", **labels: str) -> str:
+    """How much a counter of resource-seconds grew in the dashboard's time range, in resource-hours."""
+    return f"{_growth(name, by, **labels)} / 3600"
 
 
 def quantile(fraction: float, histogram: str, by: str = "", **labels: str) -> str:
@@ -60,7 +93,7 @@ def quantile(fraction: float, histogram: str, by: str = "", **labels: str) -> st
 
 
 def bucket_quantile(fraction: float, buckets: str, by: str = "") -> str:
-    of_each_agent = _aggregate("sum", _with_agent(f"le, {by}" if by else "le"), buckets)
+    of_each_agent = _aggregate("sum", _with_agent(f"le, {by}" if by else "le"), in_branch(buckets))
     return _aggregate("max", by, f"histogram_quantile({fraction}, {of_each_agent})")
 
 
@@ -70,8 +103,12 @@ def summed(expression: str, by: str = "") -> str:
 
 
 def top(expression: str) -> str:
-    """Keeps a graph readable on a cluster with hundreds of queues."""
+    """Keeps a graph readable on a cluster with hundreds of accounts."""
     return f"topk(10, {expression})"
+
+
+def _growth(name: str, by: str, **labels: str) -> str:
+    return summed(in_branch(f"increase({series(name, **labels)}[{RANGE}])", TREE_OF_RANGE), by)
 
 
 def _gauge_total(name: str, selector: str, by: str) -> str:

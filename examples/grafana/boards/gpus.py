@@ -4,6 +4,7 @@ from queries import largest, share, top, total
 
 GPUS = "slurm_cluster_gpu_amount"
 OF_JOBS = "slurm_job_gpu_amount"
+LARGEST_FIT = largest("slurm_pool_idle_max", "pool, gpu_type", resource_type="gpu")
 
 DASHBOARD = board(
     "slurm-gpus",
@@ -41,8 +42,8 @@ DASHBOARD = board(
     ],
     [
         table(
-            "Pools and types",
-            'A GPU in several pools counts in each. The type "any" is a request that names none.',
+            "Partitions and types",
+            'A GPU in several partitions counts in each. The type "any" is a request that names none.',
             Column("GPUs", total("slurm_pool_gpu_amount", "pool, gpu_type")),
             *(
                 Column(state.title(), total("slurm_pool_gpu_amount", "pool, gpu_type", state=state))
@@ -51,16 +52,35 @@ DASHBOARD = board(
             Column("Wanted now", total("slurm_pool_gpu_demand", "pool, gpu_type", cause="capacity")),
         ),
     ],
+    "Fragmentation",
+    [
+        table(
+            "Largest job that fits",
+            'Idle GPUs on different nodes are of no use to a one-node job. "any" names no type.',
+            Column("GPUs on one node", LARGEST_FIT),
+            Column("Idle GPUs", total("slurm_pool_gpu_amount", "pool, gpu_type", state="idle")),
+        ),
+        table(
+            "Blocks of idle GPUs",
+            "Nodes that have exactly `size` idle GPUs of the type.",
+            Column("Nodes", total("slurm_pool_gpu_block_count", "pool, gpu_type, size") + " > 0"),
+        ),
+        graph(
+            "Most idle GPUs on one node",
+            "Low while many GPUs are idle: small jobs are spread over the nodes.",
+            {"{{pool}} {{gpu_type}}": LARGEST_FIT},
+        ),
+    ],
     "Demand",
     [
         graph(
-            "GPUs in use, by queue",
+            "GPUs in use, by account",
             "The ten largest at each moment.",
             {"{{queue}}": top(total(OF_JOBS, "queue", state="running"))},
             stacked=True,
         ),
         graph(
-            "GPUs requested, by queue",
+            "GPUs requested, by account",
             "Of pending jobs; the ten largest at each moment.",
             {"{{queue}}": top(total(OF_JOBS, "queue", state="pending"))},
             stacked=True,

@@ -1,6 +1,6 @@
 from layout import board
 from panels import DATE, RATIO, SECONDS, Column, graph, number, table
-from queries import largest, share, total
+from queries import in_range, largest, share, total
 
 NODES = "slurm_cluster_node_count"
 IN_POOLS = "slurm_pool_node_count"
@@ -31,6 +31,25 @@ DASHBOARD = board(
             Column("Out for", largest("slurm_node_fault_age_seconds", "node, state, reason"), SECONDS),
         ),
     ],
+    "Reliability",
+    [
+        table(
+            "Nodes that flap",
+            "In the last 24 hours. An outage is one stretch of being down, drained or failing.",
+            Column("Outages", total("slurm_node_outage_count", "node") + " > 0"),
+        ),
+        table(
+            "Nodes on which jobs fail",
+            "Since the node's last success. With one user, suspect the script; with several, the node.",
+            Column("Users", total("slurm_node_failure_user_count", "node") + " > 0"),
+            Column("Failures in a row", total("slurm_node_failure_streak", "node") + " > 0"),
+        ),
+        table(
+            "Outages by partition",
+            "Begun in the time range. A node in several partitions counts in each.",
+            Column("Outages", in_range("slurm_pool_outages_total", "pool")),
+        ),
+    ],
     "Over time",
     [
         graph(
@@ -38,7 +57,7 @@ DASHBOARD = board(
         ),
         graph(
             "CPUs out of service",
-            "The part of each pool that is lost.",
+            "The part of each partition that is lost.",
             {
                 "{{pool}}": share(
                     "slurm_pool_resource_amount", "pool", state="unavailable", resource_type="cpu"
@@ -52,11 +71,11 @@ DASHBOARD = board(
             {"{{flag}}": total("slurm_cluster_node_flag_count", "flag")},
         ),
     ],
-    "Pools and reservations",
+    "Partitions and reservations",
     [
         table(
-            "Nodes of each pool",
-            "The setting node_types splits a pool by its nodes' features.",
+            "Nodes of each partition",
+            "The setting node_types splits a partition by its nodes' features.",
             Column("Nodes", total(IN_POOLS, "pool, node_type")),
             Column("In use", total(IN_POOLS, "pool, node_type", state="allocated|mixed")),
             Column("Idle", total(IN_POOLS, "pool, node_type", state="idle")),

@@ -60,11 +60,12 @@ DASHBOARD = board(
     ],
     [
         table(
-            "Pools",
-            "A node or pending job that is in several pools counts in each.",
+            "Partitions",
+            "A node or pending job that is in several partitions counts in each.",
             Column("CPUs", total(POOL_RESOURCES, "pool", resource_type="cpu")),
             Column("Allocated", share(POOL_RESOURCES, "pool", state="allocated", resource_type="cpu"), RATIO),
             Column("Idle CPUs", total(POOL_RESOURCES, "pool", state="idle", resource_type="cpu")),
+            Column("Most idle on one node", largest("slurm_pool_idle_max", "pool", resource_type="cpu")),
             Column("Running jobs", total("slurm_job_count", "pool", state="running")),
             Column("Waiting for capacity", total("slurm_pool_pending_count", "pool", cause="capacity")),
             Column(
@@ -85,7 +86,7 @@ DASHBOARD = board(
     [
         graph(
             "Unfinished jobs",
-            "In the chosen pools and queues.",
+            "In the chosen partitions and accounts.",
             {
                 "{{state}}": total(
                     "slurm_job_count", "state", state="running|pending|suspended|completing|configuring"
@@ -93,7 +94,7 @@ DASHBOARD = board(
             },
         ),
         graph(
-            "CPUs in use, by queue",
+            "CPUs in use, by account",
             "The ten largest at each moment.",
             {
                 "{{queue}}": top(

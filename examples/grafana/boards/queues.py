@@ -1,6 +1,6 @@
 from layout import board
 from panels import BYTES, RATIO, Column, graph, table
-from queries import in_range, largest, share, top, total
+from queries import by_branch, in_range, largest, share, top, total
 
 HELD = "slurm_job_resource_amount"
 FAILURES = "failed|timeout|out_of_memory|node_fail"
@@ -20,28 +20,36 @@ def limit_columns(owner):
 
 
 FULL, IN_USE, ALLOWED = limit_columns("queue")
+OF_ACCOUNTS = (
+    Column("CPUs", total(HELD, "queue", state="running", resource_type="cpu")),
+    Column("GPUs", total(HELD, "queue", state="running", resource_type="gpu")),
+    Column("Memory", total(HELD, "queue", state="running", resource_type="memory"), BYTES),
+    Column("Running jobs", total("slurm_job_count", "queue", state="running")),
+    Column("Pending jobs", total("slurm_job_count", "queue", state="pending")),
+    Column("CPUs requested", total(HELD, "queue", state="pending", resource_type="cpu")),
+)
 
 
 DASHBOARD = board(
     "slurm-queues",
-    "Queues, fair share and limits",
+    "Accounts, fair share and limits",
     "What each account uses, against its share and its limits.",
     [
         table(
-            "Queues",
-            'Small queues are added up as "(other)" when the series budget is short.',
-            Column("CPUs", total(HELD, "queue", state="running", resource_type="cpu")),
-            Column("GPUs", total(HELD, "queue", state="running", resource_type="gpu")),
-            Column("Memory", total(HELD, "queue", state="running", resource_type="memory"), BYTES),
-            Column("Running jobs", total("slurm_job_count", "queue", state="running")),
-            Column("Pending jobs", total("slurm_job_count", "queue", state="pending")),
-            Column("CPUs requested", total(HELD, "queue", state="pending", resource_type="cpu")),
+            "Accounts",
+            'Small accounts are added up as "(other)" when the series budget is short.',
+            *OF_ACCOUNTS,
+        ),
+        table(
+            "Branches",
+            "Each account that has others below it, with all of them. Needs accounting.",
+            *(column._replace(query=by_branch(column.query)) for column in OF_ACCOUNTS),
         ),
     ],
     [
         graph(
             "CPUs in use",
-            "The ten largest queues at each moment.",
+            "The ten largest accounts at each moment.",
             {"{{queue}}": top(total(HELD, "queue", state="running", resource_type="cpu"))},
             stacked=True,
         ),
@@ -93,7 +101,7 @@ DASHBOARD = board(
         ),
         graph(
             "Jobs that a limit holds back",
-            "By queue and Slurm's reason.",
+            "By account and Slurm's reason.",
             {"{{queue}} {{reason}}": top(total("slurm_job_pending_count", "queue, reason", cause="limit"))},
             stacked=True,
         ),

@@ -109,6 +109,22 @@ DASHBOARD = board(
             stacked=True,
         ),
     ],
+    [
+        graph(
+            "Who calls",
+            "The ten busiest users; the nodes' own calls count as root's. Needs `--enable users`.",
+            {"{{user}}": top(per_second("slurm_user_rpc_calls_total", "user"))},
+            PER_SECOND,
+            stacked=True,
+        ),
+        graph(
+            "Whose calls take the time",
+            "100% is one thread kept busy. Needs `--enable users`.",
+            {"{{user}}": top(per_second("slurm_user_rpc_time_seconds_total", "user"))},
+            RATIO,
+            stacked=True,
+        ),
+    ],
     "Agent",
     [
         table(
@@ -130,11 +146,17 @@ DASHBOARD = board(
             "Empty is good. The agent's log has the remedy.",
             {"{{source}} {{reason}}": largest("slurm_agent_source_incomplete", "source, reason")},
         ),
+        graph(
+            "Lag of history",
+            "How far behind the present accounting has been read. Empty without accounting.",
+            {"{{instance}}": largest("slurm_agent_history_lag_seconds", "instance")},
+            SECONDS,
+        ),
     ],
     [
         table(
             "Series",
-            "Folded counts the queues, users, nodes or jobs that max_series left without their own.",
+            "Folded counts the accounts, users, nodes or jobs that max_series left without their own.",
             Column("Series", largest("slurm_agent_series_count", "family")),
             Column("Folded", largest("slurm_agent_folded_count", "family")),
         ),

@@ -23,7 +23,7 @@ DASHBOARD = board(
         ),
         number(
             "Longest wait for capacity",
-            "Since the job became eligible, in any queue.",
+            "Since the job became eligible, in any account.",
             largest(WAIT, cause="capacity", resource_type="cpu", statistic="max"),
             SECONDS,
             warn_from=86400,

@@ -131,6 +131,7 @@ def site(tmp_path_factory, needs_slurm, needs_prometheus):
             config = 'interval = 1\nslow_interval = 2\ntimeout = 120\nenable = ["users"]'
             agent = feeding.enter_context(RunningAgent(folder, config=config, env=slurm.env))
             store = kept.enter_context(Prometheus(folder, [scrape_job("agent", agent.port)], [promql.ALERTS]))
+            agent.page()
             slurm.run("squeue", "lp")
             wait_for(store, 'slurm_user_rpc_calls_total{user="lp"}', "slurm_pool_outages_total")
 

@@ -45,7 +45,8 @@ def grouping_labels(query):
     return {label.strip() for labels in _LABEL_LIST.findall(query) for label in labels.split(",")}
 
 
-def filled(query, cluster, pool=".*", queue=".*"):
+def filled(query, cluster, pool=".*", queue=".*", **more):
     """As Grafana would send it."""
     values = {"cluster": cluster, "pool": pool, "queue": queue, "__rate_interval": "4m", "__range": "6h"}
-    return re.sub(r"\$(\w+)", lambda match: values[match[1]], query)
+    values["ancestor"] = ".*"
+    return re.sub(r"\$(\w+)", lambda match: (values | more)[match[1]], query)

@@ -50,6 +50,10 @@ def unit_of(panel, target):
 
 
 def units_that_fit(query):
+    if query.endswith("> 0)") and " / " in query:
+        return {"percentunit"}
+    if " / 3600" in query or "_resource_time_seconds_total{" in query:
+        return {"short"}  # resource-hours, or the mean of what is held
     if " / " in query or "_ratio{" in query or "_seconds_total{" in query:
         return {"percentunit"}
     if "_time_seconds{" in query:

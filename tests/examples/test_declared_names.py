@@ -11,13 +11,18 @@ from tests.examples import promql
 def declared():
     for metric in (metric for family in FAMILIES if family.role == "default" for metric in family.metrics):
         labels = {"cluster", *metric.attributes}
+        if "queue" in labels:
+            labels.add("ancestor")  # matched where it is absent on purpose: see in_branch in queries.py
         if metric.kind == "histogram":
             yield f"{metric.prometheus_name}_bucket", labels | {"le"}
         else:
             yield metric.prometheus_name, labels
 
 
-LABELS = dict(declared())
+# Who calls slurmctld can only be told with the family users.
+LABELS = dict(declared()) | {
+    name: {"cluster", "user"} for name in ("slurm_user_rpc_calls_total", "slurm_user_rpc_time_seconds_total")
+}
 
 
 def undeclared(query):

@@ -22,12 +22,18 @@ from tests.support.workload import standard_site, submit_workload
 
 CLUSTER = "lab"
 ON_ABSENCE = ("SlurmMetricsAbsent", "SlurmAgentGone")
+ON_STATE_FAULTS = ("SlurmStateNotSaved", "SlurmHistoryHasGap")  # test_live_faults.py causes these
 PENDING = 1005 + 3  # the standard workload's, one behind a limit, and two requeued ones
+LOST_GPU_TIME = 'slurm_job_outcome_time_seconds_total{state="node_fail", resource_type="gpu"}'
 COUNTERS_EXIST = (
     'count(slurm_job_endings_total{state="failed"}) == 2',
     "count(slurm_job_requeues_total) == 2",
+    f"count({LOST_GPU_TIME}) == 2",
 )
 SETTLED = (
+    f"count(increase({LOST_GPU_TIME}[1h]) > 0) == 2",
+    'count(slurm_node_failure_streak{node="spare"} == 2) == 2',
+    'count(slurm_cluster_gpu_amount{gpu_type="a100", state="unavailable"} == 0) == 2',
     'count(increase(slurm_job_endings_total{state="failed"}[1h]) > 0) == 2',
     "count(increase(slurm_job_requeues_total[1h]) > 0) == 2",
     "count(count by (instance) (increase(slurm_job_wait_duration_seconds_count[1h]) > 0)) == 2",
@@ -50,12 +56,25 @@ def end_and_requeue_jobs(slurm):
     slurm.run(f"scontrol requeuehold {slurm.start(options)}")
 
 
+def fail_a_gpu_node(slurm):
+    """A node that has no other jobs, and is back afterwards."""
+    job = slurm.start("-A ml -p spare --gres=gpu:1 --no-requeue", "games")
+    time.sleep(2)  # so that there is work to lose
+    slurm.run("scontrol update nodename=spare state=down reason=power")
+    slurm.wait_for(job, "NODE_FAIL")
+    time.sleep(1)  # Slurm keys a node's events by the second
+    slurm.run("scontrol update nodename=spare state=resume")
+
+
 @pytest.fixture(scope="module")
 def stores(tmp_path_factory, needs_slurm, needs_collector, needs_prometheus):
     """Slurm and the agents stop once both are fed."""
     folder = tmp_path_factory.mktemp("live-queries")
     site = standard_site()
     site.settings["PrivateData"] = "reservations"  # the second agent then reports an incomplete source
+    site.nodes[-1].gres = "gpu:a100:2"
+    site.partitions.append("spare Nodes=spare")
+    site.accounts = {"science": ""} | {name: f"{more} parent=science" for name, more in site.accounts.items()}
     with contextlib.ExitStack() as kept:
         pushed = kept.enter_context(Prometheus(folder, rule_files=[promql.ALERTS]))
         with contextlib.ExitStack() as feeding:
@@ -71,7 +90,7 @@ def stores(tmp_path_factory, needs_slurm, needs_collector, needs_prometheus):
                     RunningAgent(
                         folder,
                         *("--otlp-endpoint", collector.url),
-                        config="interval = 1\nslow_interval = 5",
+                        config="interval = 1\nslow_interval = 5\nenable = ['users']",
                         env=slurm.env | {"OTEL_RESOURCE_ATTRIBUTES": f"service.instance.id={user}"},
                         user=user,
                     )
@@ -85,6 +104,7 @@ def stores(tmp_path_factory, needs_slurm, needs_collector, needs_prometheus):
             # Twice, because a scrape may miss the 0 with which a counter starts.
             for queries in (COUNTERS_EXIST, SETTLED):
                 end_and_requeue_jobs(slurm)
+                fail_a_gpu_node(slurm)
                 for store, query in itertools.product((pushed, scraped), queries):
                     store.wait_until(functools.partial(store.query, query), query)
             moment = time.time()
@@ -135,8 +155,9 @@ def test_variables_offer_the_clusters_pools_and_queues(store):
     }
     assert offered == {
         "cluster": {CLUSTER},
-        "pool": {"batch", "debug", "gpu", "gpu-preempt"},
+        "pool": {"batch", "debug", "gpu", "gpu-preempt", "spare"},
         "queue": {"physics", "chem", "ml"},
+        "ancestor": {"physics", "chem", "ml", "science"},
     }
 
 
@@ -145,20 +166,20 @@ def test_a_pair_of_agents_is_not_counted_twice(store):
     assert store.panel("slurm-overview", "Pending jobs") == {"": PENDING}
     assert store.panel("slurm-overview", "Controllers up") == {"": 1}
     assert store.panel("slurm-overview", "Clusters") == {CLUSTER: 4 * 32 + 2 * 64 + 8}
-    assert store.panel("slurm-gpus", "GPUs") == {"": 8}
-    assert store.panel("slurm-gpus", "Allocated") == {"": 0.5}
+    assert store.panel("slurm-gpus", "GPUs") == {"": 10}
+    assert store.panel("slurm-gpus", "Allocated") == {"": 0.4}
     assert store.panel("slurm-nodes", "Down") == {"": 1}
 
 
 def test_variables_narrow_a_panel(store):
-    in_use = ("slurm-overview", "CPUs in use, by queue")
+    in_use = ("slurm-overview", "CPUs in use, by account")
     assert store.panel(*in_use, queue="(ml|physics)") == {"ml": 12, "physics": 32}
     assert store.panel(*in_use, pool="gpu") == {"ml": 8}
 
 
 def without_thresholds(rule):
     """The same selectors and joins, with comparisons that every number passes."""
-    expression = re.sub(r"\s+unless .*", "", rule["expr"], flags=re.DOTALL)
+    expression = re.sub(r"\s+unless .*", "", rule["expr"])
     expression = re.sub(r" (?:[<>]=?|==) [\d.]+", " != NaN", expression)
     return re.sub(r" offset \w+", "", expression).replace("< count", "<= count")
 
@@ -166,6 +187,8 @@ def without_thresholds(rule):
 def test_every_alert_finds_its_series(store):
     for name, rule in promql.RULES.items():
         store.query(rule["expr"])
+        if name in ON_STATE_FAULTS:
+            continue
         for metric, matchers in promql.selectors(rule["expr"]):
             assert store.query(metric + matchers), f"{name}: {metric}{matchers}"
         if name not in ON_ABSENCE:

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
@@ -14,14 +14,16 @@ from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.export.prometheus.exposition import Exposition
 from otel_slurm.export.prometheus.page import join_sections
 from otel_slurm.runtime.cluster_loop import open_bridge
-from otel_slurm.runtime.monitor import open_cluster
+from otel_slurm.runtime.monitor import ClusterMonitor, open_cluster
 from otel_slurm.support.text import printable
+
+OUTPUT_OPTION = click.option(
+    "--format", "output", type=click.Choice(["table", "prometheus", "json"], False), default="table"
+)
 
 
 @with_config
-@click.option(
-    "--format", "output", type=click.Choice(["table", "prometheus", "json"], False), default="table"
-)
+@OUTPUT_OPTION
 def once(config: Config, output: str) -> int:
     """Take one reading and print it. Exits 1 if jobs or nodes could not be read."""
     monitors = [open_cluster(config, cluster, repeating=False) for cluster in config.clusters]
@@ -32,13 +34,21 @@ def once(config: Config, output: str) -> int:
 
         for monitor, snapshot in zip(monitors, snapshots, strict=True):
             print_overview(monitor.evaluator.context(snapshot))
-    elif output == "json":
+    else:
+        print_readings(config, monitors, readings, output)
+    return int(any(map(essential_error, snapshots)))
+
+
+def print_readings(
+    config: Config, monitors: Sequence[ClusterMonitor], readings: Sequence[MetricSet], output: str
+) -> None:
+    """`output` is json or prometheus."""
+    if output == "json":
         click.echo(json.dumps({"clusters": list(map(_as_json, readings))}, indent=1))
     else:
         bridges = [open_bridge(config, monitor) for monitor in monitors]
         pairs = zip(bridges, readings, strict=True)
         _print_page(join_sections(Exposition().render(bridge.collect(r)) for bridge, r in pairs))
-    return int(any(map(essential_error, snapshots)))
 
 
 def _print_page(page: bytes) -> None:

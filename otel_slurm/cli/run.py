@@ -2,6 +2,7 @@
 
 import signal
 import time
+from collections.abc import Callable
 
 from otel_slurm.cli.allocator import exit_at_once, hurry_threads, tune_allocator
 from otel_slurm.cli.options import service_with_config
@@ -15,11 +16,19 @@ from otel_slurm.slurm.descriptors import raise_descriptor_limit
 @service_with_config
 def run(config: Config) -> int:
     """Run the agent: read Slurm each interval, serve /metrics and push OTLP."""
+    return run_until_signalled(lambda: _agent(config))
+
+
+def _agent(config: Config) -> Agent:
+    state = open_state(config)
+    return Agent(config, [open_cluster(config, cluster, state=state) for cluster in config.clusters], state)
+
+
+def run_until_signalled(make_agent: Callable[[], Agent]) -> int:
     received: list[int] = []  # not an Event: a handler must not take a lock that its own thread may hold
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, _: received.append(number))
-    state = open_state(config)
-    agent = Agent(config, [open_cluster(config, cluster, state=state) for cluster in config.clusters], state)
+    agent = make_agent()
     tune_allocator()
     raise_descriptor_limit()
     agent.start()

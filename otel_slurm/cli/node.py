@@ -1,0 +1,74 @@
+"""otel-slurm node"""
+
+import time
+
+import click
+
+from otel_slurm.cli.checks.destination import check_destination
+from otel_slurm.cli.checks.findings import print_findings
+from otel_slurm.cli.checks.node import check_node
+from otel_slurm.cli.checks.server import check_server
+from otel_slurm.cli.once import OUTPUT_OPTION, print_readings
+from otel_slurm.cli.options import service_with_config
+from otel_slurm.cli.run import run_until_signalled
+from otel_slurm.cli.single import read_once
+from otel_slurm.config import Config
+from otel_slurm.runtime import problem_log
+from otel_slurm.runtime.agent import Agent
+from otel_slurm.runtime.node import open_node, push_offset
+from otel_slurm.support.errors import ConfigError
+
+_CLUSTER_FLAGS = ("demo", "replay", "rest_url", "profile")
+_SECONDS_BETWEEN_READINGS = 1  # of `once`, which needs two to tell how busy the CPUs are
+
+
+@service_with_config
+@click.argument("action", type=click.Choice(["run", "once", "check"]), default="run")
+@OUTPUT_OPTION
+def node(config: Config, action: str, output: str) -> int:
+    """On a compute node: report what its jobs really use, from cgroups and NVML.
+
+    `node` runs the agent. `node once` prints a reading, and `node check` says what is missing.
+    """
+    context = click.get_current_context()
+    for flag in _CLUSTER_FLAGS:
+        if context.get_parameter_source(flag) is click.core.ParameterSource.COMMANDLINE:
+            raise ConfigError(f"--{flag.replace('_', '-')} is for a cluster's agent, not a node's")
+    if action == "once":
+        return _once(config, output)
+    if action == "check":
+        return _check(config)
+    return run_until_signalled(lambda: _agent(config))
+
+
+def _agent(config: Config) -> Agent:
+    config, monitor, backend = open_node(config)
+    return Agent(config, [monitor], push_offset=push_offset(backend.node_name, config.interval))
+
+
+def _once(config: Config, output: str) -> int:
+    config, monitor, backend = open_node(config, repeating=False)
+    if monitor.poller.read().cgroups:
+        time.sleep(_SECONDS_BETWEEN_READINGS)
+    [snapshot] = read_once(monitor.poller)
+    reading = monitor.evaluate(snapshot)
+    if output == "table":
+        from otel_slurm.cli.node_table import print_node  # rich is too large to load in every agent
+
+        print_node(monitor.evaluator.context(snapshot), backend.node_name)
+    else:
+        print_readings(config, [monitor], [reading], output)
+    return int(not snapshot.has("cgroups"))
+
+
+def _check(config: Config) -> int:
+    problem_log.log.disabled = True  # the findings say the same
+    parts = open_node(config, repeating=False)
+    cluster, findings = check_node(parts)
+    failures = print_findings(f"Node {parts.backend.node_name}", findings)
+    destinations = config.all_destinations()
+    for destination in destinations:
+        failures += print_findings(f"Destination {destination.name}", check_destination(destination, cluster))
+    failures += print_findings("Server", [check_server(config.server, bool(destinations))])
+    click.echo(f"{failures} failed" if failures else "Nothing failed")
+    return int(failures > 0)

@@ -1,0 +1,22 @@
+"""The [node] table, which only `otel-slurm node` reads. docs/nodes.md explains it."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from otel_slurm.support.errors import ConfigError
+
+
+class NodeSettings(Struct, frozen=True, kw_only=True):
+    name: str | None = None
+    disable: Sequence[str] = ()
+    gpus: bool = True
+    slurm_conf: str | None = None
+    cgroup_root: str = "/sys/fs/cgroup"
+    proc_root: str = "/proc"
+
+    def __post_init__(self) -> None:
+        if self.name is not None and not (self.name and self.name.isprintable()):
+            raise ConfigError("a node's name must be one line of UTF-8 text")
+        if not (self.cgroup_root and self.proc_root):
+            raise ConfigError("cgroup_root and proc_root must not be empty; leave them out for the defaults")

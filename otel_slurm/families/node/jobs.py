@@ -1,0 +1,82 @@
+"""What each job really uses on this node."""
+
+from collections.abc import Iterator, Sequence
+
+from otel_slurm.engine.context import FamilyContext
+from otel_slurm.engine.family import Family
+from otel_slurm.engine.spec import Foldable, Item, Point
+from otel_slurm.families.node.attributes import J, included_gpus, included_jobs, job_key
+from otel_slurm.model.node_jobs import UNKNOWN, JobGpu, NodeJob
+from otel_slurm.support.grouping import group_by
+
+family = Family("node_jobs", "What each job uses on the node: new series with every job.")
+
+_GPU = (*J, "gpu_uuid")
+
+CPU_TIME = family.counter(
+    "slurm.node.job.cpu.time", "s", J, "CPU time used by all the job's processes, ended ones too."
+)
+CPU_LIMIT = family.gauge("slurm.node.job.cpu.limit", "{cpu}", J, "CPUs held on this node.")
+MEMORY = family.gauge(
+    "slurm.node.job.memory.usage", "By", J, "Memory in use, without cache that can be reclaimed."
+)
+CACHE = family.gauge("slurm.node.job.memory.cache", "By", J, "Cache that can be reclaimed.")
+PEAK = family.gauge("slurm.node.job.memory.peak", "By", J, "The kernel's peak, which includes cache.")
+MEMORY_LIMIT = family.gauge("slurm.node.job.memory.limit", "By", J, "Absent without ConstrainRAMSpace.")
+OOM_KILLS = family.counter(
+    "slurm.node.job.oom_kills", "{process}", J, "Processes that the kernel killed for lack of memory."
+)
+GPU_INFO = family.amount(
+    "slurm.node.job.gpu.info",
+    "",
+    (*_GPU, "gpu_index", "gpu_type"),
+    "1 for each GPU or MIG instance that the job holds or uses. The index is Slurm's.",
+)
+GPU_UTILIZATION = family.gauge(
+    "slurm.node.job.gpu.utilization.ratio",
+    "1",
+    _GPU,
+    "The part of the driver's last sample period in which a kernel ran. Absent for MIG and shared GPUs.",
+)
+GPU_MEMORY = family.gauge(
+    "slurm.node.job.gpu.memory.usage", "By", _GPU, "On a shared GPU, that of the job's own processes."
+)
+GPU_ENERGY = family.counter(
+    "slurm.node.job.gpu.energy.joules",
+    "",
+    _GPU,
+    "Since the agent first saw the job on this GPU. Absent for MIG and shared GPUs.",
+)
+
+
+# Before the CPU and memory series, so that the budget cuts these last.
+@family.reads("gpus")
+def measure_gpus(context: FamilyContext) -> Iterator[Item]:
+    def points(_: str, gpus: Sequence[JobGpu]) -> Iterator[Point]:
+        for gpu in gpus:
+            key = (*job_key(gpu.job, context.settings), gpu.uuid)
+            yield GPU_INFO, (*key, UNKNOWN if gpu.index is None else str(gpu.index), gpu.type), 1
+            values = {GPU_UTILIZATION: gpu.utilization, GPU_MEMORY: gpu.memory, GPU_ENERGY: gpu.energy}
+            yield from ((metric, key, value) for metric, value in values.items() if value is not None)
+
+    yield Foldable(group_by(included_gpus(context), lambda gpu: gpu.job.cgroup), points, len)
+
+
+@family.reads("cgroups")
+def measure_jobs(context: FamilyContext) -> Iterator[Item]:
+    def points(_: str, job: NodeJob) -> Iterator[Point]:
+        key, usage = job_key(job, context.settings), job.usage
+        values = {
+            CPU_TIME: usage.cpu_time,
+            CPU_LIMIT: job.cpus_held,
+            MEMORY: usage.memory,
+            CACHE: usage.cache,
+            PEAK: usage.memory_peak,
+            MEMORY_LIMIT: usage.memory_limit,
+            OOM_KILLS: usage.oom_kills,
+        }
+        return ((metric, key, value) for metric, value in values.items() if value is not None)
+
+    yield Foldable(
+        {job.cgroup: job for job in included_jobs(context)}, points, lambda job: job.cpus_held or 0
+    )

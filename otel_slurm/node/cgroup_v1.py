@@ -1,0 +1,89 @@
+"""Slurm's jobs in cgroup v1: CONTROLLER/slurm[_NODE]/uid_N/job_ID/step_STEP[/task_N]."""
+
+import re
+from collections.abc import Iterator
+
+from otel_slurm.model.node_jobs import CgroupUsage
+from otel_slurm.node.cgroups import JobCgroup, TaskGroup, split_memory
+from otel_slurm.node.files import count_cpus, read_counters, read_number, read_pids, subfolders
+
+# A job is looked for in each. The first that has it lists its processes, so those with tasks come first.
+_CONTROLLERS = ("memory", "cpuacct", "freezer", "cpuset")
+_SLURM = re.compile(r"slurm(?:_(?P<node>.+))?")
+_USER = re.compile(r"uid_([0-9]+)")
+_JOB = re.compile(r"job_([0-9]+)")
+_UNLIMITED = 2**62  # the kernel's "no limit" is 2**63, rounded down to whole pages
+_REMEDY = "set JobAcctGatherType=jobacct_gather/cgroup in slurm.conf"
+_MISSING = {
+    "memory": f"Slurm does not use the memory controller, so memory and OOM kills are absent; {_REMEDY}",
+    "cpuacct": f"Slurm does not use the cpuacct controller, so CPU time is absent; {_REMEDY}",
+}
+
+
+class CgroupV1:
+    def __init__(self, root: str) -> None:
+        self.nodes: set[str] = set()
+        self._root = root
+        self._in_use: set[str] = set()
+        # The kernel counts a kill only in the victim's own cgroup, which goes when its step ends.
+        self._oom_kills: dict[int, dict[str, int]] = {}  # by the job's inode, then by cgroup
+
+    def find_jobs(self) -> list[JobCgroup] | None:
+        self._in_use, self.nodes = set(), set()
+        jobs: dict[str, JobCgroup] = {}
+        for controller in _CONTROLLERS:
+            for folder in subfolders(f"{self._root}/{controller}"):
+                if slurm := _SLURM.fullmatch(folder.name):
+                    self._in_use.add(controller)
+                    if slurm["node"]:
+                        self.nodes.add(slurm["node"])
+                    for job in _jobs_in(folder.path, folder.name, slurm["node"]):
+                        jobs.setdefault(job.name, job)
+        self._oom_kills = {job.inode: self._oom_kills.get(job.inode, {}) for job in jobs.values()}
+        return list(jobs.values()) if self._in_use else None
+
+    def usage(self, job: JobCgroup) -> CgroupUsage | None:
+        path = f"{self._root}/memory/{job.name}"
+        nanoseconds = read_number(f"{self._root}/cpuacct/{job.name}/cpuacct.usage")
+        reclaimable = read_counters(f"{path}/memory.stat", b"total_inactive_file", b"total_active_file")
+        memory, cache = split_memory(read_number(f"{path}/memory.usage_in_bytes"), *reclaimable)
+        limit = read_number(f"{path}/memory.limit_in_bytes")
+        cgroups = [group.path for group in self.task_groups(job)]
+        usage = CgroupUsage(
+            cpu_time=None if nanoseconds is None else nanoseconds / 1e9,
+            cpuset_size=count_cpus(f"{self._root}/cpuset/{job.name}/cpuset.cpus"),
+            memory=memory,
+            cache=cache,
+            memory_peak=read_number(f"{path}/memory.max_usage_in_bytes"),
+            memory_limit=limit if limit and limit < _UNLIMITED else None,
+            oom_kills=self._count_oom_kills(job, cgroups),
+        )
+        # Asked last, so that a job that ended halfway through is left out whole.
+        return usage if any(map(read_pids, [*cgroups, job.path])) else None
+
+    def task_groups(self, job: JobCgroup) -> Iterator[TaskGroup]:
+        for step in subfolders(job.path):
+            for cgroup in (*subfolders(step.path), step):
+                yield TaskGroup(step.name.removeprefix("step_"), cgroup.path)
+
+    def missing_controllers(self) -> dict[str, str]:
+        return {f"no_{name}_controller": text for name, text in _MISSING.items() if name not in self._in_use}
+
+    def _count_oom_kills(self, job: JobCgroup, cgroups: list[str]) -> int | None:
+        kills = self._oom_kills[job.inode]
+        for cgroup in cgroups:
+            [count] = read_counters(f"{cgroup}/memory.oom_control", b"oom_kill")
+            if count:
+                kills[cgroup] = count
+            elif count == 0:
+                kills.setdefault(job.path, 0)  # known to be 0, without an entry for each of countless steps
+        return sum(kills.values()) if kills else None
+
+
+def _jobs_in(path: str, name: str, node: str | None) -> Iterator[JobCgroup]:
+    for user_folder in subfolders(path):
+        if user := _USER.fullmatch(user_folder.name):
+            for folder in subfolders(user_folder.path):
+                if job := _JOB.fullmatch(folder.name):
+                    job_name = f"{name}/{user_folder.name}/{folder.name}"
+                    yield JobCgroup(node, job_name, folder.path, folder.inode(), job[1], int(user[1]))

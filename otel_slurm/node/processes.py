@@ -1,0 +1,48 @@
+"""What /proc says of a process. Each answer is None once the process has ended."""
+
+import pwd
+import re
+from functools import lru_cache
+
+from otel_slurm.node.files import read_bytes
+
+_STEPD_TITLE = re.compile(rb"slurmstepd: \[([0-9]+)\.")
+_REAL_UID = re.compile(rb"^Uid:\s+([0-9]+)", re.MULTILINE)
+_EFFECTIVE_CAPABILITIES = re.compile(rb"^CapEff:\s+([0-9a-f]+)", re.MULTILINE)
+_NEEDED_CAPABILITIES = {"CAP_SYS_PTRACE": 19, "CAP_DAC_READ_SEARCH": 2}  # each with its bit
+
+
+class Processes:
+    def __init__(self, root: str) -> None:
+        self.root = root
+
+    def job_of_slurmstepd(self, pid: int) -> str | None:
+        match = _STEPD_TITLE.match(read_bytes(f"{self.root}/{pid}/cmdline") or b"")
+        return match[1].decode() if match else None
+
+    def uid(self, pid: int) -> int | None:
+        match = _REAL_UID.search(read_bytes(f"{self.root}/{pid}/status") or b"")
+        return int(match[1]) if match else None
+
+    def environment(self, pid: int) -> bytes | None:
+        """Raises PermissionError for another user's, without CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH."""
+        return read_bytes(f"{self.root}/{pid}/environ")
+
+    def cgroups(self, pid: int) -> str:
+        """A line for each hierarchy, each ending in a slash."""
+        return (read_bytes(f"{self.root}/{pid}/cgroup") or b"").decode(errors="replace").replace("\n", "/\n")
+
+
+def missing_capabilities() -> list[str]:
+    """Of those that this process needs to read another user's environment."""
+    match = _EFFECTIVE_CAPABILITIES.search(read_bytes("/proc/self/status") or b"")
+    held = int(match[1], 16) if match else 0
+    return [name for name, bit in _NEEDED_CAPABILITIES.items() if not held >> bit & 1]
+
+
+@lru_cache(maxsize=1024)
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)

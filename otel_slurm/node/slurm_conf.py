@@ -1,0 +1,115 @@
+"""The little that a node agent needs from the node's own copy of slurm.conf and gres.conf."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from otel_slurm.slurm.formats.hostlist import expand_hosts
+
+# The third is where a configless slurmd keeps its copy.
+_USUAL_PLACES = (
+    "/etc/slurm/slurm.conf",
+    "/etc/slurm-llnl/slurm.conf",
+    "/run/slurm/conf/slurm.conf",
+    "/usr/local/etc/slurm.conf",
+)
+_DEEPEST_INCLUDE = 8
+_COMMENT = re.compile(r"(?<!\\)#.*")
+_CONTINUATION = re.compile(r"\\[ \t]*\n")
+_INCLUDE = re.compile(r"\s*include\s+(\S+)", re.IGNORECASE)
+_SETTING = re.compile(r'(\w+)\s*=\s*(?:"([^"]*)"|(\S+))')
+_GPU_TYPE = re.compile(r"(?:^|,)gpu:([^:,]+):")
+_NVIDIA_FILE = re.compile(r"(?:^|/)nvidia([0-9]+)$")
+
+Line = dict[str, str]  # with the keys in lower case
+
+
+class ConfiguredGpu(NamedTuple):
+    minor: int | None  # None for a device that is not NVIDIA's
+    type: str | None
+
+
+@dataclass
+class GpuConf:
+    """What the two files say of one node's GPUs."""
+
+    autodetect: str = "off"
+    devices: list[ConfiguredGpu] = field(default_factory=list)  # those with a File, in Slurm's order
+    types: list[str] = field(default_factory=list)
+
+
+def find_slurm_conf(configured: str | None) -> Path | None:
+    given = configured or os.environ.get("SLURM_CONF")
+    places = [given] if given else _USUAL_PLACES
+    return next((Path(place) for place in places if os.access(place, os.R_OK)), None)
+
+
+def read_cluster_name(slurm_conf: Path) -> str | None:
+    """In lower case, as Slurm reports it."""
+    names = [line["clustername"] for line in _lines(slurm_conf) if "clustername" in line]
+    return names[-1].lower() if names else None
+
+
+def read_gpu_conf(slurm_conf: Path | None, node: str) -> GpuConf:
+    """Raises ValueError for a host list that cannot be expanded."""
+    if slurm_conf is None:
+        return GpuConf()
+    gres_conf = slurm_conf.with_name("gres.conf")
+    conf = GpuConf(types=_gpu_types(slurm_conf, node))
+    own_autodetect = None
+    for line in _lines(gres_conf):
+        if "nodename" in line and node not in expand_hosts(line["nodename"]):
+            continue
+        if "autodetect" in line and "nodename" in line:
+            own_autodetect = line["autodetect"].lower()
+        elif "autodetect" in line:
+            conf.autodetect = line["autodetect"].lower()
+        if line.get("name", "").lower() == "gpu":
+            conf.devices += _devices(line)
+            if "type" in line and line["type"] not in conf.types:
+                conf.types.append(line["type"])
+    conf.autodetect = own_autodetect or conf.autodetect
+    # Slurm takes the types in the order of the node's Gres in slurm.conf, and the lines of each in their own.
+    conf.devices.sort(key=lambda device: conf.types.index(device.type) if device.type else len(conf.types))
+    return conf
+
+
+def _gpu_types(slurm_conf: Path, node: str) -> list[str]:
+    default = ""
+    for line in _lines(slurm_conf):
+        if line.get("nodename", "").upper() == "DEFAULT":
+            default = line.get("gres", default)
+        elif (gres := line.get("gres", default)) and node in expand_hosts(line.get("nodename", "")):
+            return _GPU_TYPE.findall(gres)
+    return []
+
+
+def _devices(line: Line) -> list[ConfiguredGpu]:
+    """A MIG instance is one device of several files, of which one is its GPU's."""
+    if "multiplefiles" in line:
+        devices = [expand_hosts(line["multiplefiles"])]
+    else:
+        devices = [[file] for file in expand_hosts(line.get("file", ""))]
+    return [ConfiguredGpu(_minor(files), line.get("type")) for files in devices]
+
+
+def _minor(files: list[str]) -> int | None:
+    matches = filter(None, map(_NVIDIA_FILE.search, files))
+    return next((int(match[1]) for match in matches), None)
+
+
+def _lines(path: Path, depth: int = 0) -> Iterator[Line]:
+    """A file that cannot be read has none: an included one may hold secrets that only root can read."""
+    try:
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError:
+        return
+    for line in _CONTINUATION.sub("", _COMMENT.sub("", text)).splitlines():
+        if include := _INCLUDE.match(line):
+            if depth < _DEEPEST_INCLUDE:
+                yield from _lines(path.parent / include[1], depth + 1)
+        elif settings := _SETTING.findall(line):
+            yield {key.lower(): quoted or plain for key, quoted, plain in settings}

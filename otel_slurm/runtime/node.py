@@ -1,0 +1,54 @@
+"""A compute node's monitor, made of the same parts as a cluster's."""
+
+import hashlib
+from typing import NamedTuple
+
+from otel_slurm.config import Cluster, Config
+from otel_slurm.config.schema import changed
+from otel_slurm.families.node.catalogue import choose_node_families
+from otel_slurm.model.snapshot import SourceName
+from otel_slurm.node.backend import NodeBackend
+from otel_slurm.node.slurm_conf import find_slurm_conf
+from otel_slurm.runtime.monitor import ClusterMonitor
+from otel_slurm.runtime.poller import Poller
+from otel_slurm.support.errors import ConfigError
+
+# Not the cluster agent's, so that the two can push from one host without overwriting each other.
+SERVICE_NAME = "otel-slurm-node"
+
+
+class NodeParts(NamedTuple):
+    config: Config  # with only this node's cluster
+    monitor: ClusterMonitor
+    backend: NodeBackend
+
+
+def open_node(config: Config, *, repeating: bool = True) -> NodeParts:
+    families = choose_node_families(config)
+    if config.node.slurm_conf and not find_slurm_conf(config.node.slurm_conf):
+        raise ConfigError(f"node.slurm_conf: cannot read {config.node.slurm_conf}")
+    backend = NodeBackend(config.node, conf_max_age=config.slow_interval)
+    cluster = _own_cluster(config, backend)
+    config = changed(config, clusters=[cluster])
+    sources: list[SourceName] = ["cgroups", "gpus"] if config.node.gpus else ["cgroups"]
+    poller = Poller(backend, sources, config, cluster.name)
+    monitor = ClusterMonitor(config, cluster, families, poller, repeating)
+    monitor.service_name = SERVICE_NAME
+    return NodeParts(config, monitor, backend)
+
+
+def push_offset(node: str, interval: float) -> float:
+    """The node's own moment in the interval, the same after each restart. Similar names spread evenly."""
+    digest = hashlib.sha256(node.encode()).digest()
+    return interval * int.from_bytes(digest[:4], "big") / 2**32
+
+
+def _own_cluster(config: Config, backend: NodeBackend) -> Cluster:
+    if len(config.clusters) == 1:
+        return config.clusters[0]
+    name = backend.cluster_name()
+    for cluster in config.clusters:
+        if str(cluster.name).lower() == name:
+            return cluster
+    names = ", ".join(str(cluster.name) for cluster in config.clusters)
+    raise ConfigError(f"cannot tell which cluster this node is in; choose among {names} with --cluster")

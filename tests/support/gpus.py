@@ -1,0 +1,67 @@
+"""GPUs for a machine that has none: nvml_stand_in.c, compiled, and the devices that it reports."""
+
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+
+DRIVER_NOT_LOADED = 9  # NVML's error code
+
+
+def uuid(number, kind="GPU"):
+    return f"{kind}-{number:08x}-0000-0000-0000-000000000000"
+
+
+@dataclass
+class Gpu:
+    uuid: str
+    minor: int = 0
+    percent: int = 0
+    memory: int = 0
+    joules: int = 0
+    processes: dict = field(default_factory=dict)  # the memory of each pid
+    instances: list = field(default_factory=list)
+    instance_id: int = 0
+    lost: bool = False
+    name: str = "NVIDIA A100-SXM4-40GB"
+
+
+class StandInDriver:
+    """A program loads it if it runs with the variables `env`."""
+
+    def __init__(self, folder):
+        source, library = Path(__file__).with_name("nvml_stand_in.c"), folder / "libnvidia-ml.so.1"
+        subprocess.run(["cc", "-shared", "-fPIC", "-Wall", "-Werror", "-o", library, source], check=True)
+        self._file = folder / "gpus.txt"
+        self.env = {"LD_LIBRARY_PATH": str(folder), "NVML_STAND_IN": str(self._file)}
+        self.report()
+
+    def report(self, *gpus):
+        """In NVML's order."""
+        devices = [(gpu, -1) for gpu in gpus]
+        devices += [(instance, parent) for parent, gpu in enumerate(gpus) for instance in gpu.instances]
+        lines = []
+        for position, (gpu, parent) in enumerate(devices):
+            numbers = (
+                parent,
+                gpu.minor,
+                gpu.instance_id,
+                gpu.lost,
+                gpu.percent,
+                gpu.memory,
+                gpu.joules * 1000,
+            )
+            lines.append(f"device {gpu.uuid} {' '.join(f'{number:d}' for number in numbers)} {gpu.name}")
+            lines += [f"process {position} {pid} {memory}" for pid, memory in gpu.processes.items()]
+        self._write(lines)
+
+    def fail(self, code):
+        self._write([f"fail {code}"])
+
+    def hang(self):
+        """Until the next report."""
+        self._write(["hang"])
+
+    def _write(self, lines):
+        draft = self._file.with_suffix(".new")
+        draft.write_text("".join(f"{line}\n" for line in lines))
+        draft.rename(self._file)

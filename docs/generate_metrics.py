@@ -5,12 +5,14 @@ from pathlib import Path
 
 from otel_slurm.engine.family import Family
 from otel_slurm.families.catalogue import FAMILIES
+from otel_slurm.families.node.catalogue import NODE_ONLY
 
 _NOTE = "<!-- Made by generate_metrics.py from the declarations in otel_slurm/. Do not edit. -->"
 _NATIVE = """# Metrics
 
 Every series also has `cluster`. [Counting rules](interpret.md) explains the attributes and states.
-`Q` stands for `queue`, `pool`, `priority_class`. The second name of each metric is the one in Prometheus.
+`Q` stands for `queue`, `pool`, `priority_class`, and `J` for `node`, `job_id`, `user` and `Q`.
+The second name of each metric is the one in Prometheus.
 A gauge marked † is sent once more, as 0, when its series vanishes."""
 _PROFILES = """# Profile metrics
 
@@ -21,6 +23,7 @@ The series that `--profile NAME` adds. All are gauges without a unit, and also h
 def pages() -> dict[str, str]:
     native = [family for family in FAMILIES if family.role != "profile"]
     native.sort(key=lambda family: (family.role, family.name == "agent"))
+    native += NODE_ONLY
     profiles = [family for family in FAMILIES if family.role == "profile"]
     return {
         "metrics.md": "\n\n".join([_NOTE, _NATIVE, *("\n".join(_native(f)) for f in native)]) + "\n",
@@ -31,10 +34,13 @@ def pages() -> dict[str, str]:
 
 def _native(family: Family) -> Iterator[str]:
     switch = "On by default." if family.role == "default" else f"Off by default: `--enable {family.name}`."
+    if family in NODE_ONLY:
+        switch = "From [`otel-slurm node`](nodes.md), which also has the family agent."
     yield f"## {family.name}\n\n{family.summary} {switch}\n"
     yield "| Name | Type | Unit | Attributes | Meaning |\n|---|---|---|---|---|"
     for metric in family.metrics:
         attributes = ", ".join(metric.attributes).replace("queue, pool, priority_class", "Q")
+        attributes = attributes.replace("node, job_id, user, Q", "J")
         bounds = f" Bounds: {', '.join(map(str, metric.bounds))}." if metric.bounds else ""
         names, kind = f"`{metric.name}`<br>`{metric.prometheus_name}`", metric.kind + "†" * metric.final_zero
         yield f"| {names} | {kind} | {metric.unit} | {attributes} | {metric.description}{bounds} |"

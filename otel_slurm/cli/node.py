@@ -13,6 +13,7 @@ from otel_slurm.cli.options import service_with_config
 from otel_slurm.cli.run import run_until_signalled
 from otel_slurm.cli.single import read_once
 from otel_slurm.config import Config
+from otel_slurm.config.schema import changed
 from otel_slurm.runtime import problem_log
 from otel_slurm.runtime.agent import Agent
 from otel_slurm.runtime.node import open_node, push_offset
@@ -24,8 +25,14 @@ _SECONDS_BETWEEN_READINGS = 1  # of `once`, which needs two to tell how busy the
 
 @service_with_config
 @click.argument("action", type=click.Choice(["run", "once", "check"]), default="run")
+@click.option(
+    "--node-name",
+    metavar="NAME",
+    envvar="OTEL_SLURM_NODE_NAME",
+    help="Slurm's name for this node.  [default: the short host name]",
+)
 @OUTPUT_OPTION
-def node(config: Config, action: str, output: str) -> int:
+def node(config: Config, action: str, node_name: str | None, output: str) -> int:
     """On a compute node: report what its jobs really use, from cgroups and NVML.
 
     `node` runs the agent. `node once` prints a reading, and `node check` says what is missing.
@@ -34,6 +41,8 @@ def node(config: Config, action: str, output: str) -> int:
     for flag in _CLUSTER_FLAGS:
         if context.get_parameter_source(flag) is click.core.ParameterSource.COMMANDLINE:
             raise ConfigError(f"--{flag.replace('_', '-')} is for a cluster's agent, not a node's")
+    if node_name:
+        config = changed(config, node=changed(config.node, name=node_name))
     if action == "once":
         return _once(config, output)
     if action == "check":

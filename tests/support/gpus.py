@@ -1,5 +1,6 @@
 """GPUs for a machine that has none: nvml_stand_in.c, compiled, and the devices that it reports."""
 
+import ctypes
 import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,10 +31,16 @@ class StandInDriver:
 
     def __init__(self, folder):
         source, library = Path(__file__).with_name("nvml_stand_in.c"), folder / "libnvidia-ml.so.1"
-        subprocess.run(["cc", "-shared", "-fPIC", "-Wall", "-Werror", "-o", library, source], check=True)
+        options = ("-shared", "-fPIC", "-Wall", f"-Wl,-soname,{library.name}")
+        subprocess.run(["cc", *options, "-o", library, source], check=True)
+        self._library = library
         self._file = folder / "gpus.txt"
         self.env = {"LD_LIBRARY_PATH": str(folder), "NVML_STAND_IN": str(self._file)}
         self.report()
+
+    def load(self):
+        """Into this process, where nvidia-ml-py then finds it by its name."""
+        ctypes.CDLL(str(self._library))
 
     def report(self, *gpus):
         """In NVML's order."""

@@ -1,0 +1,46 @@
+import pytest
+
+from otel_slurm.config import load_config
+from otel_slurm.runtime.node import open_node
+from tests.support.gpus import StandInDriver
+from tests.support.node_tree import MadeUpTree
+from tests.support.page import Page
+
+
+class Reader:
+    """The node agent's readings, one at a time."""
+
+    def __init__(self, tree):
+        self.monitor = open_node(load_config(tree.config_file)).monitor
+
+    def read(self):
+        self.reading = self.monitor.take()
+        return Page(
+            (metric.prometheus_name, dict(zip(metric.attributes, key, strict=True)), value)
+            for metric, series in self.reading.series.items()
+            for key, value in series.items()
+        )
+
+
+@pytest.fixture
+def open_reader():
+    return Reader
+
+
+@pytest.fixture
+def tree(tmp_path):
+    return MadeUpTree(tmp_path / "node")
+
+
+@pytest.fixture(scope="session")
+def loaded_driver(tmp_path_factory):
+    driver = StandInDriver(tmp_path_factory.mktemp("driver"))
+    driver.load()
+    return driver
+
+
+@pytest.fixture
+def driver(loaded_driver, monkeypatch):
+    monkeypatch.setenv("NVML_STAND_IN", loaded_driver.env["NVML_STAND_IN"])
+    loaded_driver.report()
+    return loaded_driver

@@ -3,13 +3,13 @@
 import sys
 from pathlib import Path
 
-from boards import gpus, nodes, overview, queues, scheduler, waiting
+from boards import gpus, job, nodes, overview, queues, scheduler, waiting, waste
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
 
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for module in (overview, waiting, gpus, queues, nodes, scheduler):
+    for module in (overview, waiting, gpus, queues, nodes, scheduler, waste, job):
         dashboard = module.DASHBOARD.build()
         text = JSONEncoder(sort_keys=True, indent=1).encode(dashboard)
         (folder / f"{dashboard.uid}.json").write_text(text + "\n")

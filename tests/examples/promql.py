@@ -8,11 +8,21 @@ import yaml
 from tests.examples.stack import EXAMPLES
 
 ALERTS = EXAMPLES / "prometheus/alerts.yaml"
+NODE_RULE_FILE = EXAMPLES / "prometheus/node-rules.yaml"
 DASHBOARD_FOLDER = EXAMPLES / "grafana/dashboards"
-DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(DASHBOARD_FOLDER.glob("*.json"))}
-RULES = {
-    rule["alert"]: rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]
-}
+ALL_DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(DASHBOARD_FOLDER.glob("*.json"))}
+# These need node agents too.
+NODE_DASHBOARDS = {name: ALL_DASHBOARDS[name] for name in ("slurm-job", "slurm-waste")}
+DASHBOARDS = {name: dashboard for name, dashboard in ALL_DASHBOARDS.items() if name not in NODE_DASHBOARDS}
+
+
+def _alerts(path):
+    rules = (rule for group in yaml.safe_load(path.read_text())["groups"] for rule in group["rules"])
+    return {rule["alert"]: rule for rule in rules if "alert" in rule}
+
+
+RULES = _alerts(ALERTS)
+NODE_RULES = _alerts(NODE_RULE_FILE)
 
 _SELECTOR = re.compile(r"\b(slurm_\w+)(\{[^}]*\})?")
 _LABEL_LIST = re.compile(r"\b(?:by|without|on|ignoring) \(([^)]*)\)")
@@ -45,7 +55,7 @@ def grouping_labels(query):
     return {label.strip() for labels in _LABEL_LIST.findall(query) for label in labels.split(",")}
 
 
-def filled(query, cluster, pool=".*", queue=".*"):
+def filled(query, cluster, pool=".*", queue=".*", **more):
     """As Grafana would send it."""
     values = {"cluster": cluster, "pool": pool, "queue": queue, "__rate_interval": "4m", "__range": "6h"}
-    return re.sub(r"\$(\w+)", lambda match: values[match[1]], query)
+    return re.sub(r"\$(\w+)", lambda match: (values | more)[match[1]], query)

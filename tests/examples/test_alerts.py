@@ -8,18 +8,20 @@ import yaml
 
 from tests.examples import promql
 
-CASES = promql.ALERTS.with_name("alerts.test.yaml")
-CHECKS = [check for case in yaml.safe_load(CASES.read_text())["tests"] for check in case["promql_expr_test"]]
+CASE_FILES = [path.with_suffix(".test.yaml") for path in (promql.ALERTS, promql.NODE_RULE_FILE)]
+CASES = [case for path in CASE_FILES for case in yaml.safe_load(path.read_text())["tests"]]
+CHECKS = [check for case in CASES for check in case["promql_expr_test"]]
+RULES = promql.RULES | promql.NODE_RULES
 
 
 def test_promtool_passes_every_case(needs_prometheus):
-    done = subprocess.run(["promtool", "test", "rules", CASES], capture_output=True, text=True)
+    done = subprocess.run(["promtool", "test", "rules", *CASE_FILES], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("name", promql.RULES)
+@pytest.mark.parametrize("name", RULES)
 def test_alert_has_a_remedy_and_a_case_each_way(name):
-    rule = promql.RULES[name]
+    rule = RULES[name]
     assert rule["labels"]["severity"] in ("critical", "warning", "info")
     assert rule["annotations"]["action"].endswith(".")
 

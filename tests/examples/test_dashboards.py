@@ -9,7 +9,9 @@ import pytest
 from tests.examples import promql
 from tests.examples.stack import EXAMPLES
 
-each_dashboard = pytest.mark.parametrize("dashboard", promql.DASHBOARDS.values(), ids=promql.DASHBOARDS)
+each_dashboard = pytest.mark.parametrize(
+    "dashboard", promql.ALL_DASHBOARDS.values(), ids=promql.ALL_DASHBOARDS
+)
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="grafana-foundation-sdk needs Python 3.11")
@@ -50,6 +52,10 @@ def unit_of(panel, target):
 
 
 def units_that_fit(query):
+    if query.startswith("count by"):
+        return {"short"}
+    if " / " not in query and "_node_job_" in query and "_ratio{" not in query:
+        return {"bytes" if "_bytes{" in query else "watt" if "_joules_" in query else "short"}
     if " / " in query or "_ratio{" in query or "_seconds_total{" in query:
         return {"percentunit"}
     if "_time_seconds{" in query:

@@ -5,11 +5,13 @@ import re
 import pytest
 
 from otel_slurm.families.catalogue import FAMILIES
+from otel_slurm.families.node.catalogue import NODE_ONLY
 from tests.examples import promql
 
 
 def declared():
-    for metric in (metric for family in FAMILIES if family.role == "default" for metric in family.metrics):
+    families = [family for family in (*FAMILIES, *NODE_ONLY) if family.role == "default"]
+    for metric in (metric for family in families for metric in family.metrics):
         labels = {"cluster", *metric.attributes}
         if metric.kind == "histogram":
             yield f"{metric.prometheus_name}_bucket", labels | {"le"}
@@ -36,9 +38,9 @@ def test_a_wrong_name_would_be_found():
     assert undeclared(query) == {"user", "partition", "slurm_jobs"}
 
 
-@pytest.mark.parametrize("name", promql.DASHBOARDS)
+@pytest.mark.parametrize("name", promql.ALL_DASHBOARDS)
 def test_dashboard(name):
-    dashboard = promql.DASHBOARDS[name]
+    dashboard = promql.ALL_DASHBOARDS[name]
     for panel, target in promql.targets(dashboard):
         assert not undeclared(target["expr"]), panel["title"]
         in_legend = set(re.findall(r"{{(\w+)}}", target.get("legendFormat", "")))
@@ -47,6 +49,6 @@ def test_dashboard(name):
         assert not undeclared(f"count by ({label}) ({selector})")
 
 
-@pytest.mark.parametrize("name", promql.RULES)
+@pytest.mark.parametrize("name", promql.RULES | promql.NODE_RULES)
 def test_alert(name):
-    assert not undeclared(promql.RULES[name]["expr"])
+    assert not undeclared((promql.RULES | promql.NODE_RULES)[name]["expr"])

@@ -1,0 +1,44 @@
+# Takes the small requests of thousands of node agents, and sends a few large ones on by OTLP: to Mimir,
+# to Prometheus 3, or to a Collector with another of these configs. docs/nodes.md has the arithmetic.
+# Lay gateway.yaml over it for TLS and passwords.
+
+receivers:
+  otlp:
+    protocols:
+      http:
+        endpoint: ${env:OTLP_HTTP_LISTEN:-127.0.0.1:4318}
+      grpc:
+        endpoint: ${env:OTLP_GRPC_LISTEN:-127.0.0.1:4317}
+
+processors:
+  # Above the limit the Collector answers "try later", and each agent keeps its own readings.
+  memory_limiter:
+    check_interval: 1s
+    limit_mib: ${env:MEMORY_LIMIT_MIB:-2048}
+
+exporters:
+  otlp_http:
+    # Mimir's ends in /otlp. Prometheus 3's ends in /api/v1/otlp, and needs --web.enable-otlp-receiver.
+    endpoint: ${env:BACKEND_OTLP_ENDPOINT}
+    headers:
+      X-Scope-OrgID: ${env:MIMIR_TENANT:-anonymous}
+    compression: gzip
+    timeout: 30s
+    retry_on_failure:
+      initial_interval: 1s
+      max_elapsed_time: 0s # never give up; the queue is in memory, so a restart empties it
+    sending_queue:
+      num_consumers: 1 # oldest first, because a backend refuses a sample that is older than the last
+      sizer: items
+      queue_size: ${env:QUEUE_POINTS:-1000000} # when it is full, the agents' own queues take over
+      batch:
+        flush_timeout: 2s
+        min_size: 8000
+        max_size: 10000
+
+service:
+  pipelines:
+    metrics:
+      receivers: [otlp]
+      processors: [memory_limiter]
+      exporters: [otlp_http]

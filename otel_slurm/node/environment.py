@@ -8,14 +8,17 @@ import re
 
 from otel_slurm.model.names import NONE
 from otel_slurm.model.node_jobs import UNKNOWN, JobIdentity
+from otel_slurm.slurm.formats.hostlist import iter_hosts
 
 LONGEST_NAME = 128
 
 _VARIABLE = re.compile(
-    rb"\0(SLURM_JOB_(?:ID|ACCOUNT|PARTITION|QOS|GPUS|CPUS_PER_NODE)|SLURM_STEP_GPUS|SLURM_CPUS_ON_NODE"
-    rb"|SLURM_SHARDS_ON_NODE|CUDA_MPS_ACTIVE_THREAD_PERCENTAGE|CUDA_VISIBLE_DEVICES)=([^\0]{0,4096})"
+    rb"\0(SLURM_JOB_(?:ID|ACCOUNT|PARTITION|QOS|GPUS|CPUS_PER_NODE|NODELIST)|SLURM_STEP_GPUS|SLURMD_NODENAME"
+    rb"|SLURM_CPUS_ON_NODE|SLURM_SHARDS_ON_NODE|CUDA_MPS_ACTIVE_THREAD_PERCENTAGE|CUDA_VISIBLE_DEVICES)"
+    rb"=([^\0]{0,4096})"
 )
-_COUNT = re.compile(r"([1-9][0-9]{0,3})(?:\(x[0-9]+\))?")  # such as 8, or 8(x2) for two nodes
+_COUNT = re.compile(r"([1-9][0-9]{0,3})(?:\(x([0-9]{1,5})\))?")  # such as 8, or 8(x2) for two nodes
+_MOST_NODES = 65536
 _INDEXES = re.compile(r"[0-9]{1,3}(?:,[0-9]{1,3}){0,127}")
 _UUID = re.compile(r"(?:GPU|MIG)-[0-9a-f-]{36}")
 # These steps have all that the job holds on the node. Others may have a part of it, and inherit the batch
@@ -40,7 +43,9 @@ def parse_environment(environ: bytes, job_id: str, step: str, user: str) -> JobI
         account=name("SLURM_JOB_ACCOUNT", NONE),
         partition=name("SLURM_JOB_PARTITION", UNKNOWN),
         qos=name("SLURM_JOB_QOS", NONE),
-        cpus=_cpus(variables.get("SLURM_CPUS_ON_NODE" if whole_job else "SLURM_JOB_CPUS_PER_NODE", "")),
+        cpus=_cpus(
+            variables.get("SLURM_CPUS_ON_NODE" if whole_job else "SLURM_JOB_CPUS_PER_NODE", ""), variables
+        ),
         gpus=_gpus(
             variables.get("SLURM_JOB_GPUS" if whole_job else "SLURM_STEP_GPUS", ""),
             variables.get("CUDA_VISIBLE_DEVICES", ""),
@@ -49,10 +54,21 @@ def parse_environment(environ: bytes, job_id: str, step: str, user: str) -> JobI
     )
 
 
-def _cpus(text: str) -> int | None:
-    """Unknown when the job's nodes differ, as in 8,4."""
-    match = _COUNT.fullmatch(text)
-    return int(match[1]) if match else None
+def _cpus(per_node: str, variables: dict[str, str]) -> int | None:
+    """`per_node` is one count, or several in the order of the job's nodes, as in 8(x2),4."""
+    matches = [_COUNT.fullmatch(part) for part in per_node.split(",")]
+    counts = [(int(match[1]), int(match[2] or 1)) for match in matches if match]
+    if len(counts) < len(matches):
+        return None
+    if len(counts) == 1:
+        return counts[0][0]
+    try:
+        hosts = iter_hosts(variables.get("SLURM_JOB_NODELIST", ""), _MOST_NODES)
+    except ValueError:
+        return None
+    each_node = (cpus for cpus, nodes in counts for _ in range(nodes))
+    pairs = zip(hosts, each_node, strict=False)
+    return next((cpus for host, cpus in pairs if host == variables.get("SLURMD_NODENAME")), None)
 
 
 def _gpus(indexes: str, visible: str) -> tuple[tuple[int, str | None], ...]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from otel_slurm.slurm.formats.hostlist import expand_hosts
+from otel_slurm.slurm.formats.hostlist import expand_hosts, iter_hosts
 
 # The third is where a configless slurmd keeps its copy.
 _USUAL_PLACES = (
@@ -61,7 +61,7 @@ def read_gpu_conf(slurm_conf: Path | None, node: str) -> GpuConf:
     conf = GpuConf(types=_gpu_types(slurm_conf, node))
     own_autodetect = None
     for line in _lines(gres_conf):
-        if "nodename" in line and node not in expand_hosts(line["nodename"]):
+        if "nodename" in line and node not in iter_hosts(line["nodename"]):
             continue
         if "autodetect" in line and "nodename" in line:
             own_autodetect = line["autodetect"].lower()
@@ -82,7 +82,7 @@ def _gpu_types(slurm_conf: Path, node: str) -> list[str]:
     for line in _lines(slurm_conf):
         if line.get("nodename", "").upper() == "DEFAULT":
             default = line.get("gres", default)
-        elif (gres := line.get("gres", default)) and node in expand_hosts(line.get("nodename", "")):
+        elif (gres := line.get("gres", default)) and node in iter_hosts(line.get("nodename", "")):
             return _GPU_TYPE.findall(gres)
     return []
 

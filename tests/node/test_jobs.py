@@ -82,6 +82,13 @@ def test_another_node_of_a_job_takes_the_gpus_of_its_steps_and_not_the_batch_hos
     assert (page.total(HELD, resource_type="gpu"), page.total(HELD, resource_type="cpu")) == (3, 8)
 
 
+@pytest.mark.parametrize("node, cpus", [("a1", 8), ("a2", 8), ("n1", 4), ("elsewhere", None)])
+def test_a_job_may_hold_other_numbers_of_cpus_on_its_other_nodes(tree, open_reader, node, cpus):
+    layout = {"SLURM_JOB_CPUS_PER_NODE": "8(x2),4", "SLURM_JOB_NODELIST": "a[1-2],n1"}
+    tree.add_job(1, step="0", SLURMD_NODENAME=node, **layout)
+    assert open_reader(tree).read().total("slurm_node_job_cpu_limit") == cpus
+
+
 @pytest.mark.parametrize("told, cpuset, held", [("4", "0-3,64-67", 4), ("99", "0-1,7", 3), ("", "2", 1)])
 def test_the_cpuset_bounds_what_the_environment_claims(tree, open_reader, told, cpuset, held):
     tree.add_job(1, SLURM_CPUS_ON_NODE=told)
@@ -137,9 +144,11 @@ def test_over_the_budget_jobs_are_cut_and_the_totals_stay(tree, open_reader):
     assert page.total("slurm_agent_folded_count", family="node_jobs") == 300 - len(page.select(CPU_TIME))
 
 
-_NAMES = [f"SLURM_JOB_{name}" for name in ("ACCOUNT", "QOS", "PARTITION", "GPUS", "CPUS_PER_NODE")]
+_NAMES = [
+    f"SLURM_JOB_{name}" for name in ("ACCOUNT", "QOS", "PARTITION", "GPUS", "CPUS_PER_NODE", "NODELIST")
+]
 _NAMES += ["SLURM_STEP_GPUS", "SLURM_CPUS_ON_NODE", "CUDA_VISIBLE_DEVICES"]
-_VALUES = st.binary() | st.text("0123456789,(x)-²").map(str.encode) | st.just(b"9" * 10000)
+_VALUES = st.binary() | st.text("0123456789,(x)-[]²").map(str.encode) | st.just(b"9" * 10000)
 
 
 @given(st.dictionaries(st.sampled_from(_NAMES), _VALUES), st.sampled_from(["batch", "0"]))

@@ -22,6 +22,8 @@ from tests.support.receiver import Receiver
 
 READINGS = 30
 JOBS_AT_ONCE = 250
+FIRST_JOB = 1_000_000
+_JOB_ID = re.compile(rb"job_id.{4}([0-9]{7})", re.DOTALL)  # the attribute, as OTLP encodes it
 
 
 def build_node(folder: Path, jobs: int, gpus: int) -> tuple[MadeUpTree, dict[str, str]]:
@@ -30,7 +32,7 @@ def build_node(folder: Path, jobs: int, gpus: int) -> tuple[MadeUpTree, dict[str
     devices = []
     for job in range(jobs):
         variables = {"SLURM_JOB_GPUS": job} if job < gpus else {}
-        pid = tree.add_job(1_000_000 + job, f"account{job % 4}", **variables)
+        pid = tree.add_job(FIRST_JOB + job, f"account{job % 4}", **variables)
         if job < gpus:
             devices.append(Gpu(uuid(job), job, percent=50, memory=2**30, processes={pid: 2**30}))
     if not gpus:
@@ -72,32 +74,30 @@ def cost(folder: Path) -> None:
 def churn(folder: Path, total: int) -> None:
     """Every job is replaced as soon as a reading has seen it."""
     print_heading("Jobs that came and went", "MiB")
-    tree, _ = build_node(folder, 0, 0)
-    tree.write_slurm_conf("Name=gpu File=/dev/nvidia[0-7]")
+    tree, _ = build_node(folder, JOBS_AT_ONCE, 8)
     driver = StandInDriver(tree.folder)
     driver.report(*(Gpu(uuid(minor), minor) for minor in range(8)))
     with Receiver() as receiver:
-        flags = ("--config", tree.config_file, "--interval", 0.1, "--otlp-endpoint", receiver.url)
+        flags = ("--config", tree.config_file, "--interval", 0.5, "--otlp-endpoint", receiver.url)
         with RunningNodeAgent(folder, *flags, env=driver.env) as agent:
-            for first in range(0, total, JOBS_AT_ONCE):
-                ids = range(1_000_000 + first, 1_000_000 + first + JOBS_AT_ONCE)
-                for position, job in enumerate(ids):
-                    tree.add_job(
-                        job, f"account{job % 1000}", **({"SLURM_JOB_GPUS": position} if position < 8 else {})
-                    )
-                wait_for_job(agent, receiver, ids[-1])
-                for job in ids:
-                    tree.remove_job(job)
-                if (first + JOBS_AT_ONCE) % (total // 10) == 0:
-                    print_row([first + JOBS_AT_ONCE, memory_mib(agent.process.pid)])
+            for done in range(JOBS_AT_ONCE, total + 1, JOBS_AT_ONCE):
+                jobs = range(FIRST_JOB + done - JOBS_AT_ONCE, FIRST_JOB + done)
+                wait_for_jobs(agent, receiver, jobs)
+                for job in jobs:
+                    tree.replace_job(job, job + JOBS_AT_ONCE, f"account{job // 50}")
+                if done % (total // 10) == 0:
+                    print_row([done, memory_mib(agent.process.pid)])
 
 
-def wait_for_job(agent: RunningNodeAgent, receiver: Receiver, job: int) -> None:
+def wait_for_jobs(agent: RunningNodeAgent, receiver: Receiver, jobs: range) -> None:
+    unseen = {str(job).encode() for job in jobs}
+
     def arrived() -> bool:
-        requests, receiver.requests = receiver.requests, []
-        return any(str(job).encode() in request.body for request in requests)
+        while receiver.requests:
+            unseen.difference_update(_JOB_ID.findall(receiver.requests.pop().body))
+        return not unseen
 
-    agent.wait_until(arrived, f"job {job}")
+    agent.wait_until(arrived, f"the jobs from {jobs[0]}")
 
 
 def traffic(folder: Path, nodes: int) -> None:

@@ -89,6 +89,14 @@ class MadeUpTree(NodeTree):
     def write(self, job, name, text):
         (self.scope / f"job_{job}" / name).write_text(text)
 
+    def replace_job(self, job, new_job, account):
+        """Quicker than removing one and adding another. It must have one step and no process on a GPU."""
+        [pid] = self._pids[new_job] = self._pids.pop(job)
+        environ = self.proc / f"{pid}/environ"
+        kept = environ.read_text().split("\0", 2)[2]
+        environ.write_text(f"SLURM_JOB_ID={new_job}\0SLURM_JOB_ACCOUNT={account}\0{kept}")
+        (self.scope / f"job_{job}").rename(self.scope / f"job_{new_job}")
+
     def remove_job(self, job):
         shutil.rmtree(self.scope / f"job_{job}")
         for pid in self._pids.pop(job):

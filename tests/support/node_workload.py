@@ -50,9 +50,9 @@ def submit_workload(guest):
 
 
 def wait_for_sleepers(guest, count):
-    """Until that many processes run `sleep 1h`."""
-    script = "grep -lzx 1h /proc/[0-9]*/cmdline 2>/dev/null || true"
-    wait_until(lambda: len(guest.run(script).split()) >= count, f"{count} jobs to sleep", 300)
+    """Until that many processes run `sleep 1h`. Asking more often would slow their start."""
+    script = "sleep 1; grep -lzx 1h /proc/[0-9]*/cmdline 2>/dev/null || true"
+    wait_until(lambda: len(guest.run(script).split()) >= count, f"{count} jobs to sleep", 600)
 
 
 def first_pid(guest, job):

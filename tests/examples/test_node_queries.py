@@ -22,12 +22,18 @@ from tests.support.prometheus import Prometheus, scrape_job
 PORTS = {"cluster": 9464, "node": 9465}  # on the guest's own network
 WINDOW = 10  # seconds, of a rate
 WATTS = 300
+ENERGY = "slurm_node_job_gpu_energy_joules_total"
+
+
+class _QuietHandler(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
 
 
 class Relay(ThreadingHTTPServer):
     def __init__(self, folder):
         self.folder = folder
-        super().__init__(("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory=folder))
+        super().__init__(("127.0.0.1", 0), functools.partial(_QuietHandler, directory=folder))
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def publish(self, name, page):
@@ -86,9 +92,10 @@ def feed(guest, relay, store):
         f'slurm_node_queue_usage{{queue="ml", resource_type="memory"}} offset {WINDOW}s >= {100 * MIB}',
         f'slurm_node_queue_gpu_count{{queue="vision"}} offset {WINDOW}s',
         'ALERTS{alertname="SlurmJobGpusIdle"}',
+        f"sum(rate({ENERGY}[{WINDOW}s])) > 0",
     ):
-        store.wait_until(functools.partial(relay_and_query, query), query, 240)
-    jobs.moment = time.time()
+        [row, *_] = store.wait_until(functools.partial(relay_and_query, query), query, 240)
+    jobs.moment = row["value"][0]
     return jobs
 
 
@@ -135,7 +142,8 @@ def test_the_job_dashboard_has_the_jobs_values(site):
     grown = answer(site, f'max(delta(slurm_node_job_cpu_time_seconds_total{{job_id="$jobid"}}[{WINDOW}s]))')
     assert used[""] == pytest.approx(grown[""] / WINDOW, rel=0.15)
     assert efficiency[""] == pytest.approx(used[""] / 4) and held == {"": 4}
-    assert WATTS / 3 < power[f"{uuid(2)} n1"] < WATTS * 3
+    joules = answer(site, f"max(increase({ENERGY}[{WINDOW}s]))")
+    assert power[f"{uuid(2)} n1"] == pytest.approx(joules[""] / WINDOW)
     assert power[f"{uuid(3)} n1"] == 0
 
 
@@ -143,7 +151,7 @@ def test_the_waste_dashboard_sets_idle_gpus_beside_the_demand(site):
     waste = functools.partial(panel, site, "slurm-waste")
     assert waste("GPUs held but idle") == waste("GPUs wanted now") == [{"": 3}]
     assert waste("GPUs held but idle", queue="vision") == [{"": 2}]
-    assert waste("Held but idle, and wanted, by partition") == [{"gpu": 3}, {"gpu": 3}]
+    assert waste("Held but idle, and wanted, by partition") == [{"gpu": 3}, {"batch": 0, "gpu": 3}]
     assert waste("GPUs used") == [{"": 0.9 / 4}]
     assert waste("Memory used") == [{"": pytest.approx(0.21, abs=0.015)}]
     assert waste("Nodes reporting") == [{"": 1}]

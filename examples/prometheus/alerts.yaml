@@ -8,7 +8,7 @@ groups:
   - name: slurm-agent
     rules:
       - alert: SlurmMetricsAbsent
-        expr: absent(slurm_agent_source_up)
+        expr: absent(slurm_agent_source_up{source!~"cgroups|gpus"})
         for: 10m
         labels: {severity: critical}
         annotations:
@@ -19,7 +19,7 @@ groups:
       - alert: SlurmAgentGone
         expr: |
           max by (cluster) (last_over_time(slurm_agent_source_up{source="config", cluster!="unknown"}[1d]))
-          unless on (cluster) slurm_agent_source_up
+          unless on (cluster) slurm_agent_source_up{source="config"}
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -45,7 +45,7 @@ groups:
           action: Try `squeue` as the agent's user. If it works, look in the agent's log for a timeout or an expired token.
 
       - alert: SlurmSourceFailing
-        expr: min by (cluster, source) (slurm_agent_source_up) == 0
+        expr: min by (cluster, source) (slurm_agent_source_up{source!~"cgroups|gpus"}) == 0
         for: 30m
         labels: {severity: warning}
         annotations:

@@ -10,6 +10,7 @@ from otel_slurm.cli import before_sdk  # noqa: F401
 from otel_slurm.cli.check import check
 from otel_slurm.cli.inventory import inventory
 from otel_slurm.cli.job import job
+from otel_slurm.cli.node import node
 from otel_slurm.cli.once import once
 from otel_slurm.cli.record import record
 from otel_slurm.cli.run import run
@@ -19,7 +20,7 @@ from otel_slurm.version import __version__
 
 
 @click.group(
-    commands=[run, once, check, job, inventory, record],
+    commands=[run, node, once, check, job, inventory, record],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="otel-slurm")

@@ -17,7 +17,7 @@ from otel_slurm.config.secret_variables import withhold_secret_variables
 from otel_slurm.support.errors import ConfigError
 
 MAX_CONFIG_BYTES = 1024 * 1024
-_PATH_KEY = re.compile(r".*_file|.*_dir|slurm_conf|replay")
+_PATH_KEY = re.compile(r".*_file|.*_root|.*_dir|slurm_conf|replay")
 _SECRET_KEYS = ("token", "password")
 
 

@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from otel_slurm.config.arguments import check_types
+from otel_slurm.config.node import NodeSettings
 from otel_slurm.support.errors import ConfigError
 
 Protocol = Literal["http/protobuf", "grpc"]
@@ -305,6 +306,7 @@ class Config(Struct, frozen=True, kw_only=True):
     account_attributes: AttributeTables = field(default_factory=dict)
     node_attributes: AttributeTables = field(default_factory=dict)
     clusters: Sequence[Cluster] = (Cluster(),)
+    node: NodeSettings = NodeSettings()
     server: Server = Server()
     destinations: Sequence[Destination] = ()
     grafana_cloud: GrafanaCloud | None = None

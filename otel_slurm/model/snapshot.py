@@ -8,6 +8,7 @@ from msgspec import Struct
 from otel_slurm.model.accounts import Limit, Share, UserLimit
 from otel_slurm.model.cluster import License, Partition, Reservation, SlurmSettings
 from otel_slurm.model.jobs import Job
+from otel_slurm.model.node_jobs import JobGpu, NodeJob
 from otel_slurm.model.nodes import Node
 from otel_slurm.model.outages import Outage
 from otel_slurm.model.runs import AccountedRuns, StepUsage
@@ -29,6 +30,8 @@ SourceName = Literal[
     "outages",
     "usage",
     "job_names",
+    "cgroups",
+    "gpus",
 ]
 ESSENTIAL: tuple[SourceName, ...] = ("jobs", "nodes")
 FROM_ACCOUNTING: tuple[SourceName, ...] = ("accounting", "outages")
@@ -85,6 +88,8 @@ class Snapshot(Struct, kw_only=True):
     outages: Sequence[Outage] = ()
     usage: Sequence[StepUsage] = ()
     job_names: Sequence[tuple[int, str]] = ()
+    cgroups: Sequence[NodeJob] = ()  # these two are a compute node's
+    gpus: Sequence[JobGpu] = ()
 
     def has(self, source: SourceName) -> bool:
         status = self.status.get(source)

@@ -26,9 +26,8 @@ _READINGS_PER_FULL_GC = 20
 
 
 def open_bridge(config: Config, monitor: ClusterMonitor) -> SdkBridge:
-    return SdkBridge(
-        monitor.metrics, agent_resource(monitor.cluster.name if len(config.clusters) > 1 else None)
-    )
+    one_of_several = monitor.cluster.name if len(config.clusters) > 1 else None
+    return SdkBridge(monitor.metrics, agent_resource(one_of_several, monitor.service_name))
 
 
 class ClusterLoop:

@@ -28,6 +28,8 @@ _HISTORY_FAILED = Shortfall("history", "internal_error", "this is a bug in otel-
 
 
 class ClusterMonitor:
+    service_name = "otel-slurm"
+
     def __init__(
         self,
         config: Config,

@@ -187,7 +187,7 @@ class Poller:
         state.was_late = state.was_late and state.duration > _WAIT_FOR_OTHERS
         if (
             isinstance(state.outcome, Parsed)
-            and time.monotonic() > attempt.deadline
+            and attempt.began + state.duration > attempt.deadline
             and name in self._awaited
         ):
             state.outcome = SourceError("the answer came too late")  # it would pass for the present

@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 
 from otel_slurm.config.arguments import check_types
 from otel_slurm.config.events import Events
+from otel_slurm.config.node import NodeSettings
 from otel_slurm.support.errors import ConfigError
 
 Protocol = Literal["http/protobuf", "grpc"]
@@ -321,6 +322,7 @@ class Config(Struct, frozen=True, kw_only=True):
     node_attributes: AttributeTables = field(default_factory=dict)
     clusters: Sequence[Cluster] = (Cluster(),)
     events: Events = Events()
+    node: NodeSettings = NodeSettings()
     server: Server = Server()
     destinations: Sequence[Destination] = ()
     grafana_cloud: GrafanaCloud | None = None

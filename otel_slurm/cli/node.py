@@ -10,12 +10,12 @@ from otel_slurm.cli.checks.node import check_node
 from otel_slurm.cli.checks.server import check_server
 from otel_slurm.cli.once import OUTPUT_OPTION, print_readings
 from otel_slurm.cli.options import service_with_config
-from otel_slurm.cli.run import run_until_signalled
+from otel_slurm.cli.run import run_until_stopped
 from otel_slurm.cli.single import read_once
 from otel_slurm.config import Config
 from otel_slurm.config.schema import changed
 from otel_slurm.runtime import problem_log
-from otel_slurm.runtime.agent import Agent
+from otel_slurm.runtime.agent import Plan
 from otel_slurm.runtime.node import open_node, push_offset
 from otel_slurm.support.errors import ConfigError
 
@@ -41,22 +41,25 @@ def node(config: Config, action: str, node_name: str | None, output: str) -> int
     for flag in _CLUSTER_FLAGS:
         if context.get_parameter_source(flag) is click.core.ParameterSource.COMMANDLINE:
             raise ConfigError(f"--{flag.replace('_', '-')} is for a cluster's agent, not a node's")
-    if node_name:
-        config = changed(config, node=changed(config.node, name=node_name))
+    config = _named(config, node_name)
     if action == "once":
         return _once(config, output)
     if action == "check":
         return _check(config)
-    return run_until_signalled(lambda: _agent(config))
+    return run_until_stopped(config, lambda config: _plan(_named(config, node_name)))
 
 
-def _agent(config: Config) -> Agent:
+def _named(config: Config, node_name: str | None) -> Config:
+    return changed(config, node=changed(config.node, name=node_name)) if node_name else config
+
+
+def _plan(config: Config) -> Plan:
     config, monitor, backend = open_node(config)
-    return Agent(config, [monitor], push_offset=push_offset(backend.node_name, config.interval))
+    return Plan(config, [monitor], push_offset(backend.node_name, config.interval))
 
 
 def _once(config: Config, output: str) -> int:
-    config, monitor, backend = open_node(config, repeating=False)
+    _, monitor, backend = open_node(config, repeating=False)
     if monitor.poller.read().cgroups:
         time.sleep(_SECONDS_BETWEEN_READINGS)
     [snapshot] = read_once(monitor.poller)
@@ -66,7 +69,7 @@ def _once(config: Config, output: str) -> int:
 
         print_node(monitor.evaluator.context(snapshot), backend.node_name)
     else:
-        print_readings(config, [monitor], [reading], output)
+        print_readings([monitor], [reading], output)
     return int(not snapshot.has("cgroups"))
 
 

@@ -35,18 +35,16 @@ def once(config: Config, output: str) -> int:
         for monitor, snapshot in zip(monitors, snapshots, strict=True):
             print_overview(monitor.evaluator.context(snapshot))
     else:
-        print_readings(config, monitors, readings, output)
+        print_readings(monitors, readings, output)
     return int(any(map(essential_error, snapshots)))
 
 
-def print_readings(
-    config: Config, monitors: Sequence[ClusterMonitor], readings: Sequence[MetricSet], output: str
-) -> None:
+def print_readings(monitors: Sequence[ClusterMonitor], readings: Sequence[MetricSet], output: str) -> None:
     """`output` is json or prometheus."""
     if output == "json":
         click.echo(json.dumps({"clusters": list(map(_as_json, readings))}, indent=1))
     else:
-        bridges = [open_bridge(config, monitor) for monitor in monitors]
+        bridges = [open_bridge(monitor) for monitor in monitors]
         pairs = zip(bridges, readings, strict=True)
         _print_page(join_sections(Exposition().render(bridge.collect(r)) for bridge, r in pairs))
 

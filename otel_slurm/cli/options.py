@@ -113,8 +113,7 @@ def with_config(
         config, cautions = _config(flags)
         if own_cautions:
             return command(config, cautions, **arguments)
-        for caution in cautions:
-            log.warning("%s", caution)
+        _log_cautions(cautions)
         return command(config, **arguments)
 
     made = click.command()(configured)
@@ -130,6 +129,18 @@ def service_with_config(command: Callable[..., int]) -> click.Command:
 def with_config_and_cautions(command: Callable[..., int]) -> click.Command:
     """The same for a command that reports the cautions itself. They are its second argument."""
     return with_config(command, own_cautions=True)
+
+
+def read_config_again() -> Config:
+    """The running command's flags, with the file as it is now."""
+    config, cautions = _config(click.get_current_context().params)
+    _log_cautions(cautions)
+    return config
+
+
+def _log_cautions(cautions: list[Caution]) -> None:
+    for caution in cautions:
+        log.warning("%s", caution)
 
 
 def only_cluster(config: Config) -> Cluster:

@@ -1,40 +1,42 @@
 """otel-slurm run"""
 
+import gc
 import signal
 import time
 from collections.abc import Callable
 
 from otel_slurm.cli.allocator import exit_at_once, hurry_threads, tune_allocator
-from otel_slurm.cli.options import service_with_config
+from otel_slurm.cli.options import read_config_again, service_with_config
 from otel_slurm.config import Config
-from otel_slurm.runtime.agent import Agent
+from otel_slurm.runtime.agent import Agent, Plan
 from otel_slurm.runtime.monitor import open_cluster
-from otel_slurm.runtime.state import open_state
 from otel_slurm.slurm.descriptors import raise_descriptor_limit
 
 
 @service_with_config
 def run(config: Config) -> int:
-    """Run the agent: read Slurm each interval, serve /metrics and push OTLP."""
-    return run_until_signalled(lambda: _agent(config))
+    """Run the agent: read Slurm each interval, serve /metrics and push OTLP. SIGHUP reloads the settings."""
+    return run_until_stopped(config, _plan)
 
 
-def _agent(config: Config) -> Agent:
-    state = open_state(config)
+def _plan(config: Config) -> Plan:
     events = bool(config.destinations_for("logs"))
-    monitors = [open_cluster(config, cluster, state=state, events=events) for cluster in config.clusters]
-    return Agent(config, monitors, state)
+    return Plan(config, [open_cluster(config, cluster, events=events) for cluster in config.clusters])
 
 
-def run_until_signalled(make_agent: Callable[[], Agent]) -> int:
-    received: list[int] = []  # not an Event: a handler must not take a lock that its own thread may hold
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda number, _: received.append(number))
-    agent = make_agent()
+def run_until_stopped(config: Config, plan: Callable[[Config], Plan]) -> int:
+    received: set[int] = set()  # not an Event: a handler must not take a lock that its own thread may hold
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda number, _: received.add(number))
+    agent = Agent(plan(config))
     tune_allocator()
     raise_descriptor_limit()
     agent.start()
-    while not received:
+    while not received & {signal.SIGTERM, signal.SIGINT}:
+        if signal.SIGHUP in received:
+            received.remove(signal.SIGHUP)
+            gc.unfreeze()  # or what the first settings made could never be freed
+            agent.reload(lambda: plan(read_config_again()))
         time.sleep(0.2)
     hurry_threads()
     agent.stop()

@@ -15,7 +15,7 @@ from otel_slurm.engine.counters import CounterStore
 from otel_slurm.engine.job_tallies import Entries, Entry, JobTallies, Tallies
 from otel_slurm.history.changes import Changes
 from otel_slurm.model.access import AccessRules
-from otel_slurm.model.delivery import DeliveryCounts
+from otel_slurm.model.delivery import AgentStatus
 from otel_slurm.model.nodes import Node
 from otel_slurm.model.snapshot import Shortfall, Snapshot
 from otel_slurm.support.grouping import group_by
@@ -30,12 +30,14 @@ class FamilyContext:
     counters: CounterStore
     memory: dict[type, Any]
     changes: Changes = field(default_factory=Changes)  # what happened since the last reading
-    deliveries: Mapping[str, DeliveryCounts] = field(default_factory=dict)  # by destination
-    event_deliveries: Mapping[str, DeliveryCounts] = field(default_factory=dict)
+    agent: AgentStatus | None = None  # None in a single reading, and in the library
     shortfalls: Sequence[Shortfall] = ()
 
     def remembered(self, kind: type[State]) -> State:
-        """The one object of this class that lasts from reading to reading."""
+        """The one object of this class that lasts from reading to reading.
+
+        A reload discards it, unless the class sets `outlasts_reload`.
+        """
         if kind not in self.memory:
             self.memory[kind] = kind()
         state: State = self.memory[kind]

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from otel_slurm.config import Cluster, Config
@@ -15,7 +15,7 @@ from otel_slurm.engine.folding import FamilyFailed
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.engine.spec import Key, MetricSpec, summed
 from otel_slurm.history.changes import Changes
-from otel_slurm.model.delivery import DeliveryCounts
+from otel_slurm.model.delivery import AgentStatus
 from otel_slurm.model.snapshot import Shortfall, Snapshot
 from otel_slurm.state.tables import Tables
 
@@ -51,17 +51,18 @@ class Evaluator:
     def context(self, snapshot: Snapshot) -> FamilyContext:
         return FamilyContext(snapshot, self._settings, self._counters, self._memory)
 
+    def take_over(self, previous: "Evaluator") -> None:
+        """The counters need no handing over, since they are in the tables."""
+        remembered = previous._memory.items()
+        self._memory = {kind: each for kind, each in remembered if getattr(kind, "outlasts_reload", False)}
+        self._last_shortfalls = previous._last_shortfalls
+
     def evaluate(
-        self,
-        snapshot: Snapshot,
-        changes: Changes | None = None,
-        deliveries: Mapping[str, DeliveryCounts] | None = None,
-        event_deliveries: Mapping[str, DeliveryCounts] | None = None,
+        self, snapshot: Snapshot, changes: Changes | None = None, agent: AgentStatus | None = None
     ) -> MetricSet:
         context = self.context(snapshot)
         context.changes = changes or Changes()
-        context.deliveries = deliveries or {}
-        context.event_deliveries = event_deliveries or {}
+        context.agent = agent
         context.shortfalls = self._last_shortfalls = self._shortfalls(snapshot, context.changes)
 
         self._counters.folded.clear()

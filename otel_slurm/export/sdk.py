@@ -27,6 +27,7 @@ from otel_slurm.support.private_api import OnDemandReader
 # An SDK reader keeps every series it has ever seen, so it is replaced when it holds this share more than
 # are in use. Not sooner, because a new reader's first collection costs twice as much.
 _DEAD_SERIES_SHARE = 0.25
+_PROCESS_STARTED = time.time_ns()  # not the bridge's start, since a reload replaces the bridge
 _COLLECTION_TIMEOUT_MS = 3_600_000  # the callbacks do no I/O
 
 
@@ -51,7 +52,6 @@ def _no_exemplars(*arguments: Any, **options: Any) -> ExemplarReservoir:
 class SdkBridge:
     def __init__(self, metrics: Iterable[MetricSpec], resource: Resource) -> None:
         self.resource = resource
-        self._started = time.time_ns()
         self._readings: list[MetricSet] = []
         self._provider = MeterProvider(
             resource=resource,
@@ -98,7 +98,7 @@ class SdkBridge:
         if not isinstance(metric.data, sdk.Sum):
             return metric
         is_stored = any(stored.name == metric.name for stored in reading.stored)
-        started = int(reading.stored_since * 1e9) if is_stored else self._started
+        started = int(reading.stored_since * 1e9) if is_stored else _PROCESS_STARTED
         points = [replace(point, start_time_unix_nano=started) for point in metric.data.data_points]
         return with_points(metric, points)
 

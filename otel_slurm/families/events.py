@@ -138,6 +138,8 @@ def _excluded_nodes(context: FamilyContext) -> set[str]:
 class _JobNames:
     """Those of the last two lists, because a job may have left the list when its ending is known."""
 
+    outlasts_reload = True
+
     def __init__(self) -> None:
         self.by_id: ChainMap[int, str] = ChainMap()
 

@@ -11,10 +11,10 @@ from otel_slurm.state.tables import Tables
 
 
 class History:
-    def __init__(self, tables: Tables, settings: HistorySettings, interval: float) -> None:
+    def __init__(self, tables: Tables, settings: HistorySettings) -> None:
         self._gaps = Gaps(tables)
         self._runs = RunHistory(tables, settings, self._gaps)
-        self._outages = OutageHistory(tables, self._gaps, interval)
+        self._outages = OutageHistory(tables, self._gaps, settings.interval)
         self._failures = NodeFailures(tables, self._outages)
 
     def next_query(self, now: float) -> AccountingQuery:

@@ -28,6 +28,7 @@ _MOST_UNCONFIRMED = 100_000  # runs that ended while accounting could not be rea
 class HistorySettings(NamedTuple):
     mode: str  # auto, accounting or readings
     max_catch_up: int
+    interval: float
     steps: bool  # something needs the runs' use of CPU and memory
     runs_per_query: int
     jobs_per_query: int  # that are asked for by id

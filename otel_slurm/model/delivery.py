@@ -1,5 +1,6 @@
-"""What became of the readings and events that were pushed."""
+"""What the running agent knows of itself: what became of what it pushed, and of its last reload."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 
@@ -10,3 +11,9 @@ class DeliveryCounts(NamedTuple):
     rejected: int = 0
     dropped: int = 0
     backlog: int = 0
+
+
+class AgentStatus(NamedTuple):
+    readings: Mapping[str, DeliveryCounts]  # both by destination
+    events: Mapping[str, DeliveryCounts]
+    reload_worked: bool  # also before the first

@@ -5,9 +5,10 @@ import itertools
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Sequence
 
-from otel_slurm.config import Config
+from otel_slurm.config.cautions import SHORTEST_INTERVAL
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.export.collection import Collection
 from otel_slurm.export.otlp.delivery import Delivery
@@ -19,7 +20,7 @@ from otel_slurm.export.prometheus.page import Page
 from otel_slurm.export.resource import agent_resource
 from otel_slurm.export.sdk import SdkBridge
 from otel_slurm.families.cluster.agent import INCOMPLETE
-from otel_slurm.model.delivery import DeliveryCounts
+from otel_slurm.model.delivery import AgentStatus, DeliveryCounts
 from otel_slurm.runtime.monitor import ClusterMonitor
 from otel_slurm.runtime.outbox import Outbox
 from otel_slurm.state.file import StateError
@@ -29,73 +30,124 @@ log = logging.getLogger(__name__)
 _READINGS_PER_FULL_GC = 20
 
 
-def open_bridge(config: Config, monitor: ClusterMonitor) -> SdkBridge:
-    one_of_several = monitor.cluster.name if len(config.clusters) > 1 else None
+def open_bridge(monitor: ClusterMonitor) -> SdkBridge:
+    one_of_several = monitor.cluster.name if len(monitor.config.clusters) > 1 else None
     return SdkBridge(monitor.metrics, agent_resource(one_of_several, monitor.service_name))
 
 
 class ClusterLoop:
-    def __init__(self, config: Config, position: int, monitor: ClusterMonitor, push_offset: float) -> None:
-        """`position` is the cluster's place on the page. Agent explains `push_offset`."""
-        self.last_reading = time.monotonic()
-        self._position = position
-        self._name = monitor.cluster.name or ""
-        self._interval = config.interval
-        self._push_offset = push_offset
+    """Its public methods are for the main thread, and none of them waits for Slurm."""
+
+    def __init__(self, monitor: ClusterMonitor, page: Page | None, place_on_page: int) -> None:
         self._monitor = monitor
-        self._bridge = open_bridge(config, monitor)
+        self._page = page
+        self._place_on_page = place_on_page
+        self._deliveries: Sequence[Delivery] = ()
+        self._bridge = open_bridge(monitor)
         self._exposition = Exposition()
         self._encoder = MetricsEncoder()
-        self._outbox = Outbox(monitor.tables, monitor.state, self._name)
+        self._outbox = Outbox(monitor.tables, monitor.state, monitor.name)
+        self._new_settings: deque[tuple[ClusterMonitor, Sequence[Delivery]]] = deque(maxlen=1)
+        self._reload_worked = True
+        self._woken = threading.Event()
         self._stopping = threading.Event()
+        self._publishing = threading.Lock()
+        self._last_reading = time.monotonic()
         self._cannot_save = False
 
-    def start(self, page: Page | None, deliveries: Sequence[Delivery]) -> None:
-        name = f"cluster-{self._position}"
-        threading.Thread(target=self._repeat, args=(page, deliveries), name=name, daemon=True).start()
+    def start(self, deliveries: Sequence[Delivery], push_offset: float) -> None:
+        self._deliveries = deliveries
+        name = f"cluster-{self._place_on_page}"
+        threading.Thread(target=self._repeat, args=(push_offset,), name=name, daemon=True).start()
+
+    def change_to(self, monitor: ClusterMonitor, deliveries: Sequence[Delivery]) -> None:
+        """A reading that is under way ends with the old settings."""
+        self._new_settings.append((monitor, deliveries))
+        self._reload_worked = True
+        self._woken.set()
+
+    def note_failed_reload(self) -> None:
+        self._reload_worked = False
+        self._woken.set()
+
+    def is_stuck(self) -> bool:
+        config = self._monitor.config
+        return time.monotonic() - self._last_reading > 3 * config.interval + config.timeout + 30
 
     def stop(self) -> None:
         self._stopping.set()
+        self._woken.set()
         self._monitor.close()
 
-    def _repeat(self, page: Page | None, deliveries: Sequence[Delivery]) -> None:
-        due = time.monotonic() + self._push_offset
-        if self._push_offset and page:
-            self._take_turn(page, _of(LOGS, deliveries))  # events are given only once
-        gc_generations = itertools.cycle([1] * _READINGS_PER_FULL_GC + [2])
-        while not self._stopping.wait(max(0, due - time.monotonic())):
-            self._take_turn(page, deliveries)
-            gc.collect(next(gc_generations))
-            # After a slow reading, skip the turns it missed: a struggling controller needs the pause.
-            missed_turns = (time.monotonic() - due) // self._interval
-            due += self._interval * (missed_turns + 1)
+    def retire(self) -> None:
+        """Stops while the agent goes on, and ends the cluster's series."""
+        self.stop()
+        with self._publishing:
+            self._publish_nothing(self._deliveries)
 
-    def _take_turn(self, page: Page | None, deliveries: Sequence[Delivery]) -> None:
+    def _repeat(self, push_offset: float) -> None:
+        due = time.monotonic() + push_offset
+        if push_offset and self._page:
+            self._take_turn(_of(LOGS, self._deliveries))  # events are given only once
+        gc_generations = itertools.cycle([1] * _READINGS_PER_FULL_GC + [2])
+        began = 0.0
+        while self._wait_for_turn(due, not_before=began + SHORTEST_INTERVAL):
+            began = time.monotonic()
+            has_changed = self._take_up_new_settings()
+            self._take_turn(self._deliveries)
+            gc.collect(2 if has_changed else next(gc_generations))
+            # After a slow reading, skip the turns it missed: a struggling controller needs the pause.
+            # After a reload's extra reading, this is the next turn of the new interval.
+            interval = self._monitor.config.interval
+            due += interval * ((time.monotonic() - due) // interval + 1)
+
+    def _wait_for_turn(self, due: float, not_before: float) -> bool:
+        """A reload brings an extra reading, to show its result. False if the loop is to stop."""
+        if self._woken.wait(max(0, due - time.monotonic())):
+            self._stopping.wait(max(0, min(due, not_before) - time.monotonic()))
+            self._woken.clear()
+        return not self._stopping.is_set()
+
+    def _take_up_new_settings(self) -> bool:
+        if not self._new_settings:
+            return False
+        monitor, self._deliveries = self._new_settings.pop()
         try:
-            self._take_reading(page, deliveries)
+            monitor.take_over(self._monitor)
+        except Exception:  # as when a table of the state, not needed until now, is damaged
+            log.exception("the reload failed for one cluster, which keeps its old settings")
+            self._reload_worked = False
+            return False
+        self._monitor, self._bridge, self._exposition = monitor, open_bridge(monitor), Exposition()
+        self._last_reading = time.monotonic()  # it was not overdue at the old interval
+        return True
+
+    def _take_turn(self, deliveries: Sequence[Delivery]) -> None:
+        try:
+            self._take_reading(deliveries)
         except Exception:
             log.exception("a reading failed; please report this")
-            # Old numbers must not pass for new ones.
-            if page:
-                page.publish(self._position, {})
-            self._push(Collection(self._bridge.resource, []), deliveries)
+            with self._publishing:
+                self._publish_nothing(deliveries)  # old numbers must not pass for new ones
 
-    def _take_reading(self, page: Page | None, deliveries: Sequence[Delivery]) -> None:
+    def _take_reading(self, deliveries: Sequence[Delivery]) -> None:
         readings, events = (self._counts(_of(signal, deliveries)) for signal in (METRICS, LOGS))
+        status = AgentStatus(readings, events, self._reload_worked)
         snapshot = self._monitor.read()
-        if self._stopping.is_set():  # stopping kills the queries, which is no fault of Slurm's
-            return
-        reading = self._saved(self._monitor.evaluate(snapshot, readings, events), deliveries)
-        del snapshot  # the job list is the largest thing in memory
-        collection = self._bridge.collect(reading)
-        self._push(collection, deliveries)
-        if page:
-            page.publish(self._position, self._exposition.render(collection))
-        self.last_reading = time.monotonic()
+        with self._publishing:
+            if self._stopping.is_set():  # stopping kills the queries, which is no fault of Slurm's
+                return
+            reading = self._saved(self._monitor.evaluate(snapshot, status), deliveries)
+            del snapshot  # the job list is the largest thing in memory
+            collection = self._bridge.collect(reading)
+            self._push(collection, deliveries)
+            if self._page:
+                self._page.publish(self._place_on_page, self._exposition.render(collection))
+        self._last_reading = time.monotonic()
         log.debug("%s: read %d series", reading.cluster, sum(reading.series_by_family.values()))
 
     def _counts(self, deliveries: Sequence[Delivery]) -> dict[str, DeliveryCounts]:
-        return {delivery.destination.name: delivery.queue.counts(self._name) for delivery in deliveries}
+        return {each.destination.name: each.queue.counts(self._monitor.name) for each in deliveries}
 
     def _saved(self, reading: MetricSet, deliveries: Sequence[Delivery]) -> MetricSet:
         """No counter leaves the agent before it is saved, or it would fall after a crash."""
@@ -112,12 +164,18 @@ class ClusterLoop:
         self._cannot_save = False
         return reading
 
+    def _publish_nothing(self, deliveries: Sequence[Delivery]) -> None:
+        if self._page:
+            self._page.publish(self._place_on_page, {})
+        self._push(Collection(self._bridge.resource, []), deliveries)
+
     def _push(self, collection: Collection, deliveries: Sequence[Delivery]) -> None:
-        if deliveries := _of(METRICS, deliveries):
-            requests = self._encoder.encode(collection, {d.destination.batch_size for d in deliveries})
-            for delivery in deliveries:
-                if batches := requests[delivery.destination.batch_size]:
-                    delivery.queue.put(self._name, batches)
+        # Each size is read once, since a reload may change it meanwhile.
+        batch_sizes = {delivery: delivery.destination.batch_size for delivery in _of(METRICS, deliveries)}
+        requests = self._encoder.encode(collection, set(batch_sizes.values()))
+        for delivery, size in batch_sizes.items():
+            if requests[size]:
+                delivery.queue.put(self._monitor.name, requests[size])
 
 
 def _of(signal: Signal, deliveries: Sequence[Delivery]) -> list[Delivery]:

@@ -1,7 +1,7 @@
 """One cluster's parts: the poller that reads it, its history, and the evaluator of its families."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from otel_slurm.config import Cluster, Config
@@ -15,11 +15,11 @@ from otel_slurm.families.events import event_sources, find_events
 from otel_slurm.history.changes import Changes
 from otel_slurm.history.history import History
 from otel_slurm.history.runs import HistorySettings
-from otel_slurm.model.delivery import DeliveryCounts
+from otel_slurm.model.delivery import AgentStatus
 from otel_slurm.model.snapshot import ESSENTIAL, FROM_ACCOUNTING, Shortfall, Snapshot, SourceName
 from otel_slurm.runtime.poller import Poller
 from otel_slurm.runtime.problem_log import ProblemLog
-from otel_slurm.slurm.connect import connect
+from otel_slurm.slurm.connect import backend_settings, connect
 from otel_slurm.state.file import StateFile
 from otel_slurm.state.tables import Tables
 from otel_slurm.support.errors import ConfigError
@@ -40,43 +40,52 @@ class ClusterMonitor:
         families: Sequence[Family],
         poller: Poller,
         repeating: bool,
-        state: StateFile | None = None,
         events: bool = False,
     ) -> None:
+        self.config = config
         self.cluster = cluster
-        self.state = state
+        self.name = cluster.name or ""  # in the state file and the queues
         self.metrics = [metric for family in families for metric in family.metrics]
         self.poller = poller
-        self.tables = Tables(state, cluster.name or "")
-        self.evaluator = Evaluator(families, config, cluster, repeating, self.tables)
         self.problems = ProblemLog()
-        self.events = EventStream(find_events, config, cluster, self.tables) if events else None
-        self._history: History | None = None
-        if events or any(family.history for family in families):
-            steps = events or any(family.steps for family in families)
-            settings = _history_settings(config, cluster, steps, repeating)
-            self._history = History(self.tables, settings, config.interval)
+        self.state: StateFile | None = None
+        self._families = families
+        self._repeating = repeating
+        self._wants_events = events
+        self._history_settings = _history_settings(config, cluster, families, events, repeating)
         self._closed = self._was_interrupted = False
+        self._build_on(Tables())
 
-    def take(self, deliveries: Mapping[str, DeliveryCounts] | None = None) -> MetricSet:
+    def keep_in(self, state: StateFile | None) -> None:
+        """Before the first reading: goes on from what the file holds."""
+        # A replay's clock stands still in the past, so it must not touch a real cluster's history.
+        if state and not self.cluster.replay:
+            self.state = state
+            self._build_on(Tables(state, self.name))
+
+    def take_over(self, previous: "ClusterMonitor") -> None:
+        """Before the first reading: goes on from the same cluster's monitor with other settings."""
+        self._build_on(previous.tables)
+        self.state, self.problems = previous.state, previous.problems
+        if self._history_settings == previous._history_settings:
+            self._history = previous._history
+        self.evaluator.take_over(previous.evaluator)
+        self.poller.take_over(previous.poller)
+
+    def take(self) -> MetricSet:
         """One reading."""
-        return self.evaluate(self.read(), deliveries)
+        return self.evaluate(self.read())
 
     def read(self) -> Snapshot:
         snapshot = self.poller.read(self._history.next_query) if self._history else self.poller.read()
         self._was_interrupted = self._closed
         return snapshot
 
-    def evaluate(
-        self,
-        snapshot: Snapshot,
-        deliveries: Mapping[str, DeliveryCounts] | None = None,
-        event_deliveries: Mapping[str, DeliveryCounts] | None = None,
-    ) -> MetricSet:
+    def evaluate(self, snapshot: Snapshot, agent: AgentStatus | None = None) -> MetricSet:
         changes = self._changes(snapshot)
         if self.events:
             self.events.read(replace(self.evaluator.context(snapshot), changes=changes))
-        reading = self.evaluator.evaluate(snapshot, changes, deliveries, event_deliveries)
+        reading = self.evaluator.evaluate(snapshot, changes, agent)
         if not self._was_interrupted:  # closing kills the queries, which is no fault of Slurm's
             self.problems.of_sources(reading.cluster, reading.status, reading.shortfalls)
             self.problems.of_budget(reading)
@@ -85,6 +94,13 @@ class ClusterMonitor:
     def close(self) -> None:
         self._closed = True
         self.poller.close()
+
+    def _build_on(self, tables: Tables) -> None:
+        config, cluster = self.config, self.cluster
+        self.tables = tables
+        self.evaluator = Evaluator(self._families, config, cluster, self._repeating, tables)
+        self.events = EventStream(find_events, config, cluster, tables) if self._wants_events else None
+        self._history = History(tables, self._history_settings) if self._history_settings else None
 
     def _changes(self, snapshot: Snapshot) -> Changes:
         try:
@@ -101,7 +117,6 @@ def open_cluster(
     repeating: bool = True,
     only: Sequence[SourceName] | None = None,
     user_names: bool = False,
-    state: StateFile | None = None,
     events: bool = False,
 ) -> ClusterMonitor:
     """`repeating=False` is for a command that takes one reading and ends.
@@ -121,10 +136,16 @@ def open_cluster(
         or settings.queue_field == "user"
     )
     backend, recorded_at = connect(config, cluster, user_names)
-    poller = Poller(backend, sources, config, cluster.name, recorded_at, ESSENTIAL if repeating else None)
-    # A replay's clock stands still in the past, so it must not touch a real cluster's history.
-    state = None if cluster.replay else state
-    return ClusterMonitor(config, cluster, families, poller, repeating, state, events)
+    poller = Poller(
+        backend,
+        sources,
+        config,
+        cluster.name,
+        recorded_at,
+        wait_for=ESSENTIAL if repeating else None,
+        backend_settings=backend_settings(config, cluster, user_names),
+    )
+    return ClusterMonitor(config, cluster, families, poller, repeating, events)
 
 
 def sources_to_read(
@@ -138,11 +159,18 @@ def sources_to_read(
     return sorted(sources)
 
 
-def _history_settings(config: Config, cluster: Cluster, steps: bool, repeating: bool) -> HistorySettings:
+def _history_settings(
+    config: Config, cluster: Cluster, families: Sequence[Family], events: bool, repeating: bool
+) -> HistorySettings | None:
+    """None if nothing needs history."""
+    if not (events or any(family.history for family in families)):
+        return None
+    steps = events or any(family.steps for family in families)
     is_single = not repeating or bool(cluster.replay)
     return HistorySettings(
         mode=config.history,
         max_catch_up=int(config.max_catch_up),
+        interval=config.interval,
         steps=steps,
         # slurmrestd builds each reply whole in memory, and takes a request for each job id.
         runs_per_query=1000 if cluster.rest else 10_000,

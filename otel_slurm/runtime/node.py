@@ -29,9 +29,10 @@ def open_node(config: Config, *, repeating: bool = True) -> NodeParts:
         raise ConfigError(f"node.slurm_conf: cannot read {config.node.slurm_conf}")
     backend = NodeBackend(config.node, conf_max_age=config.slow_interval)
     cluster = _own_cluster(config, backend)
-    config = changed(config, clusters=[cluster])
+    config = changed(config, clusters=[cluster], state_dir=None)  # that is for the cluster's agent
     sources: list[SourceName] = ["cgroups", "gpus"] if config.node.gpus else ["cgroups"]
-    poller = Poller(backend, sources, config, cluster.name)
+    backend_settings = changed(config.node, disable=()), config.slow_interval
+    poller = Poller(backend, sources, config, cluster.name, backend_settings=backend_settings)
     monitor = ClusterMonitor(config, cluster, families, poller, repeating)
     monitor.service_name = SERVICE_NAME
     return NodeParts(config, monitor, backend)

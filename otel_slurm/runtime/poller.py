@@ -8,7 +8,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -82,10 +82,15 @@ class Poller:
         name: str | None = None,
         recorded_at: float | None = None,
         wait_for: Collection[SourceName] | None = None,
+        backend_settings: object = None,
     ) -> None:
-        """`recorded_at` holds the clock still for a replay. By default a reading waits for every source."""
+        """`recorded_at` holds the clock still for a replay. By default a reading waits for every source.
+
+        `backend_settings` is what the backend was made from, for `take_over`.
+        """
         self.sources = tuple(wanted)
         self._backend = backend
+        self._backend_settings = backend_settings
         self._config = config
         self._name = name
         self._name_in_slurm: str | None = None
@@ -125,6 +130,16 @@ class Poller:
         snapshot.shortfalls = [*reported, *found]
         self._release(parsed)
         return snapshot
+
+    def take_over(self, previous: "Poller") -> None:
+        """Keeps the backend if its settings are the same, for it remembers pauses, rows and GPUs' energy."""
+        if self._backend_settings != previous._backend_settings:
+            previous.close()
+            return
+        self._backend, self._recorded_at = previous._backend, previous._recorded_at
+        self._name_in_slurm, self._shortfalls = previous._name_in_slurm, previous._shortfalls
+        for name in self._states.keys() & previous._states.keys():
+            self._states[name] = replace(previous._states[name], due=0)
 
     def close(self) -> None:
         self._backend.close()

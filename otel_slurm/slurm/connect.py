@@ -26,6 +26,12 @@ def connect(config: Config, cluster: Cluster, user_names: bool) -> tuple[Backend
     return _live(_transport(config, cluster), config, cluster, user_names), None
 
 
+def backend_settings(config: Config, cluster: Cluster, user_names: bool) -> object:
+    """Equal for settings of which `connect` makes the same backend."""
+    place = cluster.bin_dir, cluster.slurm_conf, cluster.rest, cluster.replay
+    return place, user_names, config.max_reply_mib, config.max_usage_jobs
+
+
 def connect_recording(config: Config, cluster: Cluster) -> tuple[Backend, Recording]:
     """The recording fills as the backend is read."""
     uid = Caller.current(cluster.slurm_conf).uid

@@ -49,6 +49,8 @@ class Tables:
 
     def open(self, name: str, key_type: type[Key], value_type: type[Value]) -> Table[Key, Value]:
         """The types are part of the state's format: a new field needs a default."""
+        if name in self._tables:  # after a reload
+            return self._tables[name]
         rows = {}
         if self._file:
             keys, values = msgspec.json.Decoder(key_type), msgspec.json.Decoder(value_type)

@@ -73,9 +73,8 @@ class DeadlineAdapter(SystemTrustAdapter):
         with self._lock:
             if self._socket:
                 self._socket.close()
-        if (
-            self._pool
-        ):  # urllib3 would leave that to the garbage collector, and slurmrestd has few connections
+        if self._pool:
+            # urllib3 would leave this to the garbage collector, and slurmrestd has few connections.
             self._pool.close()
         super().close()
 

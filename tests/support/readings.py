@@ -24,7 +24,7 @@ def replay(path, **settings):
     """The page for a recording, through the parsers, the families and the SDK."""
     config = Config(clusters=[Cluster(replay=str(path))], **settings)
     monitor = open_cluster(config, config.clusters[0], repeating=False)
-    collection = open_bridge(config, monitor).collect(monitor.take())
+    collection = open_bridge(monitor).collect(monitor.take())
     return Page.parse(join_sections([Exposition().render(collection)]))
 
 
@@ -49,7 +49,8 @@ class Families:
     def __init__(self, repeating=True, state=None, **settings):
         config = Config(**settings)
         poller = SimpleNamespace(read=lambda plan=None: self._snapshot(plan), close=lambda: None)
-        self.monitor = ClusterMonitor(config, Cluster(), choose_families(config), poller, repeating, state)
+        self.monitor = ClusterMonitor(config, Cluster(), choose_families(config), poller, repeating)
+        self.monitor.keep_in(state)
         self.evaluator = self.monitor.evaluator
 
     def __call__(self, time=NOW, failed=(), shortfalls=(), stale=(), **sources):

@@ -38,17 +38,32 @@ class Delivery:
         self._name = destination.name if signal is METRICS else f"{destination.name} ({signal.name})"
         self.queue = SendQueue(self._name, max_bytes, store, signal)
         self._sender = sender
+        self._sender_in_use: Sender | None = None
+        self._changing_sender = threading.Lock()
         self._backoff = Backoff(interval)
         self._hold = Hold(interval)
         self._closing = threading.Event()
+        self._woken = threading.Event()  # ends a pause
         self._logged_problem: str | None = None
         self._logged_warning = ""
         self._thread = threading.Thread(target=self._run, name=f"otlp-{destination.name}", daemon=True)
         self._thread.start()
 
+    def reconfigure(self, destination: Destination, sender: Sender, max_bytes: int, interval: float) -> None:
+        """The queue stays, and is tried at once. A request that is under way ends with the old sender."""
+        with self._changing_sender:
+            old, self._sender, self.destination = self._sender, sender, destination
+            if old is not self._sender_in_use:
+                old.close()
+        self.queue.resize(max_bytes)
+        self._backoff = Backoff(interval)
+        self._hold.interval = interval
+        self._woken.set()
+
     def begin_closing(self) -> None:
         """What is queued gets one more attempt."""
         self._closing.set()
+        self._woken.set()
         self.queue.close()
 
     def finish(self, timeout: float) -> None:
@@ -57,7 +72,12 @@ class Delivery:
             log.warning("%s: stopping with %d %s unsent", self._name, unsent, self.signal.counted)
 
     def _run(self) -> None:
+        self._empty_queue()
+        self._sender.close()
+
+    def _empty_queue(self) -> None:
         while entry := self.queue.take():
+            self._woken.clear()
             is_last_attempt = self._closing.is_set()
             pause = self._deliver(entry)
             if entry.requests:
@@ -68,8 +88,8 @@ class Delivery:
                 continue
             if is_last_attempt and pause.seconds:
                 return
-            closed_meanwhile = self._closing.wait(pause.seconds)
-            if closed_meanwhile and pause.requested:
+            self._woken.wait(pause.seconds)
+            if self._closing.is_set() and pause.requested:
                 return  # a last attempt would break the pause
 
     def _deliver(self, entry: QueueEntry) -> _Pause | None:
@@ -103,11 +123,21 @@ class Delivery:
             request = self.signal.to_request(queued)
         except Exception as error:
             return Rejected(f"the agent could not encode them ({type(error).__name__}); please report this")
-        return attempt(self._sender, request)
+        return self._attempt(request)
+
+    def _attempt(self, request: bytes) -> Outcome:
+        with self._changing_sender:
+            sender = self._sender_in_use = self._sender
+        outcome = attempt(sender, request)
+        with self._changing_sender:
+            self._sender_in_use = None
+            if sender is not self._sender:
+                sender.close()
+        return outcome
 
     def _probe(self) -> _Pause | None:
         """None if a request with data is worth trying."""
-        outcome = attempt(self._sender, EMPTY_REQUEST)
+        outcome = self._attempt(EMPTY_REQUEST)
         if isinstance(outcome, Retryable):
             return self._retry_later(outcome)
         if isinstance(outcome, DestinationFault) and self._hold.is_confirmed_by(outcome):

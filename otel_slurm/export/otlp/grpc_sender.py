@@ -60,6 +60,9 @@ class GrpcSender:
             return _failure(error)
         return sender.read_response(answer, self._signal)
 
+    def close(self) -> None:
+        self._channel.close()
+
 
 def _credentials(destination: Destination) -> grpc.ChannelCredentials:
     files = (destination.ca_file, destination.key_file, destination.cert_file)

@@ -20,7 +20,7 @@ class Hold:
 
     def __init__(self, interval: float) -> None:
         self.active = False
-        self._interval = interval
+        self.interval = interval
         self._fault_status = ""
         self._fault_time = 0.0
         self._pause = 0.0
@@ -47,7 +47,7 @@ class Hold:
         if not self.active:
             self.active = True
             return 0
-        self._pause = min(max(self._interval, 2 * self._pause), _LONGEST_PAUSE)
+        self._pause = min(max(self.interval, 2 * self._pause), _LONGEST_PAUSE)
         if self._pause < _LONGEST_PAUSE:
             return self._pause
         self._faults_at_longest_pause += 1

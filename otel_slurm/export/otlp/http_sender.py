@@ -58,6 +58,9 @@ class HttpSender:
         finally:
             self._connection.stop_clock()
 
+    def close(self) -> None:
+        self._connection.close()
+
     def _post(self, gzipped: bytes) -> requests.Response:
         headers = sender.request_headers(self._destination) | {"content-type": "application/x-protobuf"}
         compress = self._destination.compression == "gzip"

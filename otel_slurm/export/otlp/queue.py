@@ -128,6 +128,11 @@ class SendQueue:
             self._remove(entry, sent=entry.count - entry.rejected, rejected=entry.rejected)
             self._next_warning = 0
 
+    def resize(self, max_bytes: int) -> None:
+        with self._changed:
+            self._max_bytes = max_bytes
+            self._drop_oldest()
+
     def close(self) -> None:
         with self._changed:
             self._closed = True

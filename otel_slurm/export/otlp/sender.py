@@ -59,6 +59,8 @@ Outcome = Accepted | Rejected | DestinationFault | Retryable
 class Sender(Protocol):
     def send(self, gzipped: bytes) -> Outcome: ...
 
+    def close(self) -> None: ...
+
 
 def request_headers(destination: Destination) -> dict[str, str]:
     headers = {

@@ -35,6 +35,12 @@ HISTORY_LAG = family.gauge(
     (),
     "How far behind the present accounting has been read. Absent where history comes from readings alone.",
 )
+RELOADED = family.gauge(
+    "slurm.agent.config.reload.successful",
+    "",
+    (),
+    "0 if the last reload failed, so that older settings are running; the log says why.",
+)
 EXPORTS = family.counter(
     "slurm.agent.exports", "{reading}", ("destination", "outcome"), "Readings sent, rejected or dropped."
 )
@@ -60,8 +66,10 @@ def describe_agent(context: FamilyContext) -> Iterator[Point]:
         yield INCOMPLETE, (shortfall.source, shortfall.reason), 1
     if context.changes.lag is not None:
         yield HISTORY_LAG, (), context.changes.lag
-    yield from _delivered(context.deliveries, EXPORTS, BACKLOG)
-    yield from _delivered(context.event_deliveries, EVENT_EXPORTS, EVENT_BACKLOG)
+    if context.agent:
+        yield RELOADED, (), int(context.agent.reload_worked)
+        yield from _delivered(context.agent.readings, EXPORTS, BACKLOG)
+        yield from _delivered(context.agent.events, EVENT_EXPORTS, EVENT_BACKLOG)
 
 
 def _delivered(

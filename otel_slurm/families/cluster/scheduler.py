@@ -76,6 +76,8 @@ Counts = dict[tuple[MetricSpec, Key], int]
 class LastDiag:
     """What sdiag has said so far, for one family."""
 
+    outlasts_reload = True
+
     def __init__(self) -> None:
         self._diag: Diag | None = None
         self._daily: Counts = {}

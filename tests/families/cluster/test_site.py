@@ -80,7 +80,7 @@ def test_histograms_have_them():
     families, config = Families(attributes={"site": "north"}), Config(clusters=[DEMO])
     families(jobs=[job(1, "running")])
     families(jobs=[job(1, "completed")])
-    collection = open_bridge(config, open_cluster(config, DEMO)).collect(families.reading)
+    collection = open_bridge(open_cluster(config, DEMO)).collect(families.reading)
     [durations] = [metric for metric in collection.metrics if metric.name == "slurm.job.run.duration"]
     assert [point.attributes["site"] for point in durations.data.data_points] == ["north"]
 

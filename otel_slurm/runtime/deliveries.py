@@ -1,0 +1,61 @@
+"""A delivery for each destination and signal. One whose destination keeps its name keeps its queue."""
+
+import logging
+from collections.abc import Sequence
+
+from otel_slurm.config import Config, Destination
+from otel_slurm.export.otlp.delivery import Delivery
+from otel_slurm.export.otlp.destination import open_sender
+from otel_slurm.export.otlp.logs import LOGS
+from otel_slurm.export.otlp.metrics import METRICS
+from otel_slurm.export.otlp.queue import queue_bytes
+from otel_slurm.export.otlp.sender import Sender
+from otel_slurm.export.otlp.signal import Signal
+from otel_slurm.state.file import StateFile
+from otel_slurm.state.requests import RequestStore
+
+log = logging.getLogger(__name__)
+
+Senders = Sequence[tuple[Destination, Signal, Sender]]
+
+
+def open_senders(config: Config, events: bool) -> Senders:
+    """Raises ConfigError if a secret or a certificate is missing. Nothing connects yet."""
+    return [
+        (destination, signal, open_sender(destination, signal))
+        for signal in ([METRICS, LOGS] if events else [METRICS])
+        for destination in config.destinations_for(signal.name)
+    ]
+
+
+class Deliveries:
+    def __init__(self, state: StateFile | None) -> None:
+        self._state = state
+        self._by_queue: dict[str, Delivery] = {}  # by the queue's name in the state file
+
+    def current(self) -> list[Delivery]:
+        return list(self._by_queue.values())
+
+    def update(self, config: Config, senders: Senders) -> None:
+        before, self._by_queue = self._by_queue, {}
+        for destination, signal, sender in senders:
+            queue, max_bytes = f"{destination.name}/{signal.name}", queue_bytes(config, destination, signal)
+            delivery = before.pop(queue, None)
+            if not delivery or delivery.destination != destination:
+                what = "" if signal is METRICS else " events"
+                to = destination
+                log.info("pushing%s to %s (%s, %s)", what, to.endpoint, to.name, to.protocol)
+            if delivery:
+                delivery.reconfigure(destination, sender, max_bytes, config.interval)
+            else:
+                store = RequestStore(self._state, queue) if self._state else None
+                delivery = Delivery(destination, sender, max_bytes, config.interval, store, signal)
+            self._by_queue[queue] = delivery
+        for removed in before.values():
+            log.info(
+                "no longer pushing %s to %s; the %d that wait get one more attempt",
+                removed.signal.counted,
+                removed.destination.name,
+                removed.queue.backlog(),
+            )
+            removed.begin_closing()

@@ -9,8 +9,8 @@ from otel_slurm.config import Cluster, Config
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.cohorts import cohorts_of
 from otel_slurm.engine.job_tallies import JobTallies
+from otel_slurm.slurm.commands.job_list import JobListParser, parse_jobs
 from otel_slurm.slurm.commands.nodes import NodeListParser, parse_nodes
-from otel_slurm.slurm.commands.squeue import JobListParser, parse_jobs
 from otel_slurm.slurm.formats.jobs import with_gpu_types
 from tests.slurm.formats.replies import node_line, reply, squeue_reply
 from tests.support.readings import NOW, Families, job

@@ -17,7 +17,17 @@ from otel_slurm.model.runs import StepUsage
 from otel_slurm.model.scheduler import Controller
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.slurm.backend import Parsed, PollContext
-from otel_slurm.slurm.commands import assoc_mgr, cluster, nodes, sdiag, squeue, sshare, sstat, stderr
+from otel_slurm.slurm.commands import (
+    assoc_mgr,
+    cluster,
+    job_list,
+    nodes,
+    sdiag,
+    squeue,
+    sshare,
+    sstat,
+    stderr,
+)
 from otel_slurm.slurm.commands.database import Database
 from otel_slurm.slurm.failures import cause_of
 from otel_slurm.slurm.formats import scheduling, values
@@ -60,7 +70,7 @@ class CommandBackend:
         self._is_slurm_user = caller.uid == 0
         self._federated = True  # until a job list says otherwise
         self._version: str | None = None
-        self._job_parser, self._node_parser = squeue.JobListParser(), nodes.NodeListParser()
+        self._job_parser, self._node_parser = job_list.JobListParser(), nodes.NodeListParser()
         self._database = Database(self._ask, caller.uid, caller.name)
         self._controllers: Sequence[Controller] = ()  # of the last ping
         self._unknown_errors: dict[str, str] = {}  # by source, from its command until its reply is parsed

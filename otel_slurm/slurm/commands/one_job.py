@@ -16,7 +16,7 @@ from otel_slurm.model.job_records import (
 )
 from otel_slurm.model.runs import Run
 from otel_slurm.slurm.backend import PollContext, parse_rows
-from otel_slurm.slurm.commands import accounting, cluster, job_limits, job_names, squeue, sstat
+from otel_slurm.slurm.commands import accounting, cluster, job_limits, job_list, job_names, squeue, sstat
 from otel_slurm.slurm.commands.backend import CommandBackend
 from otel_slurm.slurm.commands.tables import parse_table
 from otel_slurm.slurm.formats import values
@@ -60,7 +60,7 @@ def _parse_cells(reply: Reply, build: Callable[[dict[str, str]], Value | None]) 
 
 
 def parse_records(reply: Reply, now: float) -> list[JobRecord]:
-    jobs = {job.id: job for job in squeue.parse_jobs(reply, now).value}
+    jobs = {job.id: job for job in job_list.parse_jobs(reply, now).value}
 
     def build(cells: dict[str, str]) -> JobRecord | None:
         if not (job := jobs.get(values.count(cells["JobID"]))):

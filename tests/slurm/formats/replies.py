@@ -4,7 +4,7 @@ import json
 
 import msgspec
 
-from otel_slurm.slurm.commands import nodes, squeue
+from otel_slurm.slurm.commands import job_list, nodes, squeue
 from otel_slurm.slurm.rest import jobs as rest_jobs
 from otel_slurm.slurm.rest import nodes as rest_nodes
 from otel_slurm.slurm.transport import Reply
@@ -72,7 +72,7 @@ def raw_rows(usual, rows):
 
 
 def jobs_by_commands(*rows):
-    return squeue.parse_jobs(squeue_reply(*rows))
+    return job_list.parse_jobs(squeue_reply(*rows))
 
 
 def nodes_by_commands(*rows):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.commands import accounting as command_accounting
-from otel_slurm.slurm.commands import assoc_mgr, cluster, nodes, sdiag, squeue, sshare, sstat
+from otel_slurm.slurm.commands import assoc_mgr, cluster, job_list, nodes, sdiag, sshare, sstat
 from otel_slurm.slurm.formats.hostlist import expand_hosts
 from otel_slurm.slurm.recording.file import Recording
 from otel_slurm.slurm.rest import accounting, limits, scheduler
@@ -35,7 +35,7 @@ from tests.support.agent import RECORDINGS
 from tests.support.readings import NOW
 
 BY_COMMANDS = {
-    "jobs": squeue.parse_jobs,
+    "jobs": job_list.parse_jobs,
     "nodes": nodes.parse_nodes,
     "diag": sdiag.parse_diag,
     "ping": lambda reply: Parsed(cluster.parse_ping(reply, 0)),
@@ -246,7 +246,7 @@ def test_a_reply_without_a_readable_row_is_a_failure(parse, bad):
 def test_a_stray_line_or_a_cut_last_row_is_reported():
     jobs = squeue_reply({}, {})
     for parsed in (
-        squeue.parse_jobs(replace(jobs, body=jobs.body[:-15])),
+        job_list.parse_jobs(replace(jobs, body=jobs.body[:-15])),
         nodes.parse_nodes(reply(node_line() + "something else\n")),
         nodes.parse_nodes(reply(node_line() + node_line()[:60])),
     ):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from otel_slurm.slurm.commands import squeue
+from otel_slurm.slurm.commands import job_list, squeue
 from otel_slurm.slurm.formats.arrays import count_tasks
 from otel_slurm.slurm.formats.jobs import Federation
 from tests.slurm.formats.replies import jobs_by_commands, jobs_by_rest, nonzero, only, reply, squeue_reply
@@ -200,7 +200,7 @@ def test_no_jobs_is_a_success(parse):
 
 def test_a_reply_of_many_megabytes_loses_no_row():
     one = squeue_reply({})
-    assert len(squeue.parse_jobs(reply(one.body * 15000, one.request)).value) == 15000
+    assert len(job_list.parse_jobs(reply(one.body * 15000, one.request)).value) == 15000
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,8 @@ any_reading = st.fixed_dictionaries(
         "seconds": st.sampled_from([1, 60, 2 * DAY]),
         "gpu_type": st.sampled_from(["a100", "a100", "h100"]),
         "piece": st.integers(100, 5000),
-        "fails": st.sampled_from([False] * 7 + [True]),
+        "fails_after": st.sampled_from([None] * 6 + [0.5, 1]),  # this share of the reply
+        "repeats_a_row": st.sampled_from([False] * 7 + [True]),
     }
 )
 
@@ -82,8 +83,10 @@ def gauges(families):
     }
 
 
-@settings(max_examples=25)
-@given(first=st.lists(any_row, min_size=10, max_size=20), readings=st.lists(any_reading, max_size=6))
+@settings(max_examples=40)
+@given(
+    first=st.lists(any_row, min_size=10, max_size=20), readings=st.lists(any_reading, min_size=3, max_size=6)
+)
 def test_any_sequence_of_job_lists_gives_what_the_last_alone_gives(first, readings):
     rows = {0: {}, **dict(enumerate(first, 1))}
     job_parser, node_parser, answer = JobListParser(), NodeListParser(), one_command()
@@ -91,23 +94,46 @@ def test_any_sequence_of_job_lists_gives_what_the_last_alone_gives(first, readin
     for turn, reading in enumerate(readings):
         now += reading["seconds"]
         rows = {job_id: row for job_id, row in (rows | reading["changed"]).items() if row is not None}
-        listed = answer(row | {"JobID": job_id, "TimeUsed": f"{turn}:00"} for job_id, row in rows.items())
-        sifted = through_sieve(job_parser, listed, now, reading["piece"])
-        if reading["fails"]:
+        cells = [row | {"JobID": job_id, "TimeUsed": f"{turn}:00"} for job_id, row in rows.items()]
+        listed = answer(cells[:1] * reading["repeats_a_row"] + cells)
+        if share := reading["fails_after"]:
+            cut = reply(listed.body[: int(len(listed.body) * share)], listed.request)
+            through_sieve(job_parser, cut, now, reading["piece"])
             families(now, failed=["jobs"], nodes=[])
             continue
+        sifted = through_sieve(job_parser, listed, now, reading["piece"])
         lines = reply(
             node_line(NodeName="n1", Gres=f"gpu:{reading['gpu_type']}:4") + node_line(NodeName="n2")
         )
         kept, anew = job_parser.parse(sifted, now), parse_jobs(listed, now)
         nodes = node_parser.parse(lines).value
         assert as_values(kept) == as_values(anew)
-        assert nodes == parse_nodes(lines).value
 
         from_scratch = Families(exclude_queues=["excluded"])
         from_scratch(now, jobs=with_gpu_types(anew.value, nodes), nodes=nodes)
         families(now, jobs=with_gpu_types(kept.value, nodes), nodes=nodes)
         assert gauges(families) == gauges(from_scratch)
+
+
+any_node = st.fixed_dictionaries(
+    {
+        "State": st.sampled_from(["IDLE", "MIXED", "MIXED+DRAIN", "DOWN+NOT_RESPONDING"]),
+        "CPUAlloc": st.sampled_from([0, 8, 32, "unreadable"]),
+        "FreeMem": st.sampled_from([512, 513, "N/A"]),
+        "Gres": st.sampled_from(["(null)", "gpu:a100:4"]),
+        "Partitions": st.sampled_from(["p", "p,q"]),
+        "Reason": st.sampled_from(["fan [root@1800000000]", "disk [root@1800000060]"]),
+    }
+)
+
+
+@given(st.lists(st.dictionaries(st.integers(1, 6), st.none() | any_node, max_size=4), min_size=2, max_size=8))
+def test_any_sequence_of_node_lists_gives_what_the_last_alone_gives(changes):
+    parser, nodes = NodeListParser(), {0: {}}
+    for changed in changes:
+        nodes = {number: fields for number, fields in (nodes | changed).items() if fields is not None}
+        lines = reply("".join(node_line(NodeName=f"n{number}", **nodes[number]) for number in sorted(nodes)))
+        assert parser.parse(lines) == parse_nodes(lines)
 
 
 def test_a_row_that_only_ran_longer_is_the_same_job():

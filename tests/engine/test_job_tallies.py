@@ -88,7 +88,7 @@ def gauges(families):
     first=st.lists(any_row, min_size=10, max_size=20), readings=st.lists(any_reading, min_size=3, max_size=6)
 )
 def test_any_sequence_of_job_lists_gives_what_the_last_alone_gives(first, readings):
-    rows = {0: {}, **dict(enumerate(first, 1))}
+    rows = {0: {"StartTime": NOW + 181 * DAY}, **dict(enumerate(first, 1))}  # a placeholder for one more day
     job_parser, node_parser, answer = JobListParser(), NodeListParser(), one_command()
     families, now = Families(exclude_queues=["excluded"]), NOW
     for turn, reading in enumerate(readings):
@@ -113,6 +113,33 @@ def test_any_sequence_of_job_lists_gives_what_the_last_alone_gives(first, readin
         from_scratch(now, jobs=with_gpu_types(anew.value, nodes), nodes=nodes)
         families(now, jobs=with_gpu_types(kept.value, nodes), nodes=nodes)
         assert gauges(families) == gauges(from_scratch)
+
+
+SOME_JOBS = [job(n, account="abc"[n % 3], tasks=n % 4 + 1, submit=NOW - n % 5) for n in range(12)]
+
+
+def submissions(cohort):
+    for time, jobs in cohort.times("submit"):
+        yield cohort.queue, time % 2, time, jobs
+
+
+@given(st.lists(st.tuples(st.sets(st.sampled_from(SOME_JOBS), max_size=4), st.integers(0, 5)), min_size=3))
+def test_tallies_that_are_kept_equal_new_ones(readings):
+    cluster, kept, present = ClusterSettings(Config(), Cluster()), JobTallies(), set(SOME_JOBS[:8])
+
+    def tallied(tallies, jobs):
+        tallies.move_on(jobs, cluster, NOW)
+        return tallies.of(submissions, lambda: cohorts_of(jobs, cluster, NOW))
+
+    for come_or_gone, dice in readings:
+        present ^= come_or_gone
+        jobs = sorted(present, key=lambda each: each.id)
+        if dice == 4:
+            jobs += jobs[:1]
+        if dice == 5:
+            kept.move_on(jobs, cluster, NOW)  # a reading in which no family asks for them
+        else:
+            assert tallied(kept, jobs) == tallied(JobTallies(), jobs)
 
 
 any_node = st.fixed_dictionaries(

@@ -5,6 +5,7 @@ python -m benchmarks.cost [--peer NAME URL COMMAND]...
 
 import argparse
 import contextlib
+import itertools
 import resource
 import shlex
 import statistics
@@ -59,22 +60,26 @@ class Bench:
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
-    def _start_agent(self, *flags: object) -> RunningAgent:
-        config = f"interval = {self._interval}\nslow_interval = {self._interval * _READINGS}"
+    def _start_agent(self, *flags: object, clusters: int = 1) -> RunningAgent:
+        config = f"interval = {self._interval}\nslow_interval = {self._interval * _READINGS}\n"
+        if clusters > 1:
+            config += "".join(f'[[clusters]]\nname = "copy{number}"\n' for number in range(clusters))
         return RunningAgent(
             self._folder, "--log-level", "debug", *flags, config=config, env=self._cluster.env
         )
 
-    def agent(self, name: str, *flags: object) -> Page:
-        with self._start_agent(*flags) as agent:
-            wait_for_readings(agent, 2)  # the first builds every series, and the second the counters'
+    def agent(self, name: str, *flags: object, clusters: int = 1) -> Page:
+        """Several `clusters` are the same one under different names."""
+        with self._start_agent(*flags, clusters=clusters) as agent:
+            # The first reading builds every series, and the second the counters'.
+            wait_for_readings(agent, 2 * clusters)
+            expected = itertools.count(2 * clusters, clusters)
 
             def next_reading() -> None:
-                if readings(agent) > next(expected):
+                if readings(agent) > (done := next(expected)):
                     raise SystemExit("the churn and the floor took longer than --interval; raise it")
-                wait_for_readings(agent, readings(agent) + 1)
+                wait_for_readings(agent, done + clusters)
 
-            expected = iter(range(readings(agent), readings(agent) + _READINGS))
             return self._measure(name, agent, f"{agent.url}/metrics", next_reading)
 
     def peer(self, name: str, url: str, command: str) -> None:
@@ -167,6 +172,8 @@ def measure(cluster: BusyCluster, folder: Path, options: argparse.Namespace) -> 
             grpc = ("--otlp-endpoint", sink.grpc_url, "--otlp-protocol", "grpc")
             bench.agent("with OTLP/gRPC", *grpc, "--state-dir", folder / "grpc")
             bench.agent("with --max-series 8000", *push, "--state-dir", folder / "few", "--max-series", 8000)
+        if "clusters" in parts:
+            bench.agent("with three such clusters", *push, "--state-dir", folder / "three", clusters=3)
         for peer in options.peer:
             bench.peer(*peer)
         if page:
@@ -192,7 +199,7 @@ def _chosen_cluster(options: argparse.Namespace) -> Iterator[BusyCluster]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add_cluster_options(parser)
-    parts = ["reading", "variants", "state", "catch-up", "growth"]
+    parts = ["reading", "variants", "clusters", "state", "catch-up", "growth"]
     parser.add_argument("--parts", nargs="*", choices=parts, default=parts)
     parser.add_argument(
         "--cluster", type=Path, help="the folder of one that benchmarks.cluster keeps running"

@@ -1,10 +1,10 @@
-"""How the cost grows with jobs, accounts and clusters, by replaying a recording and variants of it."""
+"""How the cost grows with jobs and accounts, by replaying a recording and variants of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.process import cpu_seconds, memory_mib, print_heading, print_row, readings, wait_for_readings
+from benchmarks.process import cpu_seconds, memory_mib, print_heading, print_row, wait_for_readings
 from otel_slurm.slurm.commands.squeue import Layout
 from otel_slurm.slurm.recording.file import Recording
 from tests.support.agent import RunningAgent
@@ -19,23 +19,19 @@ def print_growth(recorded: Path, folder: Path) -> None:
         *("Replayed", "Jobs", "CPU s, start and first reading", "CPU s, a later reading", "Peak MiB"),
         *("Series", "Accounts with totals", "Totals agree", "Folded in small families"),
     )
-    _measure("As recorded", [recorded], folder)
-    _measure("Two such clusters", [recorded] * 2, folder)
+    _measure("As recorded", recorded, folder)
     for name, recording in _variants(Recording.load(recorded)):
         recording.save(folder / "variant.zip")
-        _measure(name, [folder / "variant.zip"], folder)
+        _measure(name, folder / "variant.zip", folder)
 
 
-def _measure(name: str, recordings: Sequence[Path], folder: Path) -> None:
-    clusters = "".join(
-        f'[[clusters]]\nname = "c{n}"\nreplay = "{path}"\n' for n, path in enumerate(recordings)
-    )
-    flags = ("--log-level", "debug", "--interval", 10, "--timeout", 600)
-    with RunningAgent(folder, *flags, config=clusters) as agent:
-        pid, count = agent.process.pid, len(recordings)
-        wait_for_readings(agent, count)
-        first, done = cpu_seconds(pid), readings(agent)
-        wait_for_readings(agent, done + count)
+def _measure(name: str, recording: Path, folder: Path) -> None:
+    flags = ("--log-level", "debug", "--interval", 20, "--timeout", 600)
+    with RunningAgent(folder, "--replay", recording, *flags) as agent:
+        pid = agent.process.pid
+        wait_for_readings(agent, 1)
+        first = cpu_seconds(pid)
+        wait_for_readings(agent, 2)
         later, peak = cpu_seconds(pid) - first, round(memory_mib(pid, "VmHWM"))
         page = agent.page()
     folded = page.by("slurm_agent_folded_count", "family")
@@ -50,8 +46,14 @@ def _measure(name: str, recordings: Sequence[Path], folder: Path) -> None:
 
 
 def _totals_agree(page: Page) -> str:
-    names = ("slurm_cluster_job_count", "slurm_queue_job_count", "slurm_job_count")
-    totals = [{page.total(name, state=state) for name in names} for state in ("pending", "running")]
+    """The cluster's, which are never folded, against the sums over the accounts and over their detail."""
+    counts = ("slurm_cluster_job_count", "slurm_queue_job_count", "slurm_job_count")
+    amounts = ("slurm_queue_resource_amount", "slurm_job_resource_amount")
+    totals = []
+    for state in ("pending", "running"):
+        totals.append({page.total(name, state=state) for name in counts})
+        for resource in ("cpu", "gpu"):
+            totals.append({page.total(name, state=state, resource_type=resource) for name in amounts})
     return "yes" if all(len(found) == 1 for found in totals) else "NO"
 
 

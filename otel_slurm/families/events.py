@@ -57,7 +57,7 @@ JOB_ENDED = EventSpec(
         **JOB_STARTED.attributes,
         "state": "sacct's, in lower case",
         "exit_code": "The first number of sacct's ExitCode",
-        "signal": "The second, if it is not 0",
+        "signal": "The second, if it is not 0. For `out_of_memory` it is Slurm's own 125",
         "run_seconds": "Without time suspended",
         "failed_node": "The node whose failure ended the run",
         "cpu_used_seconds": "CPU time of all steps, from accounting",
@@ -163,14 +163,16 @@ class _Describer:
 
     def job_end(self, run: Run, time: int) -> Event:
         severity, outcome = _ENDINGS.get(run.state, _UNKNOWN_ENDING)
+        # Slurm has the use of only those steps whose end it has recorded.
+        cpu_time, peak_memory = (run.cpu_time, run.peak_memory) if run.steps_ended else (None, None)
         attributes = self._of_run(run) | {
             "state": run.state,
             "exit_code": run.exit_code,
             "signal": run.signal or None,
             "run_seconds": run.elapsed if run.start and run.end else None,
             "failed_node": _failed_node(run),
-            "cpu_used_seconds": None if run.cpu_time is None else round(run.cpu_time),
-            "memory_peak_bytes": run.peak_memory,
+            "cpu_used_seconds": None if cpu_time is None else round(cpu_time),
+            "memory_peak_bytes": peak_memory,
             "energy_joules": run.energy,
             "tasks": run.tasks if run.tasks > 1 else None,
         }
@@ -236,6 +238,8 @@ def _circumstances(run: Run) -> str:
     words = f" on {run.nodes}"
     if run.end:
         words += f" after {timedelta(seconds=run.elapsed)}"
+    if run.state == "out_of_memory":  # its signal, 125, is only Slurm's mark for that state
+        return words
     if run.signal:
         return f"{words}, with signal {run.signal}"
     return f"{words}, with exit code {run.exit_code}" if run.exit_code else words

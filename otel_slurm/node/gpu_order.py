@@ -31,7 +31,9 @@ def slurm_order(conf: GpuConf, gpus: Sequence[Device]) -> list[Slot] | None:
         if conf.autodetect != "nvidia" and by_minor != list(gpus):
             return None
         gpus = by_minor
-    return list(_as_detected(gpus))
+    slots = list(_as_detected(gpus))
+    # Where this process sees only some of the GPUs, as in a job or a container, the indexes have shifted.
+    return slots if len(slots) >= (len(conf.devices) or conf.count) else None
 
 
 def gpu_type(device: Device, conf: GpuConf) -> str:

@@ -14,7 +14,8 @@ from otel_slurm.slurm.backend import Parsed
 
 _NO_ORDER = (
     "Slurm's GPU indexes cannot be matched to devices, so GPUs that no process uses are absent; "
-    "set slurm_conf in [node] to the slurm.conf that has gres.conf beside it, and name to the NodeName"
+    "the agent must see all of the node's GPUs, and in [node], slurm_conf must have gres.conf beside it "
+    "and name must be the NodeName"
 )
 _NOT_FOUND = (
     "a job holds a GPU that cannot be matched to a device, so it is absent unless a process uses it; "

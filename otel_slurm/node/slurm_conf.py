@@ -22,6 +22,7 @@ _CONTINUATION = re.compile(r"\\[ \t]*\n")
 _INCLUDE = re.compile(r"\s*include\s+(\S+)", re.IGNORECASE)
 _SETTING = re.compile(r'(\w+)\s*=\s*(?:"([^"]*)"|(\S+))')
 _GPU_TYPE = re.compile(r"(?:^|,)gpu:([^:,]+):")
+_GPU_COUNT = re.compile(r"(?:^|,)gpu(?::[^:,]+)*:([0-9]+)(?=,|$)")
 _NVIDIA_FILE = re.compile(r"(?:^|/)nvidia([0-9]+)$")
 
 Line = dict[str, str]  # with the keys in lower case
@@ -39,6 +40,7 @@ class GpuConf:
     autodetect: str = "off"
     devices: list[ConfiguredGpu] = field(default_factory=list)  # those with a File, in Slurm's order
     types: list[str] = field(default_factory=list)
+    count: int = 0  # in the node's Gres
 
 
 def find_slurm_conf(configured: str | None) -> Path | None:
@@ -58,7 +60,8 @@ def read_gpu_conf(slurm_conf: Path | None, node: str) -> GpuConf:
     if slurm_conf is None:
         return GpuConf()
     gres_conf = slurm_conf.with_name("gres.conf")
-    conf = GpuConf(types=_gpu_types(slurm_conf, node))
+    gres = _gres(slurm_conf, node)
+    conf = GpuConf(types=_GPU_TYPE.findall(gres), count=sum(map(int, _GPU_COUNT.findall(gres))))
     own_autodetect = None
     for line in _lines(gres_conf):
         if "nodename" in line and node not in iter_hosts(line["nodename"]):
@@ -77,14 +80,14 @@ def read_gpu_conf(slurm_conf: Path | None, node: str) -> GpuConf:
     return conf
 
 
-def _gpu_types(slurm_conf: Path, node: str) -> list[str]:
+def _gres(slurm_conf: Path, node: str) -> str:
     default = ""
     for line in _lines(slurm_conf):
         if line.get("nodename", "").upper() == "DEFAULT":
             default = line.get("gres", default)
         elif (gres := line.get("gres", default)) and node in iter_hosts(line.get("nodename", "")):
-            return _GPU_TYPE.findall(gres)
-    return []
+            return gres
+    return ""
 
 
 def _devices(line: Line) -> list[ConfiguredGpu]:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import signal
 import subprocess
 import sys
 
@@ -41,6 +42,12 @@ def test_systemd_accepts_the_unit_and_finds_it_hardened(tmp_path):
     assert UNIT.name not in systemd_analyze("verify", copy)
     report = systemd_analyze("security", "--offline=true", UNIT)
     assert float(re.search(r"Overall exposure level for \S+ ([\d.]+)", report)[1]) <= 3.5
+
+
+def test_the_unit_reloads_with_sighup():
+    with subprocess.Popen(["sleep", "60"]) as main:
+        subprocess.run(shlex.split(setting("ExecReload")), env={"MAINPID": str(main.pid)}, check=True)
+        assert main.wait() == -signal.SIGHUP
 
 
 def test_both_grant_two_capabilities_and_hide_neither_processes_nor_gpus():

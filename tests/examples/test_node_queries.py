@@ -16,6 +16,8 @@ import pytest
 from tests.examples import promql
 from tests.support import guest as guests
 from tests.support.gpus import Gpu, StandInDriver, uuid
+from tests.support.node_agent import RunningNodeAgent
+from tests.support.node_tree import MadeUpTree
 from tests.support.node_workload import HOLD_100_MIB, MIB, agent_command, wait_for_sleepers
 from tests.support.prometheus import Prometheus, scrape_job
 
@@ -178,3 +180,20 @@ def test_the_rules_see_the_idle_job_and_give_armadas_use(site):
     assert set(answer(site, 'count by (job_id) (ALERTS{alertname="SlurmJobGpusIdle"})')) == {site.jobs.idle}
     used = 'sum by (cluster, queueName, pool, nodeType) (armada_queue_resource_used{resourceType="gpu"})'
     assert answer(site, used) == {"guest default gpu ml": 0.9, "guest default gpu vision": 0}
+
+
+def test_a_mig_instance_does_not_count_as_an_unused_gpu(tmp_path, needs_prometheus):
+    tree, driver = MadeUpTree(tmp_path / "node"), StandInDriver(tmp_path)
+    (tree.proc / "driver/nvidia").mkdir(parents=True)
+    tree.write_slurm_conf("AutoDetect=nvml", gres="gpu:2")
+    driver.report(Gpu(uuid(0), 0, percent=80), Gpu(uuid(1), 1, instances=[Gpu(uuid(7, "MIG"))]))
+    for index in (0, 1):
+        tree.add_job(index + 1, "ml", SLURM_JOB_GPUS=index)
+    with (
+        RunningNodeAgent(tmp_path, "--config", tree.config_file, env=driver.env) as agent,
+        Prometheus(tmp_path, [scrape_job("node", agent.port)]) as store,
+    ):
+        held = 'slurm_node_queue_held{resource_type="gpu"} == 2'
+        [row] = store.wait_until(lambda: store.query(held), held)
+        site = SimpleNamespace(store=store, moment=row["value"][0])
+        assert panel(site, "slurm-waste", "GPUs used", job="1") == [{"": 0.8}]

@@ -93,6 +93,21 @@ def test_tasks_that_never_ran_have_no_start_and_hold_nothing():
     assert not {"nodes", "cpus", "run_seconds", "wait_seconds", "exit_code"} & ended.attributes.keys()
 
 
+def test_the_use_is_absent_if_a_step_s_end_was_never_recorded():
+    events = Events()
+    events(jobs=[], accounting=[])
+    run = record(1, "node_fail", cpu_time=0.0, peak_memory=1000, steps_ended=False)
+    sent = [event for later in (60, 400) for event in events(NOW + later, jobs=[], accounting=[run])]
+    [ended] = [event for event in sent if event.name == "slurm.job.ended"]
+    assert ended.attributes["run_seconds"] == 30
+    assert not {"cpu_used_seconds", "memory_peak_bytes"} & ended.attributes.keys()
+
+
+def test_a_run_that_is_out_of_memory_is_not_said_to_have_had_a_signal():
+    _, ended = of_runs(record(1, "out_of_memory", signal=125))
+    assert ended.body == "Job 1 ran out of memory on n1 after 0:00:30."
+
+
 def test_a_job_that_vanishes_has_no_state():
     events = Events(history="readings")
     events(jobs=[job(1, "running")])

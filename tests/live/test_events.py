@@ -20,7 +20,7 @@ from tests.live.ways import environment
 from tests.support.agent import RunningAgent
 from tests.support.collector import FileCollector
 from tests.support.daemons import wait_until
-from tests.support.slurm import Slurm, release
+from tests.support.slurm import Node, Site, Slurm, release
 
 ENDED, STARTED = "slurm.job.ended", "slurm.job.started"
 NAME = 'a|b "c" ü\x1b[2J'
@@ -167,7 +167,7 @@ def test_a_name_is_sent_as_it_is_and_only_if_asked_for(scene):
         assert {event.get("job_name") for event in ended if event["job_id"] == scene.named} == {name}
 
 
-def test_without_accounting_only_what_is_known_is_sent(scene):
+def test_from_readings_only_what_is_known_is_sent(scene):
     slurm, collector = scene.slurm, scene.collectors["readings"]
     slurm.run("scontrol update nodename=small state=drain reason=fan")
     [failed] = [run for run in scene.runs if run["State"] == "failed"]
@@ -186,3 +186,27 @@ def test_without_accounting_only_what_is_known_is_sent(scene):
     slurm.run("scontrol update nodename=small state=resume")
     wait_until(lambda: len(of_small()) > 1, "its end")
     assert of_small() == [("slurm.node.outage.started", "fan"), ("slurm.node.outage.ended", "fan")]
+
+
+@pytest.mark.parametrize("way", ["commands", "rest"])
+def test_a_cluster_without_accounting_has_all_four_events(needs_slurm, needs_collector, tmp_path, way):
+    site = Site([Node("n1")], ["batch Nodes=n1 Default=YES"], accounting=False)
+    with Slurm(site) as slurm, FileCollector(tmp_path) as collector:
+        config = CONFIG.format(name="state", more="", endpoint=collector.http_url, protocol="http/protobuf")
+        with RunningAgent(tmp_path, config=config, env=environment(slurm, way)) as agent:
+            agent.page(lambda page: page.total("slurm_agent_source_up", source="nodes"), "the first reading")
+            time.sleep(1)  # what happens in the second of the first reading counts as before it
+            job = slurm.start("-c 2", script="sleep 2; exit 3", until="FAILED")
+            agent.wait_until(lambda: collector.events(ENDED), "the job's end")
+            for change, event in (("drain reason=fan", "started"), ("resume", "ended")):
+                slurm.run(f"scontrol update nodename=n1 state={change}")
+                agent.wait_until(lambda e=event: collector.events(f"slurm.node.outage.{e}"), "the outage")
+        start, end = map(
+            int, slurm.run(f"env SLURM_TIME_FORMAT=%s squeue -ht all -j{job} -o '%S %e'").split()
+        )
+        started, ended, drained, resumed = collector.events()
+    assert (started["event"], started["job_id"], started["time"], started["cpus"]) == (STARTED, job, start, 2)
+    assert of_event(ended) == (job, "failed", "3:0", "n1", end, end - start)
+    assert not {"cpu_used_seconds", "memory_peak_bytes", "energy_joules"} & ended.keys()
+    assert (drained["node"], drained["reason"], "set_by" in drained) == ("n1", "fan", False)
+    assert resumed["outage_seconds"] == resumed["time"] - drained["time"]

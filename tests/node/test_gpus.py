@@ -19,7 +19,7 @@ NVML = "AutoDetect=nvml"
 @pytest.fixture
 def tree(tree):
     (tree.proc / "driver/nvidia").mkdir(parents=True)
-    tree.write_slurm_conf(NVML)
+    tree.write_slurm_conf(NVML, gres="gpu:a100:1")
     return tree
 
 
@@ -66,6 +66,26 @@ def test_without_gres_conf_only_what_is_certain_is_attributed(tree, driver, open
     driver.report(Gpu(uuid(1), 1), Gpu(uuid(0), 0, processes={pid: 5}))
     page = open_reader(tree).read()
     assert owners(page) == {uuid(0): "2"}
+    assert page.by(INCOMPLETE, "reason") == {"gpu_order_unknown": 1}
+
+
+@pytest.mark.parametrize(
+    "gres_conf, gres",
+    [
+        (NVML, "gpu:2"),
+        (NVML, "gpu:a100:1,shard:8,gpu:v100:1"),
+        (f"{NVML}\nName=gpu File=/dev/nvidia[0-1]", ""),
+    ],
+)
+@pytest.mark.parametrize("visible", [(), (1,)])
+def test_a_gpu_is_not_taken_for_one_that_the_agent_cannot_see(
+    tree, driver, open_reader, gres_conf, gres, visible
+):
+    tree.write_slurm_conf(gres_conf, gres)
+    tree.add_job(1, SLURM_JOB_GPUS=0)
+    driver.report(*in_nvml_order(*visible))
+    page = open_reader(tree).read()
+    assert owners(page) == {}
     assert page.by(INCOMPLETE, "reason") == {"gpu_order_unknown": 1}
 
 

@@ -14,6 +14,8 @@ _OF_A_JOB = "job_id, user, queue, pool"
 def used_share(resource):
     """Only where both are known: a node whose use is unknown is not a node that wastes."""
     used, held = (filtered(name, resource_type=resource) for name in (USED, HELD))
+    if resource == "gpu":  # one account may hold whole GPUs and MIG instances on the same node
+        return f"{of_nodes(USED, resource_type=resource)} / ({of_nodes(GPUS, state='busy|idle')} > 0)"
     place = "node, queue, pool, priority_class"
     known_used = f"max by ({place}) ({used}) and on ({place}) {held}"
     known_held = f"max by ({place}) ({held}) and on ({place}) {used}"

@@ -1,5 +1,7 @@
 """Events on the wire, and an agent whose destination refuses them."""
 
+import time
+
 import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import (
     ExportLogsPartialSuccess,
@@ -72,7 +74,8 @@ def test_a_collector_without_a_logs_pipeline_still_gets_the_metrics(tmp_path, ne
         with RunningAgent(tmp_path, *flags, "--interval", 1, env=slurm.env) as agent:
             agent.page()
             running = next(job for job in demo_jobs() if job["State"] == "RUNNING")
-            slurm.set_jobs([*demo_jobs(), running | {"JobID": "999999"}])
+            now = str(int(time.time()))  # a start from before the first reading gives no event
+            slurm.set_jobs([*demo_jobs(), running | {"JobID": "999999", "SubmitTime": now, "StartTime": now}])
             page = agent.page(lambda page: page.total(EVENTS, outcome="rejected") == 1, "the refusal")
             sent = page.total("slurm_agent_exports_total", outcome="sent")
             page = agent.page(lambda page: page.total("slurm_agent_exports_total", outcome="sent") > sent)

@@ -54,6 +54,7 @@ class ClusterMonitor:
         self._wants_events = events
         self._history_settings = _history_settings(config, cluster, families, events, repeating)
         self._closed = self._was_interrupted = False
+        self._history: History | None = None
         self._build_on(Tables())
 
     def keep_in(self, state: StateFile | None) -> None:

@@ -16,9 +16,8 @@ class Events(Families):
     def __init__(self, state=None, **settings):
         super().__init__()
         config, poller = Config(disable=["native"], **settings), self.monitor.poller
-        self.monitor = ClusterMonitor(
-            config, Cluster(), choose_families(config), poller, True, state, events=True
-        )
+        self.monitor = ClusterMonitor(config, Cluster(), choose_families(config), poller, True, events=True)
+        self.monitor.keep_in(state)
 
     def batches(self, time=NOW, failed=(), **sources):
         """Of one reading, whose history is left unsaved."""

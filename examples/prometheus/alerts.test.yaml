@@ -220,6 +220,23 @@ tests:
         eval_time: 30m
         exp_samples: []
 
+  - name: "SlurmAgentReloadFailed: not for a file that was fixed at once"
+    interval: 1m
+    input_series:
+      - series: slurm_agent_config_reload_successful{cluster="a", instance="bad"}
+        values: "1 0x20"
+      - series: slurm_agent_config_reload_successful{cluster="a", instance="fine"}
+        values: "1 0x3 1x20"
+    promql_expr_test:
+      - expr: ALERTS{alertname="SlurmAgentReloadFailed", alertstate="firing"}
+        eval_time: 15m
+        exp_samples:
+          - labels: ALERTS{alertname="SlurmAgentReloadFailed", alertstate="firing", severity="warning", cluster="a", instance="bad"}
+            value: 1
+      - expr: ALERTS{alertname="SlurmAgentReloadFailed", alertstate="firing"}
+        eval_time: 5m
+        exp_samples: []
+
   - name: "SlurmExportBacklog: not for a short queue"
     interval: 1m
     input_series:

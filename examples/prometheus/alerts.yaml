@@ -104,6 +104,14 @@ groups:
           summary: The family {{ $labels.family }} of {{ $labels.cluster }} does not fit the series budget
           action: Raise max_series (or max_faults), or disable a family that you do not use.
 
+      - alert: SlurmAgentReloadFailed
+        expr: min by (cluster, instance) (slurm_agent_config_reload_successful) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The agent {{ $labels.instance }} of {{ $labels.cluster }} runs on its old settings
+          action: Its log says why the reload failed. Fix the file and reload again, as a restart may fail on it.
+
       - alert: SlurmExportBacklog
         expr: max by (cluster, destination) (slurm_agent_export_backlog) > 10
         for: 10m

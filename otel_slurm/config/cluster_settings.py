@@ -38,6 +38,10 @@ class ClusterSettings:
         self.excludes_queue = _excluder(*queues, any_case=self.queue_field == "account")
         self.hides_users = any(queues) and self.queue_field != "partition"
 
+        self.excluded_values = {"pool": self.excludes_pool} if any(pools) else {}  # by attribute
+        if any(queues):
+            self.excluded_values["queue"] = self.excludes_queue
+
     def queue(self, account: str, pool: str, user: str) -> str:
         return account if self.queue_field == "account" else pool if self.queue_field == "partition" else user
 

@@ -3,11 +3,12 @@
 import time
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
 from otel_slurm.engine.spec import OTHER, HistogramPoint, Key, MetricSpec, Point
+from otel_slurm.model.names import NONE
 from otel_slurm.state.tables import Tables
 
 _OWNER = ("queue", "user")
@@ -38,6 +39,8 @@ class CounterStore:
         self.folded: dict[str, set[str]] = defaultdict(set)  # names by family; cleared for each reading
         self.metrics: set[MetricSpec] = set()
         self.off: frozenset[MetricSpec] = frozenset()  # these are not counted, and spend no share
+        # By attribute. What was counted before its queue or pool was excluded stays stored, but unseen.
+        self.excluded: Mapping[str, Callable[[str], bool]] = {}
         self._max_series = max_series
         self._table = tables.open("counters", str, _Stored)
         stored = self._table.rows.get("all") or _Stored(time.time())
@@ -103,7 +106,7 @@ class CounterStore:
     def points(self, *metrics: MetricSpec) -> Iterator[Point | HistogramPoint]:
         self.metrics.update(metrics)
         for metric in metrics:
-            for key, total in self._totals[metric.name].items():
+            for key, total in self._visible_totals(metric):
                 held_at_zero = metric.first_zero and self.repeating and total.shown is None
                 total.shown = 0 if held_at_zero else max(total.value, total.shown or 0)
                 if metric.bounds:
@@ -113,6 +116,15 @@ class CounterStore:
                     )
                 else:
                     yield metric, key, total.shown
+
+    def _visible_totals(self, metric: MetricSpec) -> Iterable[tuple[Key, _Total]]:
+        totals: Iterable[tuple[Key, _Total]] = self._totals[metric.name].items()
+        for place, name in enumerate(metric.attributes):
+            if excludes := self.excluded.get(name):
+                values = {key[place] for key, _ in totals} - {OTHER, NONE}
+                hidden = set(filter(excludes, values))
+                totals = [(key, total) for key, total in totals if key[place] not in hidden]
+        return totals
 
 
 def _kind(attributes: Mapping[str, str]) -> str:

@@ -39,6 +39,7 @@ class Evaluator:
         self._settings = ClusterSettings(config, cluster)
         self._counters = CounterStore(config.max_series, repeating, tables or Tables())
         self._counters.off = frozenset(metric for family in families for metric in family.off)
+        self._counters.excluded = self._settings.excluded_values
         self._reporter_series = {
             family.name: len(families) * sum(reporter.series_per_family for reporter in family.reporters)
             for family in families

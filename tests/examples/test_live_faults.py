@@ -1,4 +1,4 @@
-"""The alerts on the agent's state and history, with the faults that they are for."""
+"""The alerts on the agent's state, history and settings, with the faults that they are for."""
 
 import contextlib
 import resource
@@ -49,3 +49,15 @@ def test_a_long_stop_and_then_a_full_disk(tmp_path, lab, needs_prometheus):
         unsaved = agent.wait_until(lambda: holding(store, "SlurmStateNotSaved"), "the failure to save")
         assert unsaved == [{"cluster": "lab", "instance": f"127.0.0.1:{agent.port}"}]
         assert holding(store, "SlurmNumbersIncomplete") == []
+
+
+def test_a_reload_that_fails(tmp_path, needs_prometheus):
+    with (
+        RunningAgent(tmp_path, "--demo", config="interval = 1") as agent,
+        Prometheus(tmp_path, [scrape_job("agent", agent.port)]) as store,
+    ):
+        store.wait_until(lambda: store.query("slurm_agent_config_reload_successful"), "a reading")
+        assert holding(store, "SlurmAgentReloadFailed") == []
+        agent.reload("intreval = 1")
+        failed = agent.wait_until(lambda: holding(store, "SlurmAgentReloadFailed"), "the failure")
+        assert [labels["instance"] for labels in failed] == [f"127.0.0.1:{agent.port}"]

@@ -1,13 +1,16 @@
 """An agent that is limited to some accounts or partitions."""
 
+import contextlib
+
 import pytest
 
 from otel_slurm.families.catalogue import FAMILIES
 from otel_slurm.model.accounts import Limit
 from otel_slurm.model.cluster import Reservation
 from otel_slurm.model.scheduler import Diag, RpcTotal
+from otel_slurm.state.file import StateFile
 from tests.support.agent import RECORDINGS
-from tests.support.readings import Families, job, replay
+from tests.support.readings import NOW, Families, job, replay
 
 OPTIONAL = [family.name for family in FAMILIES if family.role == "optional"]
 
@@ -61,3 +64,34 @@ def test_a_users_calls_are_still_counted_when_their_jobs_are_gone():
     for calls, jobs in ((100, []), (101, [job()]), (105, [])):
         page = families(jobs=jobs, diag=Diag(user_rpcs={"ann": RpcTotal(calls, 0)}))
     assert page.by("slurm_user_rpc_calls_total", "user") == {"ann": 5}
+
+
+def page_after_three_readings(state, first, **settings):
+    """Of a new agent. Ann runs a job for physics in one partition, and Bob one for arts in another."""
+    families = Families(state=state, enable=["users"], **settings)
+    for passed in (first, first + 10, first + 20):
+        ann = job(1, "running", elapsed=50 + passed)
+        bob = job(2, "running", elapsed=50 + passed, account="arts", user="bob", partitions=("studio",))
+        calls = dict.fromkeys(("ann", "bob"), RpcTotal(passed + 1, 0))
+        page = families(NOW + passed, jobs=[ann, bob], diag=Diag(user_rpcs=calls))
+    return page
+
+
+@pytest.mark.parametrize(
+    "limit, hidden",
+    [
+        ({"include_queues": ["physics"]}, {"arts", "bob"}),
+        ({"exclude_queues": ["arts"]}, {"arts", "bob"}),
+        ({"exclude_pools": ["studio"]}, {"studio"}),
+    ],
+)
+def test_what_was_counted_before_the_limit_is_hidden_and_kept(tmp_path, limit, hidden):
+    def cpu_seconds(page):
+        return page.total("slurm_queue_resource_time_seconds_total", queue="arts", resource_type="cpu")
+
+    with contextlib.closing(StateFile(tmp_path)) as state:
+        before = page_after_three_readings(state, 0)
+        limited = page_after_three_readings(state, 30, **limit)
+        after = page_after_three_readings(state, 60)
+    assert values_of(before, "queue", "user", "pool") - values_of(limited, "queue", "user", "pool") == hidden
+    assert cpu_seconds(after) == cpu_seconds(before) + 30

@@ -1,6 +1,8 @@
 """Runs the real program, as a user would."""
 
 import os
+import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -61,12 +63,25 @@ class RunningAgent(Daemon):
     def __init__(self, folder, *arguments, config=None, env=None, user=None):
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
+        self.config_file = folder / f"agent-{self.port}.toml"
         if config is not None:
-            (folder / f"agent-{self.port}.toml").write_text(config)
-            arguments = ("--config", folder / f"agent-{self.port}.toml", *arguments)
+            self.config_file.write_text(config)
+            arguments = ("--config", self.config_file, *arguments)
         listen = () if "--no-listen" in arguments else ("--listen", f"127.0.0.1:{self.port}")
         command = [*_as_user(user), *PROGRAM, "run", *listen, *arguments]
         super().__init__(command, folder / f"agent-{self.port}.log", _environment(env))
+
+    def reload(self, config=None):
+        """Sends SIGHUP, and gives the line that the agent logs in answer."""
+
+        def answers():
+            return re.findall(".*(?:settings are reloaded|reload failed).*", self.log)
+
+        before = len(answers())
+        if config is not None:
+            self.config_file.write_text(config)
+        self.process.send_signal(signal.SIGHUP)
+        return self.wait_until(lambda: answers()[before:], "the reload")[0]
 
     def page(self, condition=lambda page: True, what="a page", seconds=60):
         """The first page that meets the condition."""

@@ -1,12 +1,13 @@
 """Jobs, fair share, limits and RPCs for each user."""
 
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 from otel_slurm.engine.cohorts import Cohort, cohorts_by
 from otel_slurm.engine.consumed import count_resource_time
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Foldable, Item, Point
+from otel_slurm.engine.spec import OTHER, Foldable, Item, MetricSpec, Point
 from otel_slurm.engine.visibility import user_filter
 from otel_slurm.families.cluster.limits import LIMIT_KEY, fullness
 from otel_slurm.families.cluster.scheduler import LastDiag, in_unit, rpc_counts
@@ -92,7 +93,7 @@ def count_consumption(context: FamilyContext) -> Iterator[Item]:
         counters, RESOURCE_TIME, changes.consumed, context.settings, lambda run, _: (run.user,)
     )
     if changes.known and counters.repeating:
-        yield from counters.points(RESOURCE_TIME)
+        yield from _counters_of_shown_users(context, RESOURCE_TIME)
 
 
 @family.reads("shares", gives=[FACTOR, SHARE, USAGE])
@@ -143,4 +144,12 @@ def count_rpcs(context: FamilyContext) -> Iterator[Item]:
             context.counters.add(
                 metric, context.counters.place(key, RPC_CALLS, RPC_TIME), in_unit(metric, grown)
             )
-    yield from context.counters.points(RPC_CALLS, RPC_TIME)
+    yield from _counters_of_shown_users(context, RPC_CALLS, RPC_TIME)
+
+
+def _counters_of_shown_users(context: FamilyContext, *metrics: MetricSpec) -> Iterator[Item]:
+    """The store may hold users who were counted before the settings came to hide them."""
+    shows_user = user_filter(context)
+    for metric, key, value in cast(Iterator[Point], context.counters.points(*metrics)):
+        if key[0] == OTHER or shows_user(key[0]):
+            yield metric, key, value

@@ -60,7 +60,7 @@ def test_logs_without_a_destination_get_a_warning(settings, caplog):
     [
         ("--signals log", None, "the nearest valid one is 'logs'"),
         ("--signals ,", None, "signals is empty"),
-        ("", NAMED + 'signals = ["events"]', "the valid ones are metrics, logs"),
+        ("", NAMED + 'signals = ["events"]', "the valid ones are logs, metrics"),
         ("", "events.queue_mib = nan", "events.queue_mib must be at least 1"),
     ],
 )

@@ -4,6 +4,7 @@ import re
 import shlex
 import signal
 import subprocess
+from functools import partial
 
 from tests.examples.test_deployment import CONTAINERFILE, KUBERNETES, SERVICES, setting
 from tests.support.agent import RunningAgent
@@ -27,7 +28,8 @@ def test_counters_outlast_a_restart_with_the_variable_of_systemd_and_of_the_imag
 
 
 def test_the_unit_reloads_with_sighup():
-    with subprocess.Popen(["sleep", "60"]) as main:
+    heed_sighup = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+    with subprocess.Popen(["sleep", "60"], preexec_fn=heed_sighup) as main:
         subprocess.run(shlex.split(setting("ExecReload")), env={"MAINPID": str(main.pid)}, check=True)
         assert main.wait() == -signal.SIGHUP
 

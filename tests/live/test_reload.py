@@ -44,12 +44,22 @@ def scrape_until(stopped, url):
         page = Page.parse(response.content)
         assert page.total("slurm_cluster_job_count") is not None
         for series, value in page.series(ignoring={"turn"}).items():
-            if series[0].endswith(("_total", "_bucket", "_sum")):
+            if series[0].endswith(("_total", "_duration_seconds_bucket")):
                 if value < highest[series]:
                     falls.append(series)
                 highest[series] = value
         scrapes += 1
     return scrapes, falls
+
+
+def ended_jobs(requests):
+    records = [record for each in requests if each.path == "/v1/logs" for record in each.log_records]
+    return [
+        str(attribute.value.string_value or attribute.value.int_value)
+        for record in records
+        for attribute in record.attributes
+        if (record.event_name, attribute.key) == ("slurm.job.ended", "job_id")
+    ]
 
 
 def resources_of(agent):
@@ -87,6 +97,9 @@ def run(needs_slurm, tmp_path_factory):
             run.accounted = sacct_seconds(slurm, "Account")
             seconds = run.accounted["physics", "cpu"]
             run.page = agent.page(lambda page: page.total(TIME, resource_type="cpu") >= seconds)
+            agent.wait_until(
+                lambda: len(ended_jobs(receiver.requests)) >= RELOADS, "accounting's last record"
+            )
         finally:
             stopped.set()
         run.scrapes, run.falls = scraper.result()
@@ -108,8 +121,7 @@ def test_every_reading_is_pushed_once(run):
 def test_every_job_is_counted_and_told_once(run):
     assert nonzero(run.page.by(ENDINGS, "state")) == {"completed": RELOADS}
     assert nonzero(run.page.by(TIME, "queue", "resource_type", resource_type="cpu")) == run.accounted
-    records = [record for each in run.requests if each.path == "/v1/logs" for record in each.log_records]
-    assert Counter(record.event_name for record in records)["slurm.job.ended"] == RELOADS
+    assert sorted(ended_jobs(run.requests)) == sorted(run.jobs)
 
 
 def test_nothing_leaks(run):

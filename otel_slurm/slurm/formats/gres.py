@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -43,33 +44,40 @@ def all_in_use(devices: tuple[Gres, ...]) -> tuple[Gres, ...]:
 
 @lru_cache(maxsize=4096)
 def node_gres(configured: str, in_use: str, allocated_tres: str = "") -> tuple[Gres, ...]:
-    totals = +count_devices(configured)
-    used: Devices = Counter()
-    for entry in _entries(in_use):
-        _spread(used, totals, entry.name, entry.type, entry.number)
-    # GresUsed is too low under select/linear, and before 23.11 it counts the GPUs of slices, not the slices.
-    tracked = split_tres(allocated_tres)
-    for name in dict.fromkeys(name for name, _ in totals):
-        missing = values.quantity(tracked.get(f"gres/{name}", "0")) - _sum(used, name)
-        _spread(used, totals, name, ANY, max(0, missing))
-    held_whole = used.copy()
-    whole_gpus = _sum(used, "gpu")
+    totals, entries = +count_devices(configured), _entries(in_use)
+    held = _held_devices(entries, totals, split_tres(allocated_tres))
+    used = held.copy()  # also gets the GPUs of which only a slice is held
     gpu_types = [(kind, total) for (name, kind), total in totals.items() if name == "gpu"]
-    for entry in _entries(in_use):
+    for entry in entries:
         if entry.name in _SHARED and entry.number and totals:
             for device_type, number in _sliced_gpus(entry, totals, gpu_types).items():
                 _spread(used, totals, "gpu", device_type, number)
-    gres = []
-    for (name, kind), total in totals.items():
-        taken = used[name, kind]
-        blocked = 0
-        if name in _SHARED and whole_gpus:
-            same_type = kind != ANY and ("gpu", kind) in totals
-            gpus = totals["gpu", kind] if same_type else _sum(totals, "gpu")
-            held = held_whole["gpu", kind] if same_type else whole_gpus
-            blocked = min(total - taken, total * held // gpus)
-        gres.append(Gres(name, kind, total, taken, blocked))
-    return tuple(gres)
+    return tuple(
+        Gres(name, kind, total, used[name, kind], _blocked_slices(name, kind, totals, held))
+        for (name, kind), total in totals.items()
+    )
+
+
+def _held_devices(in_use: list[_Entry], totals: Devices, tracked: Mapping[str, str]) -> Devices:
+    held: Devices = Counter()
+    for entry in in_use:
+        _spread(held, totals, entry.name, entry.type, entry.number)
+    # GresUsed is too low under select/linear, and before 23.11 it counts the GPUs of slices, not the slices.
+    for name in dict.fromkeys(name for name, _ in totals):
+        missing = values.quantity(tracked.get(f"gres/{name}", "0")) - _sum(held, name)
+        _spread(held, totals, name, ANY, max(0, missing))
+    return held
+
+
+def _blocked_slices(name: str, kind: str, totals: Devices, held: Devices) -> int:
+    """The free slices of GPUs that a job holds whole."""
+    if name not in _SHARED or not _sum(held, "gpu"):
+        return 0
+    if kind != ANY and ("gpu", kind) in totals:
+        gpus, whole = totals["gpu", kind], held["gpu", kind]
+    else:
+        gpus, whole = _sum(totals, "gpu"), _sum(held, "gpu")
+    return min(totals[name, kind] - held[name, kind], totals[name, kind] * whole // gpus)
 
 
 def _entries(text: str) -> list[_Entry]:

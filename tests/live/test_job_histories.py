@@ -22,7 +22,12 @@ def slurm(needs_slurm):
         [Node("n1", 64, gres="gpu:a100:4"), Node("n2")],
         ["batch Nodes=n[1-2] Default=YES DefaultTime=60 MaxTime=120"],
         accounts={"free": "", "science": "", "lab1": "parent=science", "lab2": "parent=science", "arts": ""},
-        qos={"each": "MaxTRESPerUser=mem=8G", "pool": "GrpJobs=1", "brief": "MaxWall=10"},
+        qos={
+            "each": "MaxTRESPerUser=mem=8G",
+            "pool": "GrpJobs=1",
+            "brief": "MaxWall=10",
+            "narrow": "GrpTRES=node=1",
+        },
         settings={"Licenses": "matlab:3", "AccountingStorageTRES": "gres/gpu", "MinJobAge": 2},
     )
     site.partitions.append("guarded Nodes=n2 DefaultTime=60 QOS=pool")
@@ -73,6 +78,8 @@ def submit_waiting(slurm, jobs):
         ("-A arts --gres=gpu:2", "games"),
         ("-q each --mem=5G", "bin"),
         ("-q each --mem=7G", "games"),
+        ("-q narrow -w n1", "games"),
+        ("-q narrow -w n1", "man"),
         ("-p guarded -L matlab:2", "games"),
     ):
         slurm.start(options, user)
@@ -83,6 +90,7 @@ def submit_waiting(slurm, jobs):
     jobs.user_gpus = held_by("AssocGrpGRES", "-A arts --gres=gpu:2", "man")
     jobs.qos_user = held_by("QOSMaxMemoryPerUser", "-q each --mem=4G", "bin")
     jobs.qos_time = held_by("QOSMaxWallDurationPerJobLimit", "-q brief -t 30")
+    jobs.qos_nodes = held_by("QOSGrpNodeLimit", "-q narrow -w n2")
     jobs.partition_qos = held_by("QOSGrpJobsLimit", "-p guarded")
     jobs.partition_time = held_by("PartitionTimeLimit", "-t 180")
     jobs.licensed = held_by("Licenses", "-L matlab:2")
@@ -99,6 +107,7 @@ def submit_waiting(slurm, jobs):
         ("user_gpus", ("user", "man", "GrpTRES", "gpu", 2, 1, 2)),
         ("qos_user", ("qos", "each", "MaxTRESPU", "memory", 8 * GIB, 5 * GIB, 4 * GIB)),
         ("qos_time", ("qos", "brief", "MaxWallPJ", "time", 600, None, 1800)),
+        ("qos_nodes", ("qos", "narrow", "GrpTRES", "node", 1, 1, 1)),  # its two jobs share a node
         ("partition_qos", ("qos", "pool", "GrpJobs", "job", 1, 1, 1)),
         ("partition_time", ("partition", "batch", "MaxTime", "time", 7200, None, 10800)),
     ],

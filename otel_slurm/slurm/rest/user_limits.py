@@ -4,22 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from msgspec.structs import replace
-
 from otel_slurm.model.accounts import Limit, UserLimit
 from otel_slurm.model.jobs import Job
-from otel_slurm.model.names import ANY
 from otel_slurm.slurm.backend import Parsed
-from otel_slurm.slurm.formats.hostlist import expand_hosts
 from otel_slurm.slurm.rest.fields import decode_rows
+from otel_slurm.slurm.rest.limit_use import counted_jobs, with_use
 from otel_slurm.slurm.rest.limits import ACCOUNT_LIMITS, QOS_LIMITS, limits_in
 from otel_slurm.slurm.rest.replies import Envelope, rows
 from otel_slurm.support.grouping import group_by
 
 _PER_USER = {name: place for name, place in QOS_LIMITS.items() if name.endswith("PU")}
-_ENDING = ("completing", "stage_out")  # such a job no longer counts against any limit
-_HOLDING = ("running", "suspended", "configuring", "resizing", "signaling", "stopped")
-_NOT_IN_JOBS = ("billing", "energy", "vmem", "pages", "fs/", "ic/", "bb/")
 
 
 def parse_user_limits(
@@ -29,7 +23,7 @@ def parse_user_limits(
     users = decode_rows(rows(associations.associations, "associations"), dict[str, Any], _association)
     classes = decode_rows(rows(qos.old_qos or qos.qos, "QOS"), dict[str, Any], _qos)
     pools = decode_rows(rows(partitions.partitions, "partitions"), dict[str, Any], _partition_qos)
-    counted = [job for job in jobs or () if not job.spec.finished and job.spec.state not in _ENDING]
+    counted = counted_jobs(jobs or ())
     found = [
         *_of_associations(dict(users.value), counted, jobs is not None),
         *_of_classes(dict(classes.value), dict(pools.value), counted),
@@ -68,7 +62,7 @@ def _of_associations(
     for (user, account, partition), own_limits in limits.items():
         own_jobs = jobs_of.get((user, account, partition), ())
         for limit in own_limits:
-            yield UserLimit(user, partition, _with_use(limit, own_jobs) if use_is_known else limit)
+            yield UserLimit(user, partition, with_use(limit, own_jobs) if use_is_known else limit)
 
 
 def _of_classes(
@@ -81,29 +75,4 @@ def _of_classes(
             if limits.get(qos):
                 jobs_of[job.spec.user, qos].append(job)
     for (user, qos), own_jobs in jobs_of.items():
-        yield from (UserLimit(user, None, _with_use(limit, own_jobs)) for limit in limits[qos])
-
-
-def _with_use(limit: Limit, jobs: Sequence[Job]) -> Limit:
-    """The use of a limit on time, or on jobs that gain priority by age, does not follow from the jobs."""
-    holding = [job for job in jobs if job.spec.state in _HOLDING]
-    if limit.name in ("GrpSubmitJobs", "MaxSubmitJobs", "MaxSubmitJobsPU"):
-        return replace(limit, used=sum(job.tasks for job in jobs))
-    if limit.name in ("GrpJobs", "MaxJobs", "MaxJobsPU"):
-        return replace(limit, used=len(holding))
-    if limit.name in ("GrpTRES", "MaxTRESPU"):
-        return replace(limit, used=_held(limit, holding))
-    return limit
-
-
-def _held(limit: Limit, jobs: Sequence[Job]) -> int | None:
-    if ":" in limit.resource or limit.resource.startswith(_NOT_IN_JOBS):
-        return None
-    if limit.resource == "node":  # Slurm counts a node once, however many of the jobs share it
-        try:
-            return len({host for hosts in {job.nodes for job in jobs} for host in expand_hosts(hosts)})
-        except ValueError:
-            return None
-    if limit.gpu_type != ANY:
-        return sum(job.spec.gpus.get(limit.gpu_type, 0) for job in jobs)
-    return sum(job.spec.resources.get(limit.resource, 0) for job in jobs)
+        yield from (UserLimit(user, None, with_use(limit, own_jobs)) for limit in limits[qos])

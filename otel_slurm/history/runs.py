@@ -260,6 +260,8 @@ class RunHistory:
 def _completed(record: Run, listed: Run) -> Run:
     """The record, with what only the job list knew: GPUs and licences that are no TRES, and their types."""
     untracked = listed.resources.keys() - record.resources.keys() if record.start else ()
+    # For a job that was killed, the list goes on to show the script's status, and sacct does not.
+    lacks_exit_code = record.exit_code is None and record.state == "failed"
     return replace(
         record,
         resources={**listed.resources, **record.resources} if untracked else record.resources,
@@ -267,7 +269,7 @@ def _completed(record: Run, listed: Run) -> Run:
         qos=listed.qos if record.partition == NONE else record.qos,
         tasks=max(record.tasks, listed.tasks),
         gpus=listed.gpus if record.start and record.state != "resizing" and listed.gpus else record.gpus,
-        exit_code=listed.exit_code if record.exit_code is None else record.exit_code,
+        exit_code=listed.exit_code if lacks_exit_code else record.exit_code,
         restarts=listed.restarts if record.restarts is None else record.restarts,
         cron=record.state == "requeued" and (listed.cron or record.cron),
     )

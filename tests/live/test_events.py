@@ -125,10 +125,10 @@ def arrived(scene, name, event, count):
 def test_each_of_sacct_s_runs_starts_and_ends_once(scene, way):
     ended = arrived(scene, way, ENDED, len(scene.runs))
     expected = Counter(map(of_sacct, scene.runs))
-    if way == "rest" and release() < (23, 11):  # only its job list has exit codes
-        unknown = {(event["job_id"], event["time"]) for event in ended if "exit_code" not in event}
+    if way == "rest" and release() < (23, 11):  # its accounting has no exit codes
         expected = Counter(
-            (*r[:2], None, *r[3:]) if (r[0], r[4]) in unknown else r for r in expected.elements()
+            run if run[1] in ("completed", "failed") else (*run[:2], None, *run[3:])
+            for run in expected.elements()
         )
     assert Counter(map(of_event, ended)) == expected
     ran = [run for run in scene.runs if run["NodeList"] != "None assigned"]

@@ -1,11 +1,12 @@
 """Finds the API version that slurmrestd speaks, and finds it again after an upgrade."""
 
+import contextlib
 import logging
 import threading
 from concurrent.futures import Future
 
 from otel_slurm.slurm.backend import PollContext
-from otel_slurm.slurm.rest.replies import Envelope, NoSuchPath, Release, open_reply
+from otel_slurm.slurm.rest.replies import Envelope, NoSuchPath, Release, TokenOrDaemon, open_reply
 from otel_slurm.slurm.transport import Reply, Transport
 from otel_slurm.support.errors import NotOffered, SourceError
 
@@ -114,7 +115,9 @@ class Api:
         for version in _CANDIDATES:
             if not self._serves(version, poll):
                 continue
-            self.release = open_reply(self._probe(version, poll)).release
+            # Old releases fail the ping while slurmctld is down, although accounting still answers.
+            with contextlib.suppress(TokenOrDaemon):
+                self.release = open_reply(self._probe(version, poll)).release
             if version > NEWEST:
                 log.warning(
                     "slurmrestd offers only the API v0.0.%d, newer than any known; trying it", version

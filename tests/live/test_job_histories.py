@@ -196,14 +196,21 @@ def test_accounting_answers_while_the_controller_is_down(slurm, way):
 
 
 def test_private_data(slurm, way):
+    def waiting_for(reason, job):
+        """A controller that has just started shows the saved reason, then None, and then the reason again."""
+
+        def with_reason():
+            waiting = only_job(ask(slurm, way, job, user="daemon"))["waiting"]
+            return waiting if waiting["reason"] == reason else None
+
+        return wait_until(with_reason, reason)
+
     slurm.restart_controller(PrivateData="jobs")
     try:
         job = slurm.jobs.licensed
-        reasons = f"squeue -h -j {job},{slurm.jobs.account} -o %r"
-        wait_until(lambda: set(slurm.run(reasons).split()) == {"Licenses", "AssocGrpCpuLimit"}, "the reasons")
-        [ahead] = only_job(ask(slurm, way, job, user="daemon"))["waiting"]["ahead"]
+        [ahead] = waiting_for("Licenses", job)["ahead"]
         assert not ahead["complete"]
-        limits = only_job(ask(slurm, way, slurm.jobs.account, user="daemon"))["waiting"]["limits"]
+        limits = waiting_for("AssocGrpCpuLimit", slurm.jobs.account)["limits"]
         # By REST the use would be the sum of too few jobs, so either limit may be the one.
         expected = {"science": 8} if way == "commands" else {"lab1": None, "science": None}
         assert {limit["owner"]: limit["used"] for limit in limits} == expected

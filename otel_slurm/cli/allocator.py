@@ -17,7 +17,7 @@ def tune_allocator() -> None:
     with contextlib.suppress(AttributeError, OSError):
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_ARENA_MAX, 1)
-        libc.mallopt(_M_MMAP_THRESHOLD, 2 * 1024 * 1024)
+        libc.mallopt(_M_MMAP_THRESHOLD, 128 * 1024)
     shortcut_text_attributes()
     # A reading makes many objects and almost no cycles, so the agent collects between readings instead.
     gc.freeze()

@@ -4,6 +4,7 @@ A family says what one cohort adds. When a job changes, what its old record adde
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import filterfalse
 from typing import Any
 
 from otel_slurm.config.cluster_settings import ClusterSettings
@@ -23,18 +24,20 @@ class JobTallies:
 
     def __init__(self) -> None:
         self._jobs: Sequence[Job] = ()
+        self._is_first = True
         self._new: Sequence[Cohort] = ()
         self._gone: Sequence[Cohort] = ()
         self._current: dict[Entries, dict[str, Tallies]] = {}
         self._previous: dict[Entries, dict[str, Tallies]] = {}  # still without the last change
 
     def move_on(self, jobs: Sequence[Job], settings: ClusterSettings, now: int) -> None:
-        before, present = set(self._jobs), set(jobs)
-        new, gone = present - before, before - present
-        has_repeats = len(present) < len(jobs) or len(before) < len(self._jobs)
-        self._jobs, self._previous, self._current = tuple(jobs), self._current, {}
-        if has_repeats or len(new) + len(gone) > len(jobs):  # then it is quicker to start again
-            self._previous, new, gone = {}, set(), set()
+        before, is_first = self._jobs, self._is_first
+        # The first list tells a backend what to ask for, so the second shares no record with it.
+        self._jobs, self._is_first = () if is_first else tuple(jobs), False
+        self._previous, self._current = self._current, {}
+        new, gone = _difference(jobs, before), _difference(before, jobs)
+        if not before or new is None or gone is None or len(new) + len(gone) > len(jobs):
+            self._previous, new, gone = {}, [], []  # it is quicker to start again
         self._new, self._gone = cohorts_of(new, settings, now), cohorts_of(gone, settings, now)
 
     def of(self, entries: Entries, all_cohorts: Callable[[], Iterable[Cohort]]) -> Mapping[str, Tallies]:
@@ -49,6 +52,12 @@ class JobTallies:
                 _add(owners, entries, self._gone, -1)
             self._current[entries] = owners
         return self._current[entries]
+
+
+def _difference(jobs: Sequence[Job], others: Sequence[Job]) -> list[Job] | None:
+    """None if `others` has a job twice. One set at a time, since each is larger than the lists."""
+    known = set(others)
+    return list(filterfalse(known.__contains__, jobs)) if len(known) == len(others) else None
 
 
 def _add(owners: dict[str, Tallies], entries: Entries, cohorts: Iterable[Cohort], sign: int) -> None:

@@ -22,7 +22,8 @@ class PollContext:
     now: float = field(default_factory=time.time)  # in a replay, the time of the recording
     accounting: AccountingQuery = field(default_factory=AccountingQuery)
     wait_for: Callable[[SourceName], Any] = lambda _: None  # another source's value; None if it failed
-    sift: Callable[[bytes], bytes] = bytes  # a command's transport may keep only this of each piece of output
+    # A command's transport may give this each piece of output, the last one empty, and keep only the results.
+    sift: Callable[[bytes], bytes] = bytes
     began: float = field(default_factory=time.monotonic)
 
     def remaining(self) -> float:
@@ -48,10 +49,15 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
-def parse_rows(rows: Iterable[Row], parse: Callable[[Row], Value | None]) -> Parsed[list[Value]]:
-    """An unreadable row costs that row only. `parse` gives None for a row that is not wanted."""
+def parse_rows(
+    rows: Iterable[Row], parse: Callable[[Row], Value | None], read_before: int = 0
+) -> Parsed[list[Value]]:
+    """An unreadable row costs that row only. `parse` gives None for a row that is not wanted.
+
+    `read_before` is the number of the reply's good rows that are not among `rows`.
+    """
     values = []
-    total = bad = 0
+    total, bad = read_before, 0
     problem = ""
     for row in rows:
         total += 1

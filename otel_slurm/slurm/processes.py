@@ -96,6 +96,7 @@ class Processes:
                             time.sleep(0.002)  # squeue writes 4 KiB at a time; waking for each costs more
                 if received > self._max_bytes:
                     raise TooLarge(name, self._max_bytes)
+        stdout.write(poll.sift(b""))
         return stdout.getvalue(), stderr.getvalue()
 
 

@@ -64,7 +64,7 @@ def one_command():
 def through_sieve(parser, whole, now, size):
     sift = parser.sieve(whole.request, now)
     pieces = (whole.body[start : start + size] for start in range(0, len(whole.body), size))
-    return reply(b"".join(map(sift, pieces)), whole.request)
+    return reply(b"".join(map(sift, [*pieces, b""])), whole.request)
 
 
 def as_values(parsed):
@@ -85,7 +85,7 @@ def gauges(families):
 
 @settings(max_examples=40)
 @given(
-    first=st.lists(any_row, min_size=10, max_size=20), readings=st.lists(any_reading, min_size=3, max_size=6)
+    first=st.lists(any_row, min_size=10, max_size=20), readings=st.lists(any_reading, min_size=4, max_size=7)
 )
 def test_any_sequence_of_job_lists_gives_what_the_last_alone_gives(first, readings):
     rows = {0: {"StartTime": NOW + 181 * DAY}, **dict(enumerate(first, 1))}  # a placeholder for one more day
@@ -123,7 +123,7 @@ def submissions(cohort):
         yield cohort.queue, time % 2, time, jobs
 
 
-@given(st.lists(st.tuples(st.sets(st.sampled_from(SOME_JOBS), max_size=4), st.integers(0, 5)), min_size=3))
+@given(st.lists(st.tuples(st.sets(st.sampled_from(SOME_JOBS), max_size=4), st.integers(0, 5)), min_size=4))
 def test_tallies_that_are_kept_equal_new_ones(readings):
     cluster, kept, present = ClusterSettings(Config(), Cluster()), JobTallies(), set(SOME_JOBS[:8])
 
@@ -174,13 +174,34 @@ def test_a_row_that_only_ran_longer_is_the_same_job():
     assert (before[1].spec.state, after[1].spec.state) == ("pending", "running")
 
 
-def test_known_rows_are_taken_out_of_the_reply_as_it_arrives():
+def test_rows_are_taken_out_of_the_reply_as_it_arrives():
     parser, listed = JobListParser(), squeue_reply(*({"JobID": number} for number in range(1000)))
-    assert through_sieve(parser, listed, NOW, 50_000) == listed
-    parser.parse(listed, NOW)
     sifted = through_sieve(parser, listed, NOW, 50_000)
-    assert len(sifted.body) < len(listed.body) / 50
-    assert sorted(each.id for each in parser.parse(sifted, NOW).value) == list(range(1000))
+    assert len(sifted.body) < len(listed.body) / 500
+    assert [each.id for each in parser.parse(sifted, NOW).value] == list(range(1000))
+
+
+def test_an_unreadable_last_row_does_not_hide_those_that_were_taken_out():
+    parser, listed = JobListParser(), squeue_reply({"JobID": 1}, {"JobID": "x"}, {"JobID": 3}, {"JobID": "y"})
+    parsed = parser.parse(through_sieve(parser, listed, NOW, 100), NOW)
+    assert [each.id for each in parsed.value] == [1, 3]
+    assert "left out 2 of 4 rows" in parsed.shortfalls["bad_rows"]
+
+
+def test_a_row_of_megabytes_is_read_like_any_other():
+    parser = JobListParser()
+    listed = squeue_reply(*({"JobID": n, "Feature": "f" * 3_000_000 if n == 3 else ""} for n in range(8)))
+    parsed = parser.parse(through_sieve(parser, listed, NOW, 65_536), NOW)
+    assert as_values(parsed) == as_values(parse_jobs(listed, NOW))
+
+
+def test_known_rows_are_found_again_after_many_have_gone_or_moved():
+    parser, answer = JobListParser(), one_command()
+    before = parser.parse(answer([{"JobID": number} for number in range(2000)]), NOW).value
+    left = [*range(1500, 2000), *range(500)]
+    after = parser.parse(answer([{"JobID": number} for number in left]), NOW).value
+    assert [each.id for each in after] == left
+    assert len(set(after) - set(before)) < 50
 
 
 def test_the_separator_changes_once_someone_has_typed_it(monkeypatch):
@@ -209,6 +230,7 @@ def test_only_what_changed_is_added_up_again_and_a_failure_leaves_nothing_half_d
         return tallies.of(entries, lambda: cohorts_of(jobs, cluster, NOW))
 
     jobs = [job(n) for n in range(10)]
+    read(jobs)  # the first list is not kept
     read(jobs)
     jobs[0] = job(10, account="chem")
     assert read(jobs) == {"physics": {"jobs": {(): 9}}, "chem": {"jobs": {(): 1}}}

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 from otel_slurm.model.jobs import Job, JobSpec
 from otel_slurm.slurm.backend import Parsed, parse_rows
+from otel_slurm.slurm.commands.known_rows import KnownRows
 from otel_slurm.slurm.commands.squeue import (
     ELAPSED_FIELD,
     FEDERATION_FIELDS,
@@ -19,8 +20,11 @@ from otel_slurm.slurm.formats.arrays import TRUNCATED_REMEDY, count_tasks
 from otel_slurm.slurm.formats.jobs import PLACEHOLDER_FROM, Federation, exit_status, job_spec, start_time
 from otel_slurm.slurm.formats.tres import Request, job_resources, sockets_per_node
 from otel_slurm.slurm.transport import Reply
+from otel_slurm.support.units import MIB
 
 Value = TypeVar("Value")
+
+_LONGEST_HELD_BACK = MIB
 
 
 class _Parsing(dict[bytes, Value], Generic[Value]):
@@ -48,70 +52,90 @@ class JobListParser:
         # For the next command. It is part of every row, so it changes only when someone may have typed it.
         self.separator = new_separator()
         self._rows: _RowParser | None = None
-        self._jobs: dict[int, Job] = {}  # of the last list
-        self._sifted: dict[int, Job] = {}  # those of them that have been taken out of the next
+        self._known = KnownRows()
+        self._arriving: _JobList | None = None
 
     def sieve(self, command: Sequence[str], now: float) -> Callable[[bytes], bytes]:
-        """Takes the known rows out of each piece of the reply as it arrives, so it is never in memory whole.
-
-        `parse` gets what is left, and adds their jobs again.
-        """
-        layout = Layout.of_command(command)
-        separator, row_end = layout.separator, layout.row_end
-        self._jobs |= self._sifted  # of a command that failed
-        self._sifted = sifted = {}
-        earlier = self._jobs if self._rows and self._rows.is_valid_for(layout, now) else {}
-        durations = _Parsing(values.optional_duration)
+        """Reads rows as the reply arrives, so it is never in memory whole. `parse` gets the rest."""
+        if self._arriving and self._rows:  # its command failed
+            self._rows.end(self._known.jobs)
+        self._arriving = None
 
         def sift(piece: bytes) -> bytes:
-            if not earlier or len(rows := piece.split(row_end)) <= 3:
-                return piece
-            kept = [rows[0]]  # the first and the last may be parts of rows
-            for row in rows[1:-2]:
-                cells, _, elapsed = row.rpartition(separator)
-                fingerprint = hash(cells)
-                try:
-                    earlier[fingerprint].elapsed = durations[elapsed]
-                    sifted[fingerprint] = earlier.pop(fingerprint)
-                except (KeyError, ValueError):
-                    kept.append(row)
-            return row_end.join(kept + rows[-2:])  # the last whole row stays, for has_federated_jobs
+            self._arriving = self._arriving or self._begin(Layout.of_command(command), now)
+            return self._arriving.sift(piece)
 
         return sift
 
     def parse(self, reply: Reply, now: float) -> Parsed[list[Job]]:
-        layout = Layout.of(reply)
-        earlier, self._jobs, self._sifted = self._jobs, self._sifted, {}
-        unchanged = list(self._jobs.values())
-        if not (self._rows and self._rows.is_valid_for(layout, now)):
-            self._rows, earlier = _RowParser(layout), {}
-        rows, jobs, separator = self._rows, self._jobs, layout.separator
-        rows.begin(now)
-        durations = _Parsing(values.optional_duration)
-
-        def parse(row: bytes) -> Job | None:
-            cells, _, elapsed = row.rpartition(separator)
-            fingerprint = hash(cells)
-            job = earlier.pop(fingerprint, None) or rows.job(cells)
-            if job:
-                job.elapsed = durations[elapsed]
-                if job not in rows.truncated:
-                    jobs[fingerprint] = job
-            return job
-
-        if tuple(layout.fields) == rows.fields:
-            parsed = parse_rows(layout.rows(reply.body), parse)
-        else:
-            parsed = parse_rows(
-                layout.rows(reply.body), lambda row: parse(_reordered(row, layout, rows.fields))
-            )
-        parsed.value[:0] = unchanged
+        job_list, self._arriving = self._arriving or self._begin(Layout.of(reply), now), None
+        parsed = job_list.finish(reply.body)
+        self._known = job_list.known
         if "bad_rows" in parsed.shortfalls:
             self.separator = new_separator()
-        if rows.truncated:
-            parsed.shortfalls["truncated_array"] = TRUNCATED_REMEDY
-        rows.end(parsed.value)
         return parsed
+
+    def _begin(self, layout: Layout, now: float) -> "_JobList":
+        if not (self._rows and self._rows.is_valid_for(layout, now)):
+            self._rows, self._known = _RowParser(layout), KnownRows()
+        self._rows.begin(now)
+        self._known.rewind()
+        return _JobList(layout, self._rows, self._known)
+
+
+class _JobList:
+    """One reply, while it is being read."""
+
+    def __init__(self, layout: Layout, rows: "_RowParser", earlier: KnownRows) -> None:
+        self._layout = layout
+        self.known = KnownRows()
+        self._rows = rows
+        self._earlier = earlier
+        self._durations = _Parsing(values.optional_duration)
+        self._held_back = b""
+        self._rows_sifted = 0
+        self._gave_up = False  # a row was too long to join again with each piece
+
+    def sift(self, piece: bytes) -> bytes:
+        """Lets through the unreadable rows, and at the end the last row, for has_federated_jobs."""
+        if not piece:
+            return self._held_back
+        if len(self._held_back) > _LONGEST_HELD_BACK:
+            piece, self._held_back, self._gave_up = self._held_back + piece, b"", True
+        if self._gave_up:
+            return piece
+        row_end, unreadable = self._layout.row_end, []
+        rows = (self._held_back + piece).split(row_end)
+        self._held_back = row_end.join(rows[-2:])
+        for row in rows[:-2]:
+            try:
+                self._read(row)
+            except (ValueError, LookupError):
+                unreadable.append(row + row_end)
+        self._rows_sifted += len(rows[:-2]) - len(unreadable)
+        return b"".join(unreadable)
+
+    def finish(self, body: bytes) -> Parsed[list[Job]]:
+        rows = self._layout.rows(body)
+        if tuple(self._layout.fields) == self._rows.fields:
+            shortfalls = parse_rows(rows, self._read, self._rows_sifted).shortfalls
+        else:
+            fields = self._rows.fields
+            shortfalls = parse_rows(
+                rows, lambda row: self._read(_reordered(row, self._layout, fields))
+            ).shortfalls
+        self._rows.end(self.known.jobs)
+        if self._rows.truncated:
+            shortfalls["truncated_array"] = TRUNCATED_REMEDY
+        return Parsed(self.known.jobs, shortfalls)
+
+    def _read(self, row: bytes) -> None:
+        cells, _, elapsed = row.rpartition(self._layout.separator)
+        fingerprint = hash(cells)
+        if job := self._earlier.find(fingerprint) or self._rows.job(cells):
+            job.elapsed = self._durations[elapsed]
+            self.known.jobs.append(job)
+            self.known.fingerprints.append(fingerprint)
 
 
 class _RowParser:
@@ -121,7 +145,7 @@ class _RowParser:
         self._layout = layout
         self._spec_fields = [field for field in layout.fields if field not in (*OWN_FIELDS, ELAPSED_FIELD)]
         self.fields = (*OWN_FIELDS, *self._spec_fields, ELAPSED_FIELD)  # the order that it reads
-        self.truncated: set[Job] = set()  # the arrays of this list whose task ids were cut short
+        self.truncated: set[Job] = set()  # the arrays whose task ids were cut short
         self._specs: dict[int, JobSpec | None] = {}  # by the hash of their cells
         self._times, self._hosts = _Parsing(values.timestamp), _Parsing(values.name)
         self._now = math.inf
@@ -132,11 +156,13 @@ class _RowParser:
         return same_columns and now < self._valid_until
 
     def begin(self, now: float) -> None:
-        self._now, self.truncated = now, set()
+        self._now = now
 
     def end(self, jobs: Sequence[Job]) -> None:
         in_use = {job.spec for job in jobs}
         self._specs = {fingerprint: spec for fingerprint, spec in self._specs.items() if spec in in_use}
+        if self.truncated:
+            self.truncated.intersection_update(jobs)
         self._times.clear()
         self._hosts.clear()
 

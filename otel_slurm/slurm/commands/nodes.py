@@ -51,7 +51,7 @@ class NodeListParser:
             node = self._nodes[hash(line)] = earlier.get(hash(line)) or _node(line)
             return node
 
-        return parse_records(reply.text, starts_node, parse)
+        return parse_records(reply.body, starts_node, parse)
 
 
 def split_free_text(line: str) -> tuple[str, str, int | None]:

@@ -9,8 +9,8 @@ from otel_slurm.support.errors import SourceError
 
 Value = TypeVar("Value")
 
-NOTHING_THERE = re.compile(r"No \w+ (in the system|configured)\b.*(?:\n\s*)?")
-_LINE = re.compile(".+")
+NOTHING_THERE = re.compile(rb"No \w+ (in the system|configured)\b.*(?:\n\s*)?")
+_LINE = re.compile(b".+")
 # The only values that may hold a newline.
 _RAW_TEXT = (" Comment=", " Extra=", " InstanceId=", " InstanceType=", " ReservationName=")
 # Such a line is a record, however it starts. It is read or flagged, and never dropped as a comment.
@@ -24,12 +24,12 @@ def key_values(text: str) -> dict[str, str]:
     }
 
 
-def record_lines(text: str, starts_record: Callable[[str], object]) -> Iterator[str]:
+def record_lines(body: bytes, starts_record: Callable[[str], object]) -> Iterator[str]:
     """One line a record. The further lines of a comment are dropped."""
     last = ""
     in_raw_text = None  # worked out once for a record, and only if a stray line follows it
-    for match in _LINE.finditer(text):
-        if not starts_record(line := match[0]):
+    for match in _LINE.finditer(body):  # decoded one by one, or a long reply would be in memory twice
+        if not starts_record(line := match[0].decode(errors="replace")):
             if in_raw_text is None:
                 in_raw_text = any(key in last for key in _RAW_TEXT)
             if (in_raw_text and not _MANY_PAIRS.match(line)) or line.isspace():
@@ -39,10 +39,10 @@ def record_lines(text: str, starts_record: Callable[[str], object]) -> Iterator[
 
 
 def parse_records(
-    text: str, starts_record: Callable[[str], object], parse: Callable[[str], Value]
+    body: bytes, starts_record: Callable[[str], object], parse: Callable[[str], Value]
 ) -> Parsed[list[Value]]:
-    if NOTHING_THERE.fullmatch(text):
+    if NOTHING_THERE.fullmatch(body):
         return Parsed([])
-    if not text or text.isspace():
+    if not body or body.isspace():
         raise SourceError("scontrol printed nothing")
-    return parse_rows(record_lines(text, starts_record), parse)
+    return parse_rows(record_lines(body, starts_record), parse)

@@ -84,7 +84,7 @@ class CommandAnonymizer:
         request = _without_names(reply.request)
         if name == "jobs":
             return request, "".join(self._jobs(reply))
-        if NOTHING_THERE.fullmatch(reply.text):
+        if NOTHING_THERE.fullmatch(reply.body):
             return request, "No records in the system\n"
         lines = rewriters.get(name, lambda reply: [masked(reply.text)])(reply)
         return request, "".join(f"{line}\n" for line in lines)
@@ -117,7 +117,7 @@ class CommandAnonymizer:
             yield indent + "|".join(self._cells(columns, row.split("|")))
 
     def _nodes(self, reply: Reply) -> Iterable[str]:
-        for line in record_lines(reply.text, nodes.starts_node):
+        for line in record_lines(reply.body, nodes.starts_node):
             own, reason, time = nodes.split_free_text(line)
             fields = dict(reversed(key_values(own).items()))
             start = {key: fields.pop(key) for key in ("NodeName", "CoresPerSocket") if key in fields}
@@ -128,7 +128,7 @@ class CommandAnonymizer:
     def _records(self, reply: Reply, first: str, second: str) -> Iterable[str]:
         start = re.compile(rf"{first}=(.*?[^ ]) +(?={second}=)")
         text = _RESERVATION_NAME.sub(lambda name: name[0].replace("\n", "\0"), reply.text)
-        for line in record_lines(text, start.match):
+        for line in record_lines(text.encode(), start.match):
             if match := start.match(line):
                 own = line[match.end() :].partition(" Comment=")[0]
                 fields = key_values(own)

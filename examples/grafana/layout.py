@@ -14,7 +14,7 @@ _FILTERS = {
         "Branch of accounts",
         'label_values(slurm_queue_ancestor{cluster="$cluster", ancestor!="root"}, ancestor)',
     ),
-    "queue": ("Account", 'label_values(slurm_job_count{cluster="$cluster"}, queue)'),
+    "queue": ("Account", 'label_values(slurm_queue_job_count{cluster="$cluster"}, queue)'),
 }
 
 

@@ -133,7 +133,11 @@ def with_config_and_cautions(command: Callable[..., int]) -> click.Command:
 
 def read_config_again() -> Config:
     """The running command's flags, with the file as it is now."""
-    config, cautions = _config(click.get_current_context().params)
+    flags = click.get_current_context().params
+    # The defaults would drop the credentials of /metrics, and show every account.
+    if (path := flags["config_file"]) and Path(path).exists() and not Path(path).stat().st_size:
+        raise ConfigError(f"{path} is empty, or is no file that can be read again")
+    config, cautions = _config(flags)
     _log_cautions(cautions)
     return config
 

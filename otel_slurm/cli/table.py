@@ -91,7 +91,7 @@ def _largest_jobs(context: FamilyContext, amounts: Series) -> Table:
     for (metric, key), amount in amounts.items():
         if metric is capacity.IDLE_MAX:
             pool, resource, gpu_type = key
-            text = _amount(resource, amount)
+            text = _memory_rounded_down(int(amount)) if resource == "memory" else f"{amount:,}"
             if resource == "gpu" and gpu_type == ANY:
                 most[pool][resource].insert(0, f"{text} of any type")
             else:
@@ -179,6 +179,10 @@ def _sizes(cohorts: Sequence[Cohort]) -> list[str]:
 
 def _amount(resource: str, amount: float) -> str:
     return f"{amount / 2**30:,.0f} GiB" if resource == "memory" else f"{amount:,}"
+
+
+def _memory_rounded_down(size: int) -> str:
+    return f"{size // 2**30:,} GiB" if size >= 10 * 2**30 else f"{size // 2**20:,} MiB"
 
 
 def _age(seconds: int | None) -> str:

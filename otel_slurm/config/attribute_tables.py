@@ -2,8 +2,14 @@
 
 from typing import Any
 
+import msgspec
+
 from otel_slurm.config.schema import Cluster, Config
 from otel_slurm.support.errors import ConfigError
+
+_SETTING_TYPES = {
+    field.name: field.type for table in (Cluster, Config) for field in msgspec.structs.fields(table)
+}
 
 
 def read_attributes(table: dict[str, Any], key: str) -> dict[str, str]:
@@ -18,9 +24,17 @@ def read_pattern_tables(tables: dict[str, Any], key: str) -> dict[str, dict[str,
             raise ConfigError(f'{key}.{name}: write a table [{key}.ATTRIBUTE] with lines "PATTERN" = "VALUE"')
         if any(isinstance(value, dict) for value in table.values()):
             raise ConfigError(f"{key}.{name}: put quotes around a name or pattern that holds a dot")
-        _refuse_settings(table, f"{key}.{name}")
+        _refuse_settings({k: v for k, v in table.items() if _is_valid_setting(k, v)}, f"{key}.{name}")
         found[name] = _texts(table, f"{key}.{name}")
     return found
+
+
+def _is_valid_setting(name: str, value: Any) -> bool:
+    """An account may be called history or events, but its department will not be "auto"."""
+    try:
+        return msgspec.convert(value, _SETTING_TYPES[name]) is not None
+    except (KeyError, msgspec.ValidationError):
+        return not isinstance(value, str)
 
 
 def _refuse_settings(table: dict[str, Any], key: str) -> None:

@@ -89,19 +89,24 @@ def with_environment(config: Config, variables: Variables, flags: OtlpFlags) -> 
     return _with_receivers(changed(config, server=server), metrics, logs)
 
 
+def _is_on(signal: SignalName, config: Config, exporters: set[str], flags: OtlpFlags) -> bool:
+    """--signals decides; else the signal's OTEL_*_EXPORTER; else the file."""
+    if flags.signals:
+        return signal in flags.signals
+    if exporters:
+        return "otlp" in exporters
+    return signal == "metrics" or bool(config.destinations_for(signal))
+
+
 def _receivers(
     signal: SignalName, config: Config, exporters: set[str], flags: OtlpFlags, variables: Variables
 ) -> list[_Receiver]:
     """Where one signal goes. Each has its own variables, and those of a signal that is off are not read."""
     is_asked_for = "otlp" in exporters
-    if flags.signals:
-        if signal not in flags.signals:
-            return []
-    elif exporters and not is_asked_for:
-        is_flagged = flags.endpoint and signal == "metrics"
-        flagged = _default_destination(signal, None, flags, False, variables) if is_flagged else None
-        return [flagged] if flagged else []
-    elif signal == "logs" and not (is_asked_for or config.destinations_for(signal)):
+    if not _is_on(signal, config, exporters, flags):
+        if signal == "metrics" and flags.endpoint and not flags.signals:  # the flag beats the variable
+            flagged = _default_destination(signal, None, flags, False, variables)
+            return [flagged] if flagged else []
         return []
 
     in_file = next((d for d in config.destinations if d.name == DEFAULT_DESTINATION), None)

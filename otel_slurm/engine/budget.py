@@ -6,11 +6,15 @@ a metric that loses all of them is *dropped*.
 The series outside breakdowns count first, and so does each breakdown's OTHER. The room that is left goes to
 the small breakdowns, then to those of the per-account families, then to the rest, which is detail. Where one
 of these turns cannot have all it needs, its breakdowns get equal parts, and later turns get nothing.
+
+Three rules cover the rare cases. A source that fails keeps its room. A breakdown whose OTHER alone is bulky
+is dropped if an earlier one is short of room. If what counts first does not fit, whole metrics are dropped.
 """
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from typing import Any, NamedTuple
 
 from otel_slurm.engine.folding import Breakdown, LastSent, needing_final_zero, with_final_zeros
@@ -54,6 +58,7 @@ class Fitted:
     folded: Counter[str] = field(default_factory=Counter)  # members, by family
     limited_by: dict[str, str] = field(default_factory=dict)  # family to the setting that would lift it
     dropped: list[MetricSpec] = field(default_factory=list)
+    room_for_detail: int = 0  # the series that were left for the last turn
 
     def series_by_metric(self) -> Counter[MetricSpec]:
         counts = Counter(metric for metric, _ in self.series)
@@ -99,7 +104,7 @@ class Budget:
         # A failed source keeps its room, or others would move in and be thrown out when it recovers.
         absent = self._sent.keys() - {output.id for output in outputs}
         room = self._limit - sum(self._sent[id].cost for id in absent)
-        fitted = Fitted(dropped=self._fit_breakdowns(claims, room - sum(c.fixed_cost for c in claims)))
+        fitted = self._fit_breakdowns(claims, room - sum(claim.fixed_cost for claim in claims))
         for claim in claims:
             self._sent[claim.output.id] = claim.sent()
             fitted.series |= claim.series
@@ -113,32 +118,39 @@ class Budget:
             _drop_whole_metrics(fitted, [output.family for output in outputs], self._limit)
         return fitted
 
-    def _fit_breakdowns(self, claims: Sequence[_Claim], room: int) -> list[MetricSpec]:
-        """Returns the metrics that were dropped to make room."""
+    def _fit_breakdowns(self, claims: Sequence[_Claim], room: int) -> Fitted:
         breakdowns = [each for claim in claims for each in claim.breakdowns]
         per_account = [each for claim in claims if claim.output.per_account for each in claim.breakdowns]
-        self._take_turns(breakdowns, per_account, room)
-        dropped = []
-        for position, breakdown in reversed(list(enumerate(breakdowns))):
-            is_in_the_way = any(earlier.is_short_of_room for earlier in breakdowns[:position])
-            if is_in_the_way and breakdown.cost_all_folded > self._bulky:
-                dropped += breakdowns.pop(position).drop()
-                self._take_turns(breakdowns, per_account, room)
+        fitted = Fitted(room_for_detail=self._take_turns(breakdowns, per_account, room))
+        while bulky := self._last_bulky_one_in_the_way(breakdowns):
+            breakdowns.remove(bulky)
+            fitted.dropped += bulky.drop()
+            fitted.room_for_detail = self._take_turns(breakdowns, per_account, room)
         for breakdown in breakdowns:
             breakdown.add_zeros_of_vanished_members(room - _cost(breakdowns))
-        return dropped
+        return fitted
 
-    def _take_turns(self, everyone: Sequence[Breakdown], per_account: Sequence[Breakdown], room: int) -> None:
+    def _take_turns(self, everyone: Sequence[Breakdown], per_account: Sequence[Breakdown], room: int) -> int:
+        """Returns the room that the last turn had."""
         for breakdown in everyone:
             breakdown.fold_all()
         for breakdown in everyone:
             spare = room - _cost(everyone)
             breakdown.keep_all_if_they_fit(min(self._small, breakdown.cost + max(0, spare)))
-        for turn in (per_account, everyone):
-            waiting = [each for each in everyone if each in turn and each.is_short_of_room]
-            _share_equally(waiting, spare=room - _cost(everyone))
-            if any(each.is_short_of_room for each in waiting):
-                return
+
+        accounts = [each for each in everyone if each in per_account and each.is_short_of_room]
+        _share_equally(accounts, spare=room - _cost(everyone))
+        if any(each.is_short_of_room for each in accounts):
+            return 0
+
+        room_for_detail = room - _cost(everyone)
+        _share_equally([each for each in everyone if each.is_short_of_room], room_for_detail)
+        return room_for_detail
+
+    def _last_bulky_one_in_the_way(self, breakdowns: Sequence[Breakdown]) -> Breakdown | None:
+        from_first_short_one = list(dropwhile(lambda each: not each.is_short_of_room, breakdowns))
+        bulky = [each for each in from_first_short_one[1:] if each.cost_all_folded > self._bulky]
+        return bulky[-1] if bulky else None
 
 
 def _cost(breakdowns: Iterable[Breakdown]) -> int:

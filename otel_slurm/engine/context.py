@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from otel_slurm.config.cluster_settings import ClusterSettings
-from otel_slurm.engine.claims import with_claims
 from otel_slurm.engine.cohorts import Cohort, cohorts_of
 from otel_slurm.engine.counters import CounterStore
 from otel_slurm.engine.job_tallies import Entries, Entry, JobTallies, Tallies
@@ -18,6 +17,7 @@ from otel_slurm.model.access import AccessRules
 from otel_slurm.model.delivery import AgentStatus
 from otel_slurm.model.nodes import Node
 from otel_slurm.model.snapshot import Shortfall, Snapshot
+from otel_slurm.slurm.claims import with_claims
 from otel_slurm.support.grouping import group_by
 
 State = TypeVar("State")

@@ -9,7 +9,7 @@ from otel_slurm.config import Cluster, Config
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.budget import Budget, Fitted, Output
 from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.counters import CounterStore
+from otel_slurm.engine.counters import CounterRules, CounterStore
 from otel_slurm.engine.family import Family, FamilyReport
 from otel_slurm.engine.folding import FamilyFailed
 from otel_slurm.engine.metric_set import MetricSet
@@ -37,9 +37,14 @@ class Evaluator:
         """Where metrics must be dropped for lack of series, those of later `families` go first."""
         self._families = families
         self._settings = ClusterSettings(config, cluster)
-        self._counters = CounterStore(config.max_series, repeating, tables or Tables())
-        self._counters.off = frozenset(metric for family in families for metric in family.off)
-        self._counters.excluded = self._settings.excluded_values
+        rules = CounterRules(
+            config.max_series,
+            self._settings.queue_field,
+            per_account={family.name for family in families if family.per_account},
+            off={metric for family in families for metric in family.off},
+            excluded=self._settings.excluded_values,
+        )
+        self._counters = CounterStore(rules, repeating, tables or Tables())
         self._reporter_series = {
             family.name: len(families) * sum(reporter.series_per_family for reporter in family.reporters)
             for family in families
@@ -68,6 +73,7 @@ class Evaluator:
 
         self._counters.folded.clear()
         fitted, failed = self._fit(context)
+        self._counters.note_room_for_detail(fitted.room_for_detail)
         self._counters.prepare_to_save()
         for family, names in self._counters.folded.items():
             fitted.folded[family] += len(names)

@@ -16,7 +16,7 @@ class MetricSet:
     status: Mapping[SourceName, SourceStatus]
     shortfalls: Sequence[Shortfall]
     series_by_family: Mapping[str, int]
-    limited_by: Mapping[str, str]  # the families that were folded or cut, and the setting that lifts it
+    limited_by: Mapping[str, str]  # the families that were folded, and the setting that lifts it
     dropped: Sequence[MetricSpec]  # the metrics that did not fit at all
     # The counters and histograms that the CounterStore keeps, and since when it has kept them.
     stored: Collection[MetricSpec] = ()

@@ -43,6 +43,6 @@ class Changes:
     shortfalls: list[Shortfall] = field(default_factory=list)
 
     # Not changes, but where each node stands after them.
-    outages_in_last_day: Mapping[str, int] = field(default_factory=dict)
+    outages_in_last_day: Mapping[str, int] | None = None  # None if history failed
     failure_streaks: Mapping[str, FailureStreak] = field(default_factory=dict)
     lost_in_last_day: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # resource-seconds

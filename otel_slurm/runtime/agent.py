@@ -12,7 +12,7 @@ from otel_slurm.export.prometheus.server import MetricsServer
 from otel_slurm.runtime.cluster_loop import ClusterLoop
 from otel_slurm.runtime.deliveries import Deliveries, Senders, open_senders
 from otel_slurm.runtime.monitor import ClusterMonitor
-from otel_slurm.runtime.state import open_state
+from otel_slurm.runtime.state import log_unmatched_clusters, open_state
 from otel_slurm.support.errors import AgentError, ConfigError
 
 log = logging.getLogger(__name__)
@@ -86,6 +86,8 @@ class Agent:
             self._server.reconfigure(config.server)  # the last check, and the first change
 
         self._config, self._loops = config, loops
+        if self._state and before.keys() != loops.keys():
+            log_unmatched_clusters(self._state, config)
         for name in before.keys() - loops.keys():
             before[name].retire()
         self._deliveries.update(config, senders)
@@ -116,3 +118,7 @@ def _refuse_what_needs_a_restart(old: Config, new: Config) -> None:
         raise ConfigError("state_dir cannot change without a restart")
     if new.server.enabled != old.server.enabled:
         raise ConfigError("server.enabled cannot change without a restart")
+    was_replay = {cluster.name: bool(cluster.replay) for cluster in old.clusters}
+    for cluster in new.clusters:
+        if cluster.name in was_replay and was_replay[cluster.name] != bool(cluster.replay):
+            raise ConfigError("a cluster cannot change between a replay and Slurm without a restart")

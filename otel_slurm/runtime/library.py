@@ -107,6 +107,8 @@ class Instrumentation:
         config, cautions = at_safe_pace(config)
         for caution in cautions:
             log.warning("%s", caution)
+        if config.state_dir:
+            log.warning("state_dir is for the agent; the library's counters start at 0")
         # A little early, or a reader with the same interval would get every reading twice.
         pause = max(0.95 * config.interval, SHORTEST_INTERVAL if reads_slurm(config) else 0)
         with _instruments_lock:
@@ -140,7 +142,7 @@ class Instrumentation:
 def instrument(meter_provider: MeterProvider, config: Config | None = None) -> Instrumentation:
     """Registers Slurm's metrics. Their callbacks query Slurm, at most once in each `config.interval`.
 
-    Create the provider with `views=otel_slurm.views()`. The server and destinations of `config` are not used.
+    Create the provider with `views=otel_slurm.views()`. The server, destinations and state_dir are not used.
     """
     return Instrumentation(meter_provider, Config() if config is None else config)
 

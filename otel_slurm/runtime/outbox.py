@@ -16,10 +16,10 @@ class Outbox:
         self._unsaved: list[tuple[SendQueue, QueueEntry]] = []  # queued while the file could not be written
 
     def save(self, batches: Sequence[bytes], queues: Sequence[SendQueue]) -> None:
-        """Raises StateError, after which the events go out from memory.
+        """Saves the tables and the new events together, and then queues the events.
 
-        History is then unsaved too, so after a crash it gives them again. Those that still wait when a
-        later save works become part of it.
+        If that fails it raises StateError, and the events are sent from memory. After a crash, the unsaved
+        history gives them again. The next save that works also stores those that are still unsent.
         """
         self._unsaved = [(queue, entry) for queue, entry in self._unsaved if not entry.is_settled]
         new = [(queue, queue.in_memory(self._cluster, [batch])) for batch in batches for queue in queues]

@@ -104,7 +104,7 @@ class Poller:
         wall = time.time()
         now = self._recorded_at or wall
         fresh = self._collect_finished()  # in the background since the last reading
-        self._start_due_sources(now, plan(now), but=fresh)
+        self._start_due_sources(now, plan(now), just_finished=fresh)
         self._wait()
         fresh |= self._collect_finished()
 
@@ -124,8 +124,9 @@ class Poller:
         snapshot.cluster = self._name or self._name_in_slurm or self._backend.cluster_name() or "unknown"
         snapshot.jobs = with_gpu_types(snapshot.jobs, snapshot.nodes)
         reported = [short for name, result in parsed.items() for short in result.shortfalls_of(name)]
+        known = {(short.source, short.reason) for short in reported}
         found = [
-            short for short in self._shortfalls.find(snapshot) if short[:2] not in {s[:2] for s in reported}
+            short for short in self._shortfalls.find(snapshot) if (short.source, short.reason) not in known
         ]
         snapshot.shortfalls = [*reported, *found]
         self._release(parsed)
@@ -145,14 +146,14 @@ class Poller:
         self._backend.close()
 
     def _release(self, parsed: Mapping[SourceName, Parsed[Any]]) -> None:
-        """Or two job lists, or two windows of runs, would be in memory at once."""
+        """Forgets the large answers, so that two job lists are never in memory at once."""
         for name in parsed.keys() & ESSENTIAL:
             self._states[name].outcome = None
         if "accounting" in parsed:
             self._states["accounting"].outcome = Parsed(None, parsed["accounting"].shortfalls)
 
     def _start_due_sources(
-        self, now: float, accounting: AccountingQuery, but: Collection[SourceName]
+        self, now: float, accounting: AccountingQuery, just_finished: Collection[SourceName]
     ) -> None:
         attempts: dict[SourceName, _Attempt] = {}
         earlier = {name: self._states[name].outcome for name in self._states.keys() & ON_SLOW_INTERVAL}
@@ -166,7 +167,7 @@ class Poller:
         poll = PollContext(self._config.timeout, now, accounting, value_of)
         for name, state in self._states.items():
             # A late answer is used before the source is asked again. A late failure need not be.
-            has_unused_answer = name in but and isinstance(state.outcome, Parsed)
+            has_unused_answer = name in just_finished and isinstance(state.outcome, Parsed)
             if state.due <= poll.began and not state.attempt and not has_unused_answer:
                 read = partial(self._backend.read, name, poll)
                 state.attempt = attempts[name] = _Attempt(name, read, poll.timeout)

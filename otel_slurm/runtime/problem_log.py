@@ -34,7 +34,9 @@ class ProblemLog:
 
     def of_budget(self, reading: MetricSet) -> None:
         """Each only once, because a family at the edge of the budget would come and go."""
-        problems = {f"the family {name} is folded or cut": key for name, key in reading.limited_by.items()}
+        problems = {
+            f"the family {name} has more series than fit": key for name, key in reading.limited_by.items()
+        }
         problems |= {
             f"{metric.name} does not fit and is left out": "max_series" for metric in reading.dropped
         }

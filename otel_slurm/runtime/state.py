@@ -12,6 +12,11 @@ def open_state(config: Config) -> StateFile | None:
     if not config.state_dir:
         return None
     state = StateFile(config.state_dir)
+    log_unmatched_clusters(state, config)
+    return state
+
+
+def log_unmatched_clusters(state: StateFile, config: Config) -> None:
     saved = set(state.clusters())
     configured = {cluster.name or "" for cluster in config.clusters if not cluster.replay}
     for name in sorted(configured - saved):
@@ -20,7 +25,6 @@ def open_state(config: Config) -> StateFile | None:
         log.warning(
             "%s holds the history of %s, which is not read now; it is kept", state.path, _described(name)
         )
-    return state
 
 
 def _described(name: str) -> str:

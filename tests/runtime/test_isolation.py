@@ -7,7 +7,7 @@ from otel_slurm.engine.spec import Foldable
 from otel_slurm.families.cluster import licenses
 from otel_slurm.history.history import History
 from tests.support.agent import RECORDINGS, RunningAgent, once
-from tests.support.readings import NOW, Families, job
+from tests.support.readings import NOW, Families, job, node
 from tests.support.stand_in import StandIn
 
 
@@ -42,6 +42,14 @@ def test_a_fault_in_history_costs_only_its_metrics(monkeypatch):
     page = families(NOW + 60, jobs=[job(1, "failed")])
     assert (page.total("slurm_job_endings_total"), page.total("slurm_job_count")) == (None, 1)
     assert page.by("slurm_agent_source_incomplete", "source") == {"history": 1}
+
+
+def test_a_fault_in_history_does_not_pass_for_a_day_without_outages(monkeypatch):
+    families = Families()
+    families(NOW - 60, nodes=[node()])
+    assert families(nodes=[node(state="down")]).total("slurm_node_outage_count") == 1
+    monkeypatch.setattr(History, "update", broken)
+    assert families(NOW + 60, nodes=[node(state="down")]).total("slurm_node_outage_count") is None
 
 
 @pytest.mark.parametrize("source", ["shares", "diag", "accounting"])

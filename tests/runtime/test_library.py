@@ -31,7 +31,7 @@ def instrumented(slurm, readers, **settings):
 
 def test_readers_share_one_snapshot_for_the_interval_until_it_is_closed(tmp_path):
     slurm, readers = StandIn(tmp_path), [InMemoryMetricReader(), InMemoryMetricReader()]
-    with instrumented(slurm, readers):
+    with instrumented(slurm, readers, max_series=200_000):
         slurm.set_jobs([demo_jobs()[4] | {"JobID": str(n), "Account": f"a{n}"} for n in range(2500)])
         assert len(collect(readers[0])["slurm.job.count"]) == 2500  # so the callback asked, and views() held
         slurm.set_jobs([])

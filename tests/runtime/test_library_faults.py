@@ -21,7 +21,7 @@ def count_jobs(tmp_path):
     provider = MeterProvider([reader], views=otel_slurm.views(), shutdown_on_exit=False)
 
     def count(timeout_millis=60_000):
-        time.sleep(0.002)  # longer than the interval
+        time.sleep(1)  # the interval
         data = reader.take(timeout_millis)
         for scope in data.resource_metrics[0].scope_metrics if data else []:
             for metric in scope.metrics:
@@ -30,7 +30,7 @@ def count_jobs(tmp_path):
         return None
 
     cluster = otel_slurm.Cluster(bin_dir=str(slurm.folder))
-    with otel_slurm.instrument(provider, otel_slurm.Config(clusters=[cluster], interval=0.001)):
+    with otel_slurm.instrument(provider, otel_slurm.Config(clusters=[cluster], interval=1)):
         yield count
 
 

@@ -57,6 +57,10 @@ def test_a_bad_file_leaves_the_old_settings_running(tmp_path):
         '[server]\ncert_file = "absent.pem"\nkey_file = "absent.key"': "absent.pem",
         destination(receiver.url, 'token_file = "absent-token"'): "absent-token",
         '[[clusters]]\nbin_dir = "absent-folder"': "absent-folder",
+        "": "is empty",
+        '[[clusters]]\nreplay = "'
+        + str(RECORDINGS / "26.05-commands.zip")
+        + '"': "between a replay and Slurm",
     }
     with receiver, RunningAgent(tmp_path, config=good, env=StandIn(tmp_path).env) as agent:
         agent.page()

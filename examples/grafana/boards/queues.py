@@ -20,13 +20,15 @@ def limit_columns(owner):
 
 
 FULL, IN_USE, ALLOWED = limit_columns("queue")
+# These series outlast the detail when the series budget is short.
+RESOURCES, JOBS = "slurm_queue_resource_amount", "slurm_queue_job_count"
 OF_ACCOUNTS = (
-    Column("CPUs", total(HELD, "queue", state="running", resource_type="cpu")),
-    Column("GPUs", total(HELD, "queue", state="running", resource_type="gpu")),
-    Column("Memory", total(HELD, "queue", state="running", resource_type="memory"), BYTES),
-    Column("Running jobs", total("slurm_job_count", "queue", state="running")),
-    Column("Pending jobs", total("slurm_job_count", "queue", state="pending")),
-    Column("CPUs requested", total(HELD, "queue", state="pending", resource_type="cpu")),
+    Column("CPUs", total(RESOURCES, "queue", state="running", resource_type="cpu")),
+    Column("GPUs", total(RESOURCES, "queue", state="running", resource_type="gpu")),
+    Column("Memory", total(RESOURCES, "queue", state="running", resource_type="memory"), BYTES),
+    Column("Running jobs", total(JOBS, "queue", state="running")),
+    Column("Pending jobs", total(JOBS, "queue", state="pending")),
+    Column("CPUs requested", total(RESOURCES, "queue", state="pending", resource_type="cpu")),
 )
 
 
@@ -37,12 +39,12 @@ DASHBOARD = board(
     [
         table(
             "Accounts",
-            'Small accounts are added up as "(other)" when the series budget is short.',
+            'In all partitions. Small accounts are added up as "(other)" when the series budget is short.',
             *OF_ACCOUNTS,
         ),
         table(
             "Branches",
-            "Each account that has others below it, with all of them. Needs accounting.",
+            "Each account that has others below it, with all of them, in all partitions. Needs accounting.",
             *(column._replace(query=by_branch(column.query)) for column in OF_ACCOUNTS),
         ),
     ],

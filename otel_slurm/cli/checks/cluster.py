@@ -100,7 +100,7 @@ def series_findings(reading: MetricSet, max_series: int) -> Iterator[Finding]:
     yield Finding("ok", f"{sum(counts.values())} series of {max_series}: {by_family}")
     for family, setting in reading.limited_by.items():
         yield Finding(
-            "warn", f"the family {family} is folded or cut", f"raise {setting}, or disable a family"
+            "warn", f"the family {family} has more series than fit", f"raise {setting}, or disable a family"
         )
     for metric in reading.dropped:
         yield Finding("warn", f"{metric.name} does not fit at all", "raise max_series, or disable a family")

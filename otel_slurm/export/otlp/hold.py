@@ -40,8 +40,9 @@ class Hold:
         """Notes that a request with data was lost, and returns how long to wait before the next probe.
 
         A Collector accepts an empty request without asking its backend, so faults may repeat though
-        every probe succeeds. Then the pauses double. But it also answers 500 for data that is too old,
-        and long pauses would keep the queue's oldest too old for ever. So from the longest, they shrink.
+        every probe succeeds. Then the pauses double, up to five minutes. After that they get shorter
+        again: a Collector also answers 500 for data that is too old, and only quicker attempts get through
+        the old part of the queue faster than it ages.
         """
         self._fault_status, self._fault_time = fault.status, time.monotonic()
         if not self.active:

@@ -27,7 +27,7 @@ FOLDED = family.gauge(
     "slurm.agent.folded.count",
     "",
     ("family",),
-    "Queues, users, nodes or jobs that have no series of their own.",
+    "Accounts, users, nodes or jobs that have no series of their own.",
 )
 HISTORY_LAG = family.gauge(
     "slurm.agent.history.lag",

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from otel_slurm.engine.consumed import add_resource_time, count_resource_time, resource_time
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Item, Key
+from otel_slurm.families.resource_time import add_resource_time, count_resource_time, resource_time
 from otel_slurm.history.changes import Consumption
 from otel_slurm.model.runs import Run
 
@@ -13,6 +13,7 @@ family = Family(
     "consumption",
     "CPU-seconds, GPU-seconds and the like, without time suspended. Memory is in byte-seconds.",
     history=True,
+    per_account=True,
 )
 
 BY_QUEUE = family.event_counter(

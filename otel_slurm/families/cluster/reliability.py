@@ -38,6 +38,9 @@ LOST = family.amount(
 
 @family.reads("nodes", also=("outages",), gives=[OUTAGES, NODE_OUTAGES])
 def count_outages(context: FamilyContext) -> Iterator[Item]:
+    recent = context.changes.outages_in_last_day
+    if recent is None:
+        return
     pools = {node.name: node.partitions for node in context.nodes}
     for pool in set().union(*pools.values()):
         context.counters.add(OUTAGES, (pool,), 0)
@@ -46,7 +49,6 @@ def count_outages(context: FamilyContext) -> Iterator[Item]:
             context.counters.add(OUTAGES, (pool,), 1)
     if context.counters.repeating:
         yield from context.counters.points(OUTAGES)
-    recent = context.changes.outages_in_last_day
     yield _worst(context, recent, lambda node, count: [(NODE_OUTAGES, (node,), count)], float)
 
 

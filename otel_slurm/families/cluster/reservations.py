@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Point
-from otel_slurm.engine.visibility import reservation_filter
+from otel_slurm.families.visibility import reservation_filter
 from otel_slurm.model.cluster import Reservation
 
 family = Family("reservations", "Active and upcoming reservations.")

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 from otel_slurm.engine.cohorts import Cohort, cohorts_by
-from otel_slurm.engine.consumed import count_resource_time
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import OTHER, Foldable, Item, MetricSpec, Point
-from otel_slurm.engine.visibility import user_filter
 from otel_slurm.families.cluster.limits import LIMIT_KEY, fullness
 from otel_slurm.families.cluster.scheduler import LastDiag, in_unit, rpc_counts
 from otel_slurm.families.cluster.shares import weight
+from otel_slurm.families.resource_time import count_resource_time
+from otel_slurm.families.visibility import user_filter
 from otel_slurm.model.accounts import Share, UserLimit
 from otel_slurm.model.names import NONE
 from otel_slurm.support.grouping import group_by

@@ -9,10 +9,10 @@ from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Point
 from otel_slurm.engine.tally import merged, summary
-from otel_slurm.engine.visibility import user_filter
 from otel_slurm.families.cluster.faults import LONGEST_REASON
 from otel_slurm.families.profiles import shared
 from otel_slurm.families.profiles.shared import Table
+from otel_slurm.families.visibility import user_filter
 from otel_slurm.model.nodes import Node
 from otel_slurm.model.scheduler import RpcTotal
 from otel_slurm.model.snapshot import SourceName

@@ -201,3 +201,11 @@ def test_every_account_has_exactly_those_above_it(choices):
     expected = {(account, ancestor): 1 for account in above for ancestor in above[account]}
     page = Families()(shares=shares(parents))
     assert page.by("slurm_queue_ancestor", "queue", "ancestor") == expected | {("root", "root"): 1}
+
+
+def test_an_account_may_be_called_as_a_setting_is(tmp_path):
+    (tmp_path / "site.toml").write_text(
+        "[account_attributes.department]\nhistory = 'Arts'\nevents = 'Office'"
+    )
+    tables = load_config(tmp_path / "site.toml").account_attributes
+    assert tables == {"department": {"history": "Arts", "events": "Office"}}

@@ -5,6 +5,7 @@ time only when there is proof that nothing older is still on its way: a record t
 arrived, or the controller's queue for slurmdbd was empty a while ago.
 """
 
+import math
 from collections.abc import Sequence
 
 from otel_slurm.model.runs import AccountingQuery, Run
@@ -16,8 +17,10 @@ _WIDEST = 6 * 3600
 
 
 class AccountingCursor:
-    def __init__(self, runs_per_query: int) -> None:
+    def __init__(self, runs_per_query: int, interval: float) -> None:
+        self.records_are_queued = False  # in the controller, at the last look
         self._runs_per_query = runs_per_query
+        self._narrowest = math.ceil(2 * interval)  # or the cursor could never catch up
         self._width = _FIRST_WIDTH
         self._queue_empty_at: int | None = None  # waits to be _COMMIT_SECONDS old
         self._delivered_until = 0
@@ -27,8 +30,11 @@ class AccountingCursor:
         start = position - _SLACK
         return start, max(start + 1, min(now, position + self._width))
 
-    def note_empty_queue(self, now: int) -> None:
-        self._queue_empty_at = self._queue_empty_at or now
+    def note_queue(self, records: float, now: int) -> None:
+        """How many the controller has yet to hand to slurmdbd."""
+        self.records_are_queued = records > 0
+        if not records:
+            self._queue_empty_at = self._queue_empty_at or now
 
     def note_failure(self) -> None:
         """Perhaps the window held too much."""
@@ -40,10 +46,12 @@ class AccountingCursor:
         if self._queue_empty_at and now - self._queue_empty_at >= _COMMIT_SECONDS:
             self._delivered_until, self._queue_empty_at = self._queue_empty_at, None
         proven = max(self._delivered_until, max(ends, default=0))
-        if query.end - position >= _WIDEST:  # or a queue that never empties would stop history for good
+        # Without sdiag, hours in which nothing ended give no proof, and would stop history for good.
+        if query.end - position >= _WIDEST and not self.records_are_queued:
             proven = max(proven, position + _WIDEST // 2)
         if len(ends) > self._runs_per_query and proven >= query.end - _SLACK:
             self._width = max(1, self._width // 2)
         elif len(ends) < self._runs_per_query // 4 or proven <= position:
             self._width = min(_WIDEST, self._width * 4)
+        self._width = max(self._width, self._narrowest)
         return max(position, min(proven, query.end))

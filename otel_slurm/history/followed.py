@@ -37,6 +37,7 @@ def run_of(job: Job, now: int) -> Run:
     """As much of a run as the job list tells."""
     spec, ran = job.spec, bool(job.nodes)
     ran_to_its_end = ran and spec.finished
+    seems_cron = spec.restarts > 0 and looks_like_cron(job.submit, job.eligible)
     return Run(
         id=job.id,
         submit=job.submit or 0,
@@ -51,16 +52,14 @@ def run_of(job: Job, now: int) -> Run:
         nodes=job.nodes,
         eligible=job.eligible,
         start=job.start if ran else None,
-        end=job.end or now if spec.finished else None,
-        elapsed=job.elapsed or 0 if ran_to_its_end else 0,
+        end=(job.end or now) if spec.finished else None,
+        elapsed=(job.elapsed or 0) if ran_to_its_end else 0,
         resources=spec.resources if ran else {},
         gpus=spec.gpus if ran else {},
         billing=spec.billing if ran else 0,
         time_limit=spec.time_limit,
         restarts=spec.restarts,
-        cron=spec.restarts > 0 and looks_like_cron(job.submit, job.eligible)
-        if spec.cron is None
-        else spec.cron,
+        cron=seems_cron if spec.cron is None else spec.cron,
         exit_code=spec.exit_code if ran_to_its_end else None,
         signal=spec.signal if ran_to_its_end else None,
     )

@@ -25,7 +25,7 @@ MISSED_OUTAGES = Shortfall(
 MISSING_RECORDS = Shortfall(
     "accounting",
     "missing_records",
-    "jobs ended without a record in accounting, so short ones may be missing; "
+    "jobs ended without a readable record in accounting, so short ones may be missing; "
     "check PrivateData in slurmdbd.conf, and slurmctld's log for discarded messages",
 )
 SKIPPED_TIME = Shortfall(

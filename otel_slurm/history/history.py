@@ -14,7 +14,7 @@ class History:
     def __init__(self, tables: Tables, settings: HistorySettings) -> None:
         self._gaps = Gaps(tables)
         self._runs = RunHistory(tables, settings, self._gaps)
-        self._outages = OutageHistory(tables, self._gaps, settings.interval)
+        self._outages = OutageHistory(tables, self._gaps, settings.interval, settings.max_catch_up)
         self._failures = NodeFailures(tables, self._outages)
 
     def next_query(self, now: float) -> AccountingQuery:
@@ -24,7 +24,8 @@ class History:
     def update(self, snapshot: Snapshot) -> Changes:
         now, changes = int(snapshot.time), Changes()
         self._runs.update(snapshot, changes)
-        self._outages.update(snapshot, self._runs.position(now).origin, changes)
+        position = self._runs.position(now)
+        self._outages.update(snapshot, position.origin, position.accounted_until, changes)
         self._failures.update(now, changes)
         changes.shortfalls = self._gaps.current(now)
         return changes

@@ -18,9 +18,10 @@ _OVERLAP = 600  # events reach the database late, with their original times
 
 
 class OutageHistory:
-    def __init__(self, tables: Tables, flags: gaps.Gaps, interval: float) -> None:
+    def __init__(self, tables: Tables, flags: gaps.Gaps, interval: float, max_catch_up: int) -> None:
         self._flags = flags
         self._interval = interval
+        self._max_catch_up = max_catch_up
         self._outages = tables.open("outages", str, list[Outage])  # by node: those that last, or are recent
         self._times = tables.open("outage_times", str, int)  # of the last "events" and "nodes" that were read
         self._node_updates: int | None = None
@@ -28,15 +29,17 @@ class OutageHistory:
     def since(self, now: int, accounted_until: int) -> int:
         """From when to ask for events. They share the controller's queue with the records of runs."""
         last = self._times.rows.get("events")
-        return min(last, accounted_until) - _OVERLAP if last else now - DAY
+        if not last:
+            return now - DAY
+        return max(min(last, accounted_until), now - self._max_catch_up) - _OVERLAP
 
     def of_node(self, node: str) -> Sequence[Outage]:
         return self._outages.rows.get(node, ())
 
-    def update(self, snapshot: Snapshot, origin: int, changes: Changes) -> None:
+    def update(self, snapshot: Snapshot, origin: int, accounted_until: int, changes: Changes) -> None:
         now = int(snapshot.time)
         if snapshot.has("nodes"):
-            is_hidden = any(short[:2] == ("outages", "private_data") for short in snapshot.shortfalls)
+            is_hidden = snapshot.is_short("outages", "private_data")
             has_events = snapshot.has("outages") and not is_hidden
             recorded = group_by(snapshot.outages if has_events else (), lambda outage: outage.node)
             if "outages" in snapshot.fresh and has_events:
@@ -45,14 +48,19 @@ class OutageHistory:
                         self._add(outage, origin, changes)
                 self._times.put("events", now)
             changed_nodes = self._read_nodes(snapshot.nodes, recorded.keys(), now, origin, changes)
-            if self._may_have_missed(snapshot, changed_nodes) and not has_events:
+            if self._may_have_missed(snapshot, changed_nodes) and not (
+                has_events or self._awaits_events(snapshot)
+            ):
                 self._flags.flag(gaps.MISSED_OUTAGES, now)
             self._times.put("nodes", now)
-        self._forget(
-            min(now - DAY, self._times.rows.get("events", now) - _OVERLAP if snapshot.has("outages") else now)
-        )
+        # An outage that accounting may still report must be remembered, or it would count again.
+        self._forget(min(now - DAY, self.since(now, accounted_until)))
         recent = {node: sum(o.start > now - DAY for o in known) for node, known in self._outages.rows.items()}
         changes.outages_in_last_day = {node: count for node, count in recent.items() if count}
+
+    def _awaits_events(self, snapshot: Snapshot) -> bool:
+        """They have been read before, and the query for more is only slow."""
+        return "events" in self._times.rows and "outages" in snapshot.pending
 
     def _add(self, recorded: Outage, origin: int, changes: Changes) -> None:
         known = self.of_node(recorded.node)

@@ -1,4 +1,9 @@
-"""The history of runs: joins each job list with what accounting has recorded."""
+"""The history of runs: joins each job list with what accounting has recorded.
+
+Four times matter, in this order. Nothing before the *origin* is counted. What ended before the *horizon* is
+forgotten, and ignored if a source still shows it. Every record that ended before *accounted_until* has been
+read. The last query went on to *read_until*, but late records may still arrive in that stretch.
+"""
 
 import math
 from typing import NamedTuple
@@ -18,9 +23,9 @@ from otel_slurm.model.runs import AccountedRuns, AccountingQuery, Run
 from otel_slurm.model.snapshot import Snapshot
 from otel_slurm.state.tables import Tables
 
-_PATIENCE = 300  # how long a run waits for its record, or for its steps, before what is known is reported
-_STUB_PATIENCE = 30
-_MEMORY = 600  # how long behind both sources a closed run is remembered
+_RECORD_WAIT_SECONDS = 300  # for a run's record or its steps, before what is known is reported
+_STUB_WAIT_SECONDS = 30
+_REMEMBER_SECONDS = 600  # how long behind both sources a closed run is remembered
 _READINGS_WAITED_FOR_JOBS = 5
 _MOST_UNCONFIRMED = 100_000  # runs that ended while accounting could not be read
 
@@ -51,13 +56,12 @@ class RunHistory:
         saved = self._saved.rows.get("runs")
         self._ledger = RunLedger(tables, saved.last_listing if saved else None)
         self._endings = Endings(tables)
-        self._cursor = AccountingCursor(settings.runs_per_query)
+        self._cursor = AccountingCursor(settings.runs_per_query, settings.interval)
         self._purges = PurgeWatch()
-        self._read_until = 0  # the end of the last window, into which late records may still come
+        self._read_until = 0
         self._skipped_until = 0
-        self._stubs: dict[
-            tuple[int, int], int
-        ] = {}  # records without a partition, and when each was first seen
+        # Records without a partition, and when each was first seen.
+        self._stubs: dict[tuple[int, int], int] = {}
         self._readings_without_jobs = 0
         self._asked_by_id: dict[int, int] = {}  # in the last query, and how far records had come by then
 
@@ -81,7 +85,8 @@ class RunHistory:
         expects_records = self._expects_records(snapshot, position)
         changes.known = snapshot.has("jobs") or (expects_records and snapshot.has("accounting"))
         if self._settings.mode == "accounting" and "accounting" not in snapshot.status:
-            self._flags.flag(gaps.NO_ACCOUNTING, now)
+            if "accounting" not in snapshot.pending:
+                self._flags.flag(gaps.NO_ACCOUNTING, now)
             changes.known = False
 
         self._readings_without_jobs = 0 if snapshot.has("jobs") else self._readings_without_jobs + 1
@@ -92,25 +97,33 @@ class RunHistory:
                 self._read_records(snapshot.accounting, position, now, changes)
             else:
                 self._cursor.note_failure()
-        if snapshot.has("diag") and not snapshot.diag.stats.get("dbd_agent_queue_size"):
-            self._cursor.note_empty_queue(now)
+            if snapshot.is_short("accounting", "bad_rows") or snapshot.is_short(
+                "accounting", "command_error"
+            ):
+                self._flags.flag(gaps.MISSING_RECORDS, now)
+        if snapshot.has("diag"):
+            self._cursor.note_queue(snapshot.diag.stats.get("dbd_agent_queue_size", 0), now)
         if expects_records:
-            changes.lag = max(0, now - max(self._read_until, position.accounted_until))
+            read_until = 0 if self._cursor.records_are_queued else self._read_until
+            changes.lag = max(0, now - max(read_until, position.accounted_until))
         else:
             position.accounted_until = max(position.accounted_until, now - self._settings.look_back)
 
         for followed in self._ledger.unconfirmed():
-            self._report_without_record(followed, position, now, expects_records, changes)
+            if expects_records:
+                self._wait_for_record(followed, position, now, changes)
+            else:
+                self._settle_from_list(followed, now, changes)
         if snapshot.has("jobs"):
             self._endings.decide(snapshot.jobs, now, position.accounted_until, changes)
-        self._forget(snapshot, position, now)
+        self._forget(snapshot, position, expects_records)
         self._saved.put("runs", position)
 
     def _expects_records(self, snapshot: Snapshot, position: Position) -> bool:
         """Also while slurmdbd is down, if it has been read before: the records will come."""
         if self._settings.mode != "auto":
             return self._settings.mode == "accounting"
-        is_hidden = any(short[:2] == ("accounting", "private_data") for short in snapshot.shortfalls)
+        is_hidden = snapshot.is_short("accounting", "private_data")
         return position.has_read_accounting and "accounting" not in snapshot.not_offered and not is_hidden
 
     def _read_listing(
@@ -123,7 +136,7 @@ class RunHistory:
             previous=position.last_listing,
             origin=position.origin,
             horizon=position.horizon,
-            whole=not any(short[:2] == ("jobs", "bad_rows") for short in snapshot.shortfalls),
+            whole=not snapshot.is_short("jobs", "bad_rows"),
         )
         self._endings.read_listing(snapshot.jobs, now, listing.previous is None, changes)
         self._ledger.read_listing(
@@ -165,13 +178,18 @@ class RunHistory:
             if record.state == "resizing":
                 resized.add((record.id, record.end))
             self._close(record, followed, position, now, changes)
-        self._stubs = {key: seen for key, seen in self._stubs.items() if now - seen < _MEMORY}
+        self._advance(found, unsettled, position, now)
+
+    def _advance(self, found: AccountedRuns, unsettled: list[int], position: Position, now: int) -> None:
+        """Not past the `unsettled` ends, whose records must be read again."""
+        self._stubs = {key: seen for key, seen in self._stubs.items() if now - seen < _REMEMBER_SECONDS}
         self._read_until = found.query.end
         self._asked_by_id = dict.fromkeys(found.query.job_ids, position.accounted_until)
         self._endings.note_looked_up(found.query.job_ids, position.accounted_until)
         proven = self._cursor.advance(position.accounted_until, found.query, found.runs, now)
         if position.last_listing and self._readings_without_jobs <= _READINGS_WAITED_FOR_JOBS:
-            # A job that no list has shown yet may be suspended now, and later get this time as its end.
+            # Slurm dates the end of a suspended job back to its suspension. The next list shows such a job,
+            # so that it can be asked for by id.
             proven = min(proven, position.last_listing)
         position.accounted_until = max(position.accounted_until, min([proven, *unsettled]))
 
@@ -179,8 +197,8 @@ class RunHistory:
         if record.partition == NONE:
             # In 22.05 a short job's end can be filed seconds before its start, which has the partition.
             first_seen = self._stubs.setdefault((record.id, record.submit), now)
-            return now - first_seen < _STUB_PATIENCE
-        return not record.steps_ended and now - (record.end or now) < _PATIENCE
+            return now - first_seen < _STUB_WAIT_SECONDS
+        return not record.steps_ended and now - (record.end or now) < _RECORD_WAIT_SECONDS
 
     def _close(
         self, record: Run, followed: FollowedRun | None, position: Position, now: int, changes: Changes
@@ -202,55 +220,70 @@ class RunHistory:
         overdue += self._endings.jobs_with_missing_records(position.accounted_until)
         return tuple(dict.fromkeys(overdue))[: self._settings.jobs_per_query]
 
-    def _report_without_record(
-        self, followed: FollowedRun, position: Position, now: int, expects_records: bool, changes: Changes
-    ) -> None:
-        run, waited = followed.run, now - followed.over_by
-        was_requeued = not run.end and self._endings.was_requeued_after(run)
-        if expects_records:
-            give_up = waited >= _PATIENCE and self._will_get_no_record(followed, position)
-            may_report = give_up or (self._settings.mode == "auto" and bool(run.end) and waited >= _PATIENCE)
+    def _wait_for_record(self, followed: FollowedRun, position: Position, now: int, changes: Changes) -> None:
+        """With history "auto", what the job list showed for certain is reported meanwhile."""
+        is_overdue = now - followed.over_by >= _RECORD_WAIT_SECONDS
+        if is_overdue and self._will_get_no_record(followed, position):
+            self._flags.flag(gaps.MISSING_RECORDS, now)
+            self._close_as_listed(followed, changes)
+        elif self._settings.mode == "auto" and followed.run.end:
             # A job that is cancelled while it is being requeued ends in another state in accounting.
-            may_finish = may_report or (self._settings.mode == "auto" and not run.restarts)
-            if give_up:
-                self._flags.flag(gaps.MISSING_RECORDS, now)
-        else:
-            give_up = may_report = may_finish = bool(run.end) or was_requeued or waited >= _PATIENCE
-            if not run.end and not was_requeued:
-                self._flags.flag(gaps.MISSED_ENDINGS, followed.over_by)
+            if is_overdue or not followed.run.restarts:
+                self._report_finish(followed, changes)
+            if is_overdue:
+                self._report_end(followed, changes)
 
-        if may_finish and run.end and not followed.finish_reported:
+    def _settle_from_list(self, followed: FollowedRun, now: int, changes: Changes) -> None:
+        """A run that vanished with no ending may only be missing from one list, so it gets some time."""
+        is_explained = followed.run.end or self._endings.was_requeued_after(followed.run)
+        if not is_explained:
+            self._flags.flag(gaps.MISSED_ENDINGS, followed.over_by)
+        if is_explained or now - followed.over_by >= _RECORD_WAIT_SECONDS:
+            self._close_as_listed(followed, changes)
+
+    def _close_as_listed(self, followed: FollowedRun, changes: Changes) -> None:
+        self._report_finish(followed, changes)
+        self._report_end(followed, changes)
+        self._ledger.close_unconfirmed(followed)
+
+    def _report_finish(self, followed: FollowedRun, changes: Changes) -> None:
+        if followed.run.end and not followed.finish_reported:
             followed.finish_reported = True
-            changes.finished.append(run)
+            changes.finished.append(followed.run)
             self._ledger.save_unconfirmed(followed)
-        if may_report and not followed.ended_reported:
-            followed.ended_reported = True
-            state = "requeued" if was_requeued else None
-            changes.ended.append(run if run.end else replace(run, state=state, elapsed=followed.seconds))
-            self._ledger.save_unconfirmed(followed)
-        if give_up:
-            self._ledger.close_unconfirmed(followed)
+
+    def _report_end(self, followed: FollowedRun, changes: Changes) -> None:
+        if followed.ended_reported:
+            return
+        run = followed.run
+        if not run.end:
+            state = "requeued" if self._endings.was_requeued_after(run) else None
+            run = replace(run, state=state, elapsed=followed.seconds)
+        followed.ended_reported = True
+        changes.ended.append(run)
+        self._ledger.save_unconfirmed(followed)
 
     def _will_get_no_record(self, followed: FollowedRun, position: Position) -> bool:
         if self._asked_by_id.get(followed.run.id, 0) > followed.over_by:
             return True
+        # Where more are overdue than can be asked for, its turn may never come, so the horizon ends its wait.
         too_many_to_ask = len(self._asked_by_id) >= self._settings.jobs_per_query
         return followed.over_by < (position.horizon if too_many_to_ask else self._skipped_until)
 
     def _skip_ahead_if_too_far_behind(self, position: Position, now: int) -> None:
         oldest = now - self._settings.max_catch_up - self._settings.look_back
-        if len(self._ledger.unconfirmed()) > _MOST_UNCONFIRMED and self._read_until < now - _MEMORY:
+        if len(self._ledger.unconfirmed()) > _MOST_UNCONFIRMED and self._read_until < now - _REMEMBER_SECONDS:
             oldest = max(oldest, position.accounted_until + (now - position.accounted_until) // 10)
         if position.accounted_until < oldest:
             position.accounted_until = self._skipped_until = oldest
             if position.has_read_accounting and self._settings.mode != "readings":
                 self._flags.flag(gaps.SKIPPED_TIME, now)
 
-    def _forget(self, snapshot: Snapshot, position: Position, now: int) -> None:
+    def _forget(self, snapshot: Snapshot, position: Position, expects_records: bool) -> None:
         """The horizon follows accounting. A job list that comes later ignores what ended before it."""
-        horizon = position.accounted_until - _MEMORY
-        if position.last_listing and not position.has_read_accounting:
-            horizon = min(horizon, position.last_listing - _MEMORY)
+        horizon = position.accounted_until - _REMEMBER_SECONDS
+        if position.last_listing and not expects_records:
+            horizon = min(horizon, position.last_listing - _REMEMBER_SECONDS)
         position.horizon = max(position.horizon, horizon)
         if snapshot.has("jobs"):
             self._endings.forget(snapshot.jobs, position.horizon)

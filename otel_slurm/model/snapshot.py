@@ -71,6 +71,7 @@ class Snapshot(Struct, kw_only=True):
     status: Mapping[SourceName, SourceStatus] = {}
     fresh: frozenset[SourceName] = frozenset()  # the sources that answered, or failed, for this reading
     not_offered: frozenset[SourceName] = frozenset()
+    pending: frozenset[SourceName] = frozenset()  # asked for the first time, and still to answer
     shortfalls: Sequence[Shortfall] = ()
     jobs: Sequence[Job] = ()
     nodes: Sequence[Node] = ()
@@ -93,3 +94,6 @@ class Snapshot(Struct, kw_only=True):
     def has(self, source: SourceName) -> bool:
         status = self.status.get(source)
         return status is not None and status.error is None
+
+    def is_short(self, source: SourceName, reason: str) -> bool:
+        return any((short.source, short.reason) == (source, reason) for short in self.shortfalls)

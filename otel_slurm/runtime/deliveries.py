@@ -1,6 +1,7 @@
 """A delivery for each destination and signal. One whose destination keeps its name keeps its queue."""
 
 import logging
+import time
 from collections.abc import Sequence
 
 from otel_slurm.config import Config, Destination
@@ -12,7 +13,7 @@ from otel_slurm.export.otlp.queue import queue_bytes
 from otel_slurm.export.otlp.sender import Sender
 from otel_slurm.export.otlp.signal import Signal
 from otel_slurm.state.file import StateFile
-from otel_slurm.state.requests import RequestStore
+from otel_slurm.state.requests import RequestStore, expire_unused_queues
 
 log = logging.getLogger(__name__)
 
@@ -59,3 +60,5 @@ class Deliveries:
                 removed.queue.backlog(),
             )
             removed.begin_closing()
+        if self._state:
+            expire_unused_queues(self._state, self._by_queue.keys(), time.time())

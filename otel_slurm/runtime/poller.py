@@ -118,6 +118,7 @@ class Poller:
             status={name: self._states[name].status() for name in outcomes if name not in not_offered},
             fresh=frozenset(fresh),
             not_offered=not_offered,
+            pending=frozenset(self._states.keys() - outcomes.keys()),
             **{name: result.value for name, result in parsed.items()},
         )
         self._name_in_slurm = snapshot.config.name or self._name_in_slurm

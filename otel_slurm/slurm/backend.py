@@ -48,8 +48,13 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
-def parse_rows(rows: Iterable[Row], parse: Callable[[Row], Value | None]) -> Parsed[list[Value]]:
-    """An unreadable row costs that row only. `parse` gives None for a row that is not wanted."""
+def parse_rows(
+    rows: Iterable[Row], parse: Callable[[Row], Value | None], all_may_be_bad: bool = False
+) -> Parsed[list[Value]]:
+    """An unreadable row costs that row only. `parse` gives None for a row that is not wanted.
+
+    If no row is readable that is an error, unless `all_may_be_bad`: history must get past such a row.
+    """
     values = []
     total = bad = 0
     problem = ""
@@ -63,7 +68,7 @@ def parse_rows(rows: Iterable[Row], parse: Callable[[Row], Value | None]) -> Par
         else:
             if value is not None:
                 values.append(value)
-    if bad and bad == total:
+    if bad and bad == total and not all_may_be_bad:
         raise SourceError(f"none of the reply's {total} rows is readable; {problem}")
     remedy = f"left out {bad} of {total} rows ({problem}); report it with `otel-slurm record --anonymize`"
     return Parsed(values, {"bad_rows": remedy} if bad else {})

@@ -14,7 +14,10 @@ from otel_slurm.support.errors import AgentError, SetupError
 
 FILE_NAME = "state.sqlite"
 FORMAT_VERSION = 1
+NO_CLUSTER = "(agent)"  # the owner of records that belong to no cluster
 _APPLICATION_ID = 0x6F74736C  # "otsl"
+# SQLite's words for what says nothing about the file's content. Python 3.10 does not give its codes.
+_PASSING_TROUBLES = ("database is locked", "disk I/O error", "database or disk is full")
 _SCHEMA = f"""
     PRAGMA auto_vacuum = FULL;
     PRAGMA application_id = {_APPLICATION_ID};
@@ -98,7 +101,8 @@ class StateFile:
                 raise StateError(f"cannot read the state file {self.path}: {error}") from None
 
     def clusters(self) -> list[str]:
-        return [cluster for (cluster,) in self.select("SELECT DISTINCT cluster FROM records")]
+        statement = "SELECT DISTINCT cluster FROM records WHERE cluster != ?"
+        return [cluster for (cluster,) in self.select(statement, NO_CLUSTER)]
 
     def records(self, cluster: str, kind: str) -> Iterator[tuple[bytes, bytes]]:
         statement = "SELECT key, value FROM records WHERE cluster = ? AND kind = ?"
@@ -134,6 +138,11 @@ class StateFile:
                 on_failure.pop_all()
                 return connection
         except (sqlite3.Error, TypeError, AttributeError) as error:  # the last two: a cell of another type
+            if str(error) in _PASSING_TROUBLES:
+                raise SetupError(
+                    f"cannot open the state file {self.path} just now: {error}",
+                    "check its disk, and close any program that has it open",
+                ) from None
             raise self.damaged(str(error)) from None
 
     def _verify(self, connection: sqlite3.Connection) -> None:

@@ -1,13 +1,19 @@
 """One destination's unsent OTLP requests in the state file."""
 
 import contextlib
+import logging
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import msgspec
 
-from otel_slurm.state.file import StateError, StateFile
+from otel_slurm.state.file import NO_CLUSTER, StateError, StateFile
+from otel_slurm.state.tables import Tables
+
+log = logging.getLogger(__name__)
+
+_UNUSED_QUEUE_DAYS = 7
 
 
 class StoredReading(NamedTuple):
@@ -50,4 +56,33 @@ class RequestStore:
         with contextlib.suppress(StateError), self._file.transaction() as connection:
             ids = list(self._to_delete)
             connection.executemany("DELETE FROM requests WHERE id = ?", [(id,) for id in ids])
-            self._file.after_commit(lambda: self._to_delete.__delitem__(slice(len(ids))))
+            self._file.after_commit(lambda: self._note_deleted(len(ids)))
+
+    def _note_deleted(self, count: int) -> None:
+        del self._to_delete[:count]
+
+
+def expire_unused_queues(file: StateFile, in_use: Collection[str], now: float) -> None:
+    """A destination may be missing by mistake, so its queue is kept for some days before it is deleted."""
+    tables = Tables(file, NO_CLUSTER)
+    unused_since = tables.open("unused_queues", str, float)
+    unused = {queue for (queue,) in file.select("SELECT DISTINCT queue FROM requests")} - set(in_use)
+    if not unused and not unused_since.rows:
+        return
+    with contextlib.suppress(StateError), file.transaction() as connection:
+        for queue in unused_since.rows.keys() - unused:
+            unused_since.pop(queue)
+        for queue in sorted(unused):
+            unused_since.put(queue, unused_since.rows.get(queue, now))
+            days = (now - unused_since.rows[queue]) / 86400
+            if days < _UNUSED_QUEUE_DAYS:
+                log.warning(
+                    "%s is no destination now; its unsent requests are kept for %.0f more days",
+                    queue,
+                    _UNUSED_QUEUE_DAYS - days,
+                )
+            else:
+                log.warning("deleting the unsent requests for %s, which is no destination now", queue)
+                connection.execute("DELETE FROM requests WHERE queue = ?", (queue,))
+                unused_since.pop(queue)
+        tables.save()

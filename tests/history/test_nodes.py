@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from otel_slurm.model.outages import Outage
 from otel_slurm.model.scheduler import Diag
 from otel_slurm.slurm.commands.outages import parse_outages
 from otel_slurm.slurm.transport import Reply
@@ -111,3 +112,37 @@ def test_lost_work_goes_to_the_node_that_failed_for_a_day():
     assert after_runs(wide, outages=outage).by(lost, "node", resource_type="cpu") == {"n2": 800}
     assert after_runs(replace(wide, failed_node="n1")).by(lost, "node", resource_type="cpu") == {"n1": 800}
     assert not after_runs(wide, outages=outage, later=87_000).total(lost)
+
+
+def outages_while_catching_up(families, first, outage):
+    """The counter in each of 20 readings, in which accounting gives the outage whenever it is asked for."""
+    counts = []
+    for time in range(first, first + 1200, 60):
+        asked = [outage] * (outage.end >= families.monitor._history.next_query(time).outages_since)
+        page = families(time, nodes=NODES, jobs=[], accounting=[], diag=Diag(), outages=asked)
+        counts.append(page.total("slurm_pool_outages_total"))
+    return counts
+
+
+def test_an_outage_in_a_gap_of_days_counts_once():
+    families = Families()
+    families(nodes=NODES, jobs=[], accounting=[], outages=[])
+    outage = Outage("n1", NOW + 120_000, NOW + 120_100, "down", "fan")
+    assert outages_while_catching_up(families, NOW + 3 * 86400, outage) == [1] * 20
+
+
+def test_an_outage_while_slurmdbd_was_down_for_days_counts_once():
+    families, failed = Families(), ["accounting", "outages"]
+    families(nodes=NODES, jobs=[], accounting=[], outages=[])
+    families(NOW + 120, failed, jobs=[], nodes=[node("n1", "down", reason_time=NOW + 100), node("n2")])
+    for later in (180, 2 * 86400):
+        families(NOW + later, failed, jobs=[], nodes=NODES)
+    outage = Outage("n1", NOW + 100, NOW + 150, "down", "fan")
+    assert outages_while_catching_up(families, NOW + 2 * 86400 + 60, outage) == [1] * 20
+
+
+def test_a_slow_first_answer_after_a_stop_is_no_gap():
+    families = Families()
+    families(nodes=NODES, outages=[])
+    families(NOW + 600, nodes=NODES, pending=["outages"])
+    assert families(NOW + 660, nodes=NODES, outages=[]).total("slurm_agent_source_incomplete") is None

@@ -70,7 +70,9 @@ def test_limits(name):
 @pytest.mark.parametrize("name", [n for n in ALL if "no-accounting" in n])
 def test_without_accounting_its_metrics_are_quietly_absent(name):
     page = replay(RECORDINGS / name, enable=["efficiency"])
-    assert not [metric for metric in page.names if metric.startswith(("slurm_queue_", "slurm_efficiency_"))]
+    of_accounting = ("share", "usage", "fairshare", "ancestor", "limit")
+    prefixes = ("slurm_efficiency_", *(f"slurm_queue_{word}" for word in of_accounting))
+    assert not [metric for metric in page.names if metric.startswith(prefixes)]
     assert set(page.by("slurm_agent_source_up", "source").values()) == {1}
     assert set(page.by("slurm_job_count", "priority_class")) == {"none"}
 

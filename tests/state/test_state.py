@@ -1,5 +1,6 @@
 """The state directory, as the real program uses it: restarts, a second agent, damage and a full disk."""
 
+import contextlib
 import gzip
 import random
 import resource
@@ -10,7 +11,7 @@ import pytest
 
 from otel_slurm.model.scheduler import Diag
 from otel_slurm.state.file import StateFile
-from otel_slurm.state.requests import RequestStore
+from otel_slurm.state.requests import RequestStore, expire_unused_queues
 from otel_slurm.support.errors import SetupError
 from tests.history.test_runs import record, running
 from tests.support.agent import RunningAgent, cli
@@ -167,3 +168,22 @@ def test_check_says_what_having_no_state_directory_costs(stored):
     listen = ("check", "--demo", "--listen", "127.0.0.1:0")
     assert "at each restart the counters start from 0" in cli(*listen).stdout
     assert "is sound, and can be written" in cli(*listen, "--state-dir", stored).stdout
+
+
+def test_the_queue_of_a_destination_that_is_gone_is_deleted_after_a_week(stored, caplog):
+    def readings_left(day, *in_use):
+        with contextlib.closing(StateFile(stored)) as state:
+            expire_unused_queues(state, in_use, NOW + day * 86400)
+            assert state.clusters() == [""]
+            return len(RequestStore(state, "otlp/metrics").unsent())
+
+    assert [readings_left(0), readings_left(6), readings_left(8, "otlp/metrics")] == [2, 2, 2]
+    assert "otlp/metrics is no destination now; its unsent requests are kept for 7 more days" in caplog.text
+    assert [readings_left(9), readings_left(15), readings_left(16)] == [2, 2, 0]
+
+
+def test_a_file_that_another_program_has_locked_is_not_called_damaged(stored):
+    with contextlib.closing(sqlite3.connect(stored / "state.sqlite", isolation_level=None)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        with pytest.raises(SetupError, match="just now: database is locked"):
+            StateFile(stored)

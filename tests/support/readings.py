@@ -46,6 +46,8 @@ def as_page(reading):
 class Families:
     """Gives the page for each of a sequence of made-up snapshots. `accounting` is the database's runs."""
 
+    pending = frozenset()
+
     def __init__(self, repeating=True, state=None, **settings):
         config = Config(**settings)
         poller = SimpleNamespace(read=lambda plan=None: self._snapshot(plan), close=lambda: None)
@@ -53,8 +55,9 @@ class Families:
         self.monitor.keep_in(state)
         self.evaluator = self.monitor.evaluator
 
-    def __call__(self, time=NOW, failed=(), shortfalls=(), stale=(), **sources):
+    def __call__(self, time=NOW, failed=(), shortfalls=(), stale=(), pending=(), **sources):
         self._next = time, failed, shortfalls, stale, sources
+        self.pending = frozenset(pending)
         self.reading = self.monitor.take()
         self.monitor.tables.save()
         return as_page(self.reading)
@@ -72,7 +75,13 @@ class Families:
         }
         fresh = frozenset(status).difference(stale)
         return Snapshot(
-            cluster="test", time=time, status=status, fresh=fresh, shortfalls=shortfalls, **sources
+            cluster="test",
+            time=time,
+            status=status,
+            fresh=fresh,
+            pending=self.pending,
+            shortfalls=shortfalls,
+            **sources,
         )
 
 

@@ -44,7 +44,8 @@ class Database:
         if query.job_ids:
             command = accounting.jobs_command(query.job_ids, query.steps, version)
             with contextlib.suppress(NotOffered):  # by a recording
-                found.value += accounting.parse_runs(self._ask("accounting_jobs", command, poll)).value
+                by_id = accounting.parse_runs(self._ask("accounting_jobs", command, poll))
+                found = Parsed(found.value + by_id.value, by_id.shortfalls | found.shortfalls)
         return Parsed(AccountedRuns(query, found.value), found.shortfalls | self._privacy("jobs", poll))
 
     def outages(self, poll: PollContext) -> Parsed[list[Outage]]:

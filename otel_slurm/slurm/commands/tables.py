@@ -1,7 +1,9 @@
 """The delimited tables, with a header, that sshare, sacct and sstat print."""
 
 import io
-from collections.abc import Callable
+import re
+import secrets
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from otel_slurm.slurm.backend import Parsed, parse_rows
@@ -10,14 +12,36 @@ from otel_slurm.support.errors import SourceError
 
 Value = TypeVar("Value")
 
+_DELIMITER = re.compile(r"\|(?:[0-9a-f]{8}\|)?")
+
+
+def unguessable_delimiter() -> str:
+    """For a table with users' text, such as an account's name, which may hold a bar or a line break."""
+    return f"--delimiter=|{secrets.token_hex(4)}|"
+
+
+def table_rows(reply: Reply) -> Iterator[list[str]]:
+    """The header, which shows the delimiter, and then each row."""
+    lines = (line.decode(errors="replace").removesuffix("\n") for line in io.BytesIO(reply.body))
+    header = next(lines, "")
+    delimiter = found[0] if (found := _DELIMITER.search(header)) else "|"
+    yield (columns := header.split(delimiter))
+    for line in filter(None, lines):
+        cells = line.split(delimiter)
+        while delimiter != "|" and len(cells) < len(columns) and (rest := next(lines, None)) is not None:
+            continued, *later = rest.split(delimiter)
+            cells[-1:] = [f"{cells[-1]}\n{continued}", *later]
+        yield cells
+
 
 def parse_table(
-    reply: Reply, first_column: str, parse: Callable[[dict[str, str]], Value | None]
+    reply: Reply,
+    first_column: str,
+    parse: Callable[[dict[str, str]], Value | None],
+    all_may_be_bad: bool = False,
 ) -> Parsed[list[Value]]:
-    lines = (line.decode(errors="replace").removesuffix("\n") for line in io.BytesIO(reply.body))
-    columns = next(lines, "").split("|")
+    rows = table_rows(reply)
+    columns = next(rows)
     if first_column != columns[0]:
         raise SourceError(f"the output of {reply.request[0]} has no header")
-    return parse_rows(
-        filter(None, lines), lambda line: parse(dict(zip(columns, line.split("|"), strict=True)))
-    )
+    return parse_rows(rows, lambda cells: parse(dict(zip(columns, cells, strict=True))), all_may_be_bad)

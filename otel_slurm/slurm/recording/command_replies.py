@@ -7,6 +7,7 @@ from otel_slurm.slurm.commands import assoc_mgr, cluster, nodes, outages, sdiag
 from otel_slurm.slurm.commands.database import DATABASE_SETTING, OPERATOR
 from otel_slurm.slurm.commands.records import NOTHING_THERE, key_values, record_lines
 from otel_slurm.slurm.commands.squeue import Layout
+from otel_slurm.slurm.commands.tables import table_rows
 from otel_slurm.slurm.formats.runs import NO_NODES
 from otel_slurm.slurm.recording.pseudonyms import Pseudonyms, Rewrite, masked, verbatim
 from otel_slurm.slurm.transport import Reply
@@ -108,13 +109,12 @@ class CommandAnonymizer:
             yield separator.join(cells) + layout.row_end.decode()
 
     def _table(self, reply: Reply) -> Iterable[str]:
-        header, *lines = reply.text.split("\n")
-        columns = header.split("|")
+        columns, *rows = table_rows(reply)
         yield "|".join(column if column in self._fields else masked(column) for column in columns)
-        for line in filter(None, lines):
-            indent = line[: len(line) - len(line.lstrip(" "))]  # in sshare, the depth
-            row = re.sub(r"\|CANCELLED by \d+", "|CANCELLED", line.lstrip(" "))  # in sacct, a uid
-            yield indent + "|".join(self._cells(columns, row.split("|")))
+        for first, *others in rows:
+            indent = first[: len(first) - len(first.lstrip(" "))]  # in sshare, the depth
+            others = [re.sub(r"^CANCELLED by \d+", "CANCELLED", cell) for cell in others]  # in sacct, a uid
+            yield indent + "|".join(self._cells(columns, [first.lstrip(" "), *others]))
 
     def _nodes(self, reply: Reply) -> Iterable[str]:
         for line in record_lines(reply.text, nodes.starts_node):

@@ -17,6 +17,7 @@ from otel_slurm.slurm.formats.tres import accounted_resources
 from otel_slurm.slurm.rest import fields
 from otel_slurm.slurm.rest.fields import ExitCode, Number, Words, decode_rows
 from otel_slurm.slurm.rest.replies import Envelope, rows
+from otel_slurm.support.errors import SourceError
 
 
 class Tres(Struct):
@@ -72,6 +73,7 @@ class RestRun(Struct):
     job_id: Number
     time: Times
     tres: TresLists
+    cluster: str | None = None
     account: str | None = None
     partition: str | None = None
     qos: str | None = None
@@ -91,7 +93,8 @@ def window_path(version: int, cluster: str | None, query: AccountingQuery) -> st
         search["state"] = [state.upper() for state in END_STATES]
     else:  # it takes no other states; history asks for the jobs that it knows to be requeued by id
         search["state"] = ",".join(FINISHED_STATES).upper()
-    # Any one switch turns off the defaults, which the other two restore. Before 24.05.4 no run comes then.
+    # skip_steps also turns off two defaults, so they are asked for again. Before 24.05.4 such a query
+    # returns no runs at all.
     if version >= 42 and not query.steps:
         search |= dict.fromkeys(("skip_steps", "show_duplicates", "disable_truncate_usage_time"), "true")
     return "/slurmdb/{}/jobs?" + urlencode(search | ({"cluster": cluster} if cluster else {}), doseq=True)
@@ -101,8 +104,21 @@ def job_path(job_id: int | str) -> str:
     return f"/slurmdb/{{}}/job/{job_id}"
 
 
-def parse_runs(envelope: Envelope) -> Parsed[list[Run]]:
-    return decode_rows(rows(envelope.jobs, "jobs"), RestRun, _run)
+def parse_runs(envelope: Envelope, cluster: str | None = None) -> Parsed[list[Run]]:
+    """Asked for a job id, or without a cluster's name, the database answers for all its clusters."""
+    clusters = set()
+
+    def own_run(run: RestRun) -> Run | None:
+        clusters.add(run.cluster)
+        is_foreign = cluster and run.cluster and run.cluster.lower() != cluster.lower()
+        return None if is_foreign else _run(run)
+
+    found = decode_rows(rows(envelope.jobs, "jobs"), RestRun, own_run, all_may_be_bad=True)
+    if not cluster and len(clusters) > 1:
+        raise SourceError(
+            "the database holds several clusters, and this API names its own only once it has a job"
+        )
+    return found
 
 
 def _amount(tres: tuple[Tres, ...], key: str) -> int | None:
@@ -138,7 +154,7 @@ def _run(run: RestRun) -> Run | None:
         array_id=array_id,
         array_task=fields.integer(run.array.task_id) if array_id else None,
         tasks=_count_tasks(run.array.task),
-        nodes=run.nodes or "" if ran else "",
+        nodes=(run.nodes or "") if ran else "",
         eligible=eligible,
         start=start,
         end=end,

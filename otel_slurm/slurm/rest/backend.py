@@ -128,10 +128,12 @@ class RestBackend:
         return self._from_database("associations", path, poll), qos
 
     def _runs(self, poll: PollContext) -> Parsed[AccountedRuns]:
-        path = accounting.window_path(self._api.version(poll), self._own_name(poll), poll.accounting)
-        found = accounting.parse_runs(self._from_database("accounting", path, poll))
+        own_name = self._own_name(poll)
+        path = accounting.window_path(self._api.version(poll), own_name, poll.accounting)
+        found = accounting.parse_runs(self._from_database("accounting", path, poll), own_name)
         for job_id in poll.accounting.job_ids:
             with contextlib.suppress(NotOffered):  # some releases answer 404 for a job that they lack
                 envelope = self._from_database("accounting_jobs", accounting.job_path(job_id), poll)
-                found.value += accounting.parse_runs(envelope).value
+                by_id = accounting.parse_runs(envelope, own_name)
+                found = Parsed(found.value + by_id.value, by_id.shortfalls | found.shortfalls)
         return Parsed(AccountedRuns(poll.accounting, found.value), found.shortfalls)

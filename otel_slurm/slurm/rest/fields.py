@@ -83,7 +83,10 @@ def words(field: Words) -> tuple[str, ...]:
 
 
 def decode_rows(
-    rows: list[msgspec.Raw], shape: type[Shape], build: Callable[[Shape], Value | None]
+    rows: list[msgspec.Raw],
+    shape: type[Shape],
+    build: Callable[[Shape], Value | None],
+    all_may_be_bad: bool = False,
 ) -> Parsed[list[Value]]:
     """Decodes only the fields of `shape`, a row at a time."""
     decoder = msgspec.json.Decoder(shape)
@@ -94,7 +97,7 @@ def decode_rows(
         except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(str(error)) from None
 
-    return parse_rows(rows, parse)
+    return parse_rows(rows, parse, all_may_be_bad)
 
 
 def decode_object(raw: msgspec.Raw, shape: type[Shape], what: str) -> Shape:

@@ -50,10 +50,11 @@ class Backend(Protocol):
 
 
 def parse_rows(
-    rows: Iterable[Row], parse: Callable[[Row], Value | None], read_before: int = 0
+    rows: Iterable[Row], parse: Callable[[Row], Value | None], all_may_be_bad: bool = False, read_before: int = 0
 ) -> Parsed[list[Value]]:
     """An unreadable row costs that row only. `parse` gives None for a row that is not wanted.
 
+    If no row is readable that is an error, unless `all_may_be_bad`: history must get past such a row.
     `read_before` is the number of the reply's good rows that are not among `rows`.
     """
     values = []
@@ -69,7 +70,7 @@ def parse_rows(
         else:
             if value is not None:
                 values.append(value)
-    if bad and bad == total:
+    if bad and bad == total and not all_may_be_bad:
         raise SourceError(f"none of the reply's {total} rows is readable; {problem}")
     remedy = f"left out {bad} of {total} rows ({problem}); report it with `otel-slurm record --anonymize`"
     return Parsed(values, {"bad_rows": remedy} if bad else {})

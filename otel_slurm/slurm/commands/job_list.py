@@ -118,7 +118,7 @@ class _JobList:
     def finish(self, body: bytes) -> Parsed[list[Job]]:
         rows = self._layout.rows(body)
         if tuple(self._layout.fields) == self._rows.fields:
-            shortfalls = parse_rows(rows, self._read, self._rows_sifted).shortfalls
+            shortfalls = parse_rows(rows, self._read, read_before=self._rows_sifted).shortfalls
         else:
             fields = self._rows.fields
             shortfalls = parse_rows(

@@ -24,16 +24,13 @@ class JobTallies:
 
     def __init__(self) -> None:
         self._jobs: Sequence[Job] = ()
-        self._is_first = True
         self._new: Sequence[Cohort] = ()
         self._gone: Sequence[Cohort] = ()
         self._current: dict[Entries, dict[str, Tallies]] = {}
         self._previous: dict[Entries, dict[str, Tallies]] = {}  # still without the last change
 
     def move_on(self, jobs: Sequence[Job], settings: ClusterSettings, now: int) -> None:
-        before, is_first = self._jobs, self._is_first
-        # The first list tells a backend what to ask for, so the second shares no record with it.
-        self._jobs, self._is_first = () if is_first else tuple(jobs), False
+        before, self._jobs = self._jobs, tuple(jobs)
         self._previous, self._current = self._current, {}
         new, gone = _difference(jobs, before), _difference(before, jobs)
         if not before or new is None or gone is None or len(new) + len(gone) > len(jobs):

@@ -45,8 +45,11 @@ class _NoExemplars(ExemplarReservoir):
         return []
 
 
+_NO_EXEMPLARS = _NoExemplars()
+
+
 def _no_exemplars(*arguments: Any, **options: Any) -> ExemplarReservoir:
-    return _NoExemplars()
+    return _NO_EXEMPLARS
 
 
 class SdkBridge:

@@ -5,6 +5,7 @@ later reading picks its answer up.
 """
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -159,9 +160,9 @@ class Poller:
         attempts: dict[SourceName, _Attempt] = {}
         earlier = {name: self._states[name].outcome for name in self._states.keys() & ON_SLOW_INTERVAL}
 
-        def value_of(name: SourceName) -> Any:
+        def value_of(name: SourceName, seconds: float = math.inf) -> Any:
             if attempt := attempts.get(name):
-                attempt.join(max(0, poll.remaining()))
+                attempt.join(max(0, min(seconds, poll.remaining())))
             outcome = attempt.outcome if attempt else earlier.get(name)
             return outcome.value if isinstance(outcome, Parsed) else None
 
@@ -173,7 +174,7 @@ class Poller:
                 read = partial(self._backend.read, name, poll)
                 state.attempt = attempts[name] = _Attempt(name, read, poll.timeout)
         # Those that others wait for start first.
-        for name in sorted(attempts, key=lambda name: name not in ("jobs", "config")):
+        for name in sorted(attempts, key=lambda name: (name != "config", name != "jobs")):
             attempts[name].start()
 
     def _wait(self) -> None:

@@ -21,7 +21,8 @@ class PollContext:
     timeout: float
     now: float = field(default_factory=time.time)  # in a replay, the time of the recording
     accounting: AccountingQuery = field(default_factory=AccountingQuery)
-    wait_for: Callable[[SourceName], Any] = lambda _: None  # another source's value; None if it failed
+    # Another source's value; None if it failed. A second argument is the most seconds to wait.
+    wait_for: Callable[..., Any] = lambda *_: None
     # A command's transport may give this each piece of output, the last one empty, and keep only the results.
     sift: Callable[[bytes], bytes] = bytes
     began: float = field(default_factory=time.monotonic)
@@ -50,7 +51,10 @@ class Backend(Protocol):
 
 
 def parse_rows(
-    rows: Iterable[Row], parse: Callable[[Row], Value | None], all_may_be_bad: bool = False, read_before: int = 0
+    rows: Iterable[Row],
+    parse: Callable[[Row], Value | None],
+    all_may_be_bad: bool = False,
+    read_before: int = 0,
 ) -> Parsed[list[Value]]:
     """An unreadable row costs that row only. `parse` gives None for a row that is not wanted.
 

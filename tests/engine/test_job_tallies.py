@@ -230,7 +230,6 @@ def test_only_what_changed_is_added_up_again_and_a_failure_leaves_nothing_half_d
         return tallies.of(entries, lambda: cohorts_of(jobs, cluster, NOW))
 
     jobs = [job(n) for n in range(10)]
-    read(jobs)  # the first list is not kept
     read(jobs)
     jobs[0] = job(10, account="chem")
     assert read(jobs) == {"physics": {"jobs": {(): 9}}, "chem": {"jobs": {(): 1}}}

@@ -149,4 +149,4 @@ def test_siblings_are_asked_for_only_while_there_are_federated_jobs(slurm):
         listed.append(len(monitor.poller.read().jobs))
     assert listed == [1, 1, 1, 1]  # the origin counts the copy
     asked = (slurm.folder / "asked").read_text().split("\n")[:-1]
-    assert ["Siblings" in line for line in asked] == [True, False, False, True, True]
+    assert ["Siblings" in line for line in asked] == [False, False, False, True, True]

@@ -23,7 +23,8 @@ class _Spelling(NamedTuple):
     """How the official reader wrote one metric."""
 
     heading: bytes
-    lines: dict[_Labels, bytes]  # each series' line, up to its value
+    attributes: list[Any]  # of each series. The SDK holds the same objects, so they cost little
+    lines: list[bytes]  # each series' line, up to its value
 
 
 class _OneFamily(NamedTuple):
@@ -49,8 +50,8 @@ class Exposition:
                 heading, samples = self._official_text(collection.resource, metric)
             else:
                 points: Sequence[Any] = metric.data.data_points
-                heading, lines = spellings[metric.name] = self._spell(collection.resource, metric)
-                pairs = zip(lines.values(), points, strict=True)
+                heading, _, lines = spellings[metric.name] = self._spell(collection.resource, metric)
+                pairs = zip(lines, points, strict=True)
                 samples = b"".join([b"%s %r\n" % (line, float(point.value)) for line, point in pairs])
             sections[heading] = samples
         self._spellings = spellings
@@ -58,11 +59,12 @@ class Exposition:
 
     def _spell(self, resource: Resource, metric: sdk.Metric) -> _Spelling:
         """The lines of the metric's points, in their order. Only new series go to the official reader."""
-        points: dict[_Labels, Any] = {
-            tuple((point.attributes or {}).values()): point  # type: ignore[arg-type]
-            for point in metric.data.data_points
-        }
-        heading, known = self._spellings.get(metric.name) or _Spelling(b"", {})
+        attributes = [point.attributes for point in metric.data.data_points]
+        last = self._spellings.get(metric.name) or _Spelling(b"", [], [])
+        if attributes == last.attributes:  # as for most metrics in most readings
+            return last._replace(attributes=attributes)
+        points: dict[_Labels, Any] = dict(zip(map(_labels, attributes), metric.data.data_points, strict=True))
+        heading, known = last.heading, dict(zip(map(_labels, last.attributes), last.lines, strict=True))
         if new := [labels for labels in points if labels not in known]:
             # Each point goes in with its position for a value, so that its line can be told in any order.
             numbered = [replace(points[labels], value=position) for position, labels in enumerate(new)]
@@ -72,12 +74,16 @@ class Exposition:
                 known[new[int(float(position))]] = line
             if any(labels not in known for labels in new):
                 raise LibraryChanged(PrometheusTranslator.LIBRARY, f"it left out series of {metric.name}")
-        return _Spelling(heading, {labels: known[labels] for labels in points})
+        return _Spelling(heading, attributes, [known[labels] for labels in points])
 
     def _official_text(self, resource: Resource, metric: sdk.Metric) -> tuple[bytes, bytes]:
         target_info, family = self._translator.translate(Collection(resource, [metric]).as_metrics_data())
         self._target_info = dict([_section(target_info)])
         return _section(family)
+
+
+def _labels(attributes: Any) -> _Labels:
+    return tuple((attributes or {}).values())
 
 
 def _section(family: Metric) -> tuple[bytes, bytes]:

@@ -25,6 +25,7 @@ from otel_slurm.support.units import MIB
 Value = TypeVar("Value")
 
 _LONGEST_HELD_BACK = MIB
+_time_limit = lru_cache(maxsize=1024)(values.optional_duration)  # so that specs share the number
 
 
 class _Parsing(dict[bytes, Value], Generic[Value]):
@@ -222,7 +223,7 @@ def _spec(cells: dict[str, str]) -> JobSpec | None:
         uid=values.count(cells["UserID"]),
         reason=cells["Reason"],
         resources=job_resources(request),
-        time_limit=values.optional_duration(cells["TimeLimit"]),
+        time_limit=_time_limit(cells["TimeLimit"]),
         restarts=values.count(cells["RestartCnt"]),
         constraints=cells["Feature"],
         reservation=cells["Reservation"],

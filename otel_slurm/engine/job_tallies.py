@@ -4,7 +4,7 @@ A family says what one cohort adds. When a job changes, what its old record adde
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import filterfalse
+from functools import lru_cache
 from typing import Any
 
 from otel_slurm.config.cluster_settings import ClusterSettings
@@ -17,6 +17,8 @@ Entry = tuple[str, Any, Any, int]
 # What it gives must not depend on the time, or on a job's `elapsed`.
 Entries = Callable[[Cohort], Iterable[Entry]]
 Tallies = dict[Any, dict[Any, int]]  # of one owner. None is empty, and no weight is 0
+
+_SLICE = 2000
 
 
 class JobTallies:
@@ -32,9 +34,10 @@ class JobTallies:
     def move_on(self, jobs: Sequence[Job], settings: ClusterSettings, now: int) -> None:
         before, self._jobs = self._jobs, tuple(jobs)
         self._previous, self._current = self._current, {}
-        new, gone = _difference(jobs, before), _difference(before, jobs)
-        if not before or new is None or gone is None or len(new) + len(gone) > len(jobs):
-            self._previous, new, gone = {}, [], []  # it is quicker to start again
+        difference = _difference(before, self._jobs) if before else None
+        if difference is None:
+            self._previous = {}
+        new, gone = difference or ((), ())
         self._new, self._gone = cohorts_of(new, settings, now), cohorts_of(gone, settings, now)
 
     def of(self, entries: Entries, all_cohorts: Callable[[], Iterable[Cohort]]) -> Mapping[str, Tallies]:
@@ -51,18 +54,40 @@ class JobTallies:
         return self._current[entries]
 
 
-def _difference(jobs: Sequence[Job], others: Sequence[Job]) -> list[Job] | None:
-    """None if `others` has a job twice. One set at a time, since each is larger than the lists."""
-    known = set(others)
-    return list(filterfalse(known.__contains__, jobs)) if len(known) == len(others) else None
+def _difference(before: Sequence[Job], jobs: Sequence[Job]) -> tuple[set[Job], set[Job]] | None:
+    """The new jobs and those that are gone. None if it is quicker to start again, or a job is there twice.
+
+    The lists are mostly in the same order, so the sets stay small if they are compared a slice at a time.
+    """
+    new: set[Job] = set()
+    gone: set[Job] = set()
+    for start in range(0, max(len(before), len(jobs)), _SLICE):
+        added, taken = jobs[start : start + _SLICE], before[start : start + _SLICE]
+        expected = len(new) + len(gone) + len(added) + len(taken)
+        new.update(added)
+        gone.update(taken)
+        if len(new) + len(gone) < expected:
+            return None
+        in_both = gone.intersection(added) | new.intersection(taken)
+        new -= in_both
+        gone -= in_both
+    return (new, gone) if len(new) + len(gone) <= len(jobs) else None
+
+
+@lru_cache(maxsize=4096)
+def _shared(key: Any) -> Any:
+    """One copy of a tuple that many owners use."""
+    return key
 
 
 def _add(owners: dict[str, Tallies], entries: Entries, cohorts: Iterable[Cohort], sign: int) -> None:
     for cohort in cohorts:
         for owner, name, value, weight in entries(cohort):
             tallies = owners.setdefault(owner, {})
-            tally = tallies.setdefault(name, {})
-            tally[value] = tally.get(value, 0) + sign * weight
+            tally = tallies.get(name) or tallies.setdefault(_shared(name), {})
+            if value not in tally:
+                tally[_shared(value) if isinstance(value, tuple) else value] = 0
+            tally[value] += sign * weight
             if not tally[value]:
                 del tally[value]
                 if not tally:

@@ -166,7 +166,9 @@ class StateFile:
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    return sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    connection.execute("PRAGMA cache_size = -256")  # KiB; the tables are in memory anyway
+    return connection
 
 
 def _checksum(cluster: str, kind: str, key: bytes, value: bytes) -> int:

@@ -1,5 +1,7 @@
 """Whatever is kept from earlier readings, the result equals one made from scratch."""
 
+from unittest.mock import patch
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -123,6 +125,7 @@ def submissions(cohort):
         yield cohort.queue, time % 2, time, jobs
 
 
+@patch("otel_slurm.engine.job_tallies._SLICE", 3)
 @given(st.lists(st.tuples(st.sets(st.sampled_from(SOME_JOBS), max_size=4), st.integers(0, 5)), min_size=4))
 def test_tallies_that_are_kept_equal_new_ones(readings):
     cluster, kept, present = ClusterSettings(Config(), Cluster()), JobTallies(), set(SOME_JOBS[:8])
@@ -134,6 +137,8 @@ def test_tallies_that_are_kept_equal_new_ones(readings):
     for come_or_gone, dice in readings:
         present ^= come_or_gone
         jobs = sorted(present, key=lambda each: each.id)
+        if dice == 3:
+            jobs.reverse()
         if dice == 4:
             jobs += jobs[:1]
         if dice == 5:

@@ -24,7 +24,11 @@ class _Spelling(NamedTuple):
 
     heading: bytes
     attributes: list[Any]  # of each series. The SDK holds the same objects, so they cost little
-    lines: list[bytes]  # each series' line, up to its value
+    samples: bytes  # the page holds these too
+
+    def lines(self) -> list[bytes]:
+        """Each series' line, up to its value."""
+        return [sample.rpartition(b" ")[0] for sample in self.samples.split(b"\n")[:-1]]
 
 
 class _OneFamily(NamedTuple):
@@ -50,21 +54,24 @@ class Exposition:
                 heading, samples = self._official_text(collection.resource, metric)
             else:
                 points: Sequence[Any] = metric.data.data_points
-                heading, _, lines = spellings[metric.name] = self._spell(collection.resource, metric)
+                attributes = [point.attributes for point in points]
+                heading, lines = self._spell(collection.resource, metric, attributes)
                 pairs = zip(lines, points, strict=True)
                 samples = b"".join([b"%s %r\n" % (line, float(point.value)) for line, point in pairs])
+                spellings[metric.name] = _Spelling(heading, attributes, samples)
             sections[heading] = samples
         self._spellings = spellings
         return self._target_info | sections
 
-    def _spell(self, resource: Resource, metric: sdk.Metric) -> _Spelling:
-        """The lines of the metric's points, in their order. Only new series go to the official reader."""
-        attributes = [point.attributes for point in metric.data.data_points]
-        last = self._spellings.get(metric.name) or _Spelling(b"", [], [])
+    def _spell(
+        self, resource: Resource, metric: sdk.Metric, attributes: list[Any]
+    ) -> tuple[bytes, list[bytes]]:
+        """The heading, and the points' lines in their order. Only new series go to the official reader."""
+        last = self._spellings.get(metric.name) or _Spelling(b"", [], b"")
         if attributes == last.attributes:  # as for most metrics in most readings
-            return last._replace(attributes=attributes)
+            return last.heading, last.lines()
         points: dict[_Labels, Any] = dict(zip(map(_labels, attributes), metric.data.data_points, strict=True))
-        heading, known = last.heading, dict(zip(map(_labels, last.attributes), last.lines, strict=True))
+        heading, known = last.heading, dict(zip(map(_labels, last.attributes), last.lines(), strict=True))
         if new := [labels for labels in points if labels not in known]:
             # Each point goes in with its position for a value, so that its line can be told in any order.
             numbered = [replace(points[labels], value=position) for position, labels in enumerate(new)]
@@ -74,7 +81,7 @@ class Exposition:
                 known[new[int(float(position))]] = line
             if any(labels not in known for labels in new):
                 raise LibraryChanged(PrometheusTranslator.LIBRARY, f"it left out series of {metric.name}")
-        return _Spelling(heading, attributes, [known[labels] for labels in points])
+        return heading, [known[labels] for labels in points]
 
     def _official_text(self, resource: Resource, metric: sdk.Metric) -> tuple[bytes, bytes]:
         target_info, family = self._translator.translate(Collection(resource, [metric]).as_metrics_data())

@@ -38,7 +38,6 @@ from otel_slurm.support.text import one_line
 
 _NO_ACCOUNTING = re.compile(r"accounting storage is disabled|not running a supported \w+ plugin")
 _CLUSTER_NAME = re.compile(r"^[ \t]*ClusterName\s*=\s*\"?([^\s#\"]+)", re.MULTILINE | re.IGNORECASE)
-_WAIT_FOR_VERSION = 1  # seconds
 _USUAL_CONFS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/usr/local/etc/slurm.conf")
 
 
@@ -71,6 +70,7 @@ class CommandBackend:
         self._is_slurm_user = caller.uid == 0
         self._federated = False  # until a job list says otherwise
         self._version: str | None = None
+        self._is_first_list = True
         self._job_parser, self._node_parser = job_list.JobListParser(), nodes.NodeListParser()
         self._database = Database(self._ask, caller.uid, caller.name)
         self._controllers: Sequence[Controller] = ()  # of the last ping
@@ -126,8 +126,9 @@ class CommandBackend:
         return parsed
 
     def _jobs(self, poll: PollContext) -> Parsed[list[Job]]:
-        if self._version is None:  # it decides the columns, and a change of those costs a whole parse
-            poll.wait_for("config", _WAIT_FOR_VERSION)
+        if self._is_first_list:  # the version decides the columns, and a change of those costs a whole parse
+            self._is_first_list = False
+            poll.wait_for("config", poll.timeout / 5)
         parser = self._job_parser
         command = squeue.jobs_command(self._user_names, self._federated, self._version, parser.separator)
         reply = self._ask("jobs", command, replace(poll, sift=parser.sieve(command, poll.now)))

@@ -87,9 +87,9 @@ def _node(line: str) -> Node:
         cpus=cpus,
         system_cpus=max(0, cpus - _count(fields.get("CPUEfctv", fields["CPUTot"]))),
         allocated_cpus=_count(fields["CPUAlloc"]),
-        memory=_count(fields["RealMemory"]) * MIB,
-        system_memory=_count(fields.get("MemSpecLimit", "0")) * MIB,
-        allocated_memory=_count(fields["AllocMem"]) * MIB,
+        memory=_bytes(fields["RealMemory"]),
+        system_memory=_bytes(fields.get("MemSpecLimit", "0")),
+        allocated_memory=_bytes(fields["AllocMem"]),
         gres=node_gres(fields.get("Gres", ""), fields.get("GresUsed", ""), tracked),
         features=_names(fields.get("AvailableFeatures")),
         load=values.ratio(fields.get("CPULoad")),
@@ -102,6 +102,11 @@ def _node(line: str) -> Node:
         cpus_per_core=max(1, cpus // cores) if cores else 1,
         owned=fields.get("Owner", "N/A") != "N/A" or fields.get("MCS_label", "N/A") != "N/A",
     )
+
+
+@lru_cache(maxsize=1024)
+def _bytes(mebibytes: str) -> int:
+    return values.count(mebibytes) * MIB
 
 
 @lru_cache(maxsize=256)

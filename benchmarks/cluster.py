@@ -43,6 +43,7 @@ class BusyCluster:
     def __init__(self, folder: Path) -> None:
         self.env = {"PATH": PATH, "SLURM_CONF": str(folder / "slurm.conf")}
         self.folder = folder
+        self._running: list[str] = []  # kept, as asking squeue would take longer than the churn
 
     run = Slurm.run
     rpc_counts = Slurm.rpc_counts
@@ -69,11 +70,15 @@ class BusyCluster:
 
     def churn(self, jobs: int) -> None:
         """Ends this many, one in five badly, and starts as many."""
-        running = self.run("squeue -ah -t running -n busy -o %A").split()
-        chance = random.Random(max(running, key=int))
-        self._send(f"end {job} {chance.choice((0, 0, 0, 0, 1))}" for job in chance.sample(running, jobs))
+        if len(self._running) < jobs:
+            self._running = self.run("squeue -ah -t running -n busy -o %A").split()
+        chance = random.Random(max(self._running, key=int))
+        chance.shuffle(self._running)
+        self._send(f"end {self._running.pop()} {chance.choice((0, 0, 0, 0, 1))}" for _ in range(jobs))
         while jobs:
-            jobs -= len(self._send(_to_run(chance, jobs)))
+            started = self._send(_to_run(chance, jobs))
+            self._running += started
+            jobs -= len(started)
 
     def _send(self, lines: Iterable[str]) -> list[str]:
         """Returns the jobs that started."""

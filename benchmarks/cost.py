@@ -205,7 +205,7 @@ def main() -> None:
         "--cluster", type=Path, help="the folder of one that benchmarks.cluster keeps running"
     )
     parser.add_argument(
-        "--interval", type=float, default=20, help="seconds between readings; 60 is the agent's own"
+        "--interval", type=float, default=30, help="seconds between readings; 60 is the agent's own"
     )
     parser.add_argument("--peer", nargs=3, action="append", default=[], metavar=("NAME", "URL", "COMMAND"))
     parser.add_argument(

@@ -66,6 +66,7 @@ def _add_runs(cluster: BusyCluster, gap_began: int) -> None:
     """They all timed out, which no other job of the cluster does."""
     start = f"{gap_began} + n * {_DAY} div {_RUNS}"
     cluster.sql(
+        "set sql_mode = ''; "  # so that the other columns are empty
         f"insert into lab_job_table (job_db_inx, id_job, state, time_submit, time_eligible, time_start, "
         f"time_end, {_COPIED}) select n, {_FIRST_ID} + n, 6, {start}, {start}, {start}, {start} + 60, "
         f"{_COPIED} from (select row_number() over () as n, {_COPIED} from lab_job_table, seq_1_to_100 "

@@ -37,6 +37,7 @@ _FLOOR = (
     ["scontrol", "-a", "-d", "-o", "show", "node"],
 )
 _READINGS = 5  # the slow sources are read in one of five, as at the default intervals
+_CLUSTERS = 3
 _CHURN = 200  # jobs that end, and jobs that start, between two readings
 _PER_ACCOUNT = (
     "slurm_queue_job_count",
@@ -68,19 +69,32 @@ class Bench:
             self._folder, "--log-level", "debug", *flags, config=config, env=self._cluster.env
         )
 
-    def agent(self, name: str, *flags: object, clusters: int = 1) -> Page:
-        """Several `clusters` are the same one under different names."""
-        with self._start_agent(*flags, clusters=clusters) as agent:
+    def agent(self, name: str, *flags: object) -> Page:
+        with self._start_agent(*flags) as agent:
             # The first reading builds every series, and the second the counters'.
-            wait_for_readings(agent, 2 * clusters)
-            expected = itertools.count(2 * clusters, clusters)
+            wait_for_readings(agent, 2)
+            expected = itertools.count(2)
 
             def next_reading() -> None:
                 if readings(agent) > (done := next(expected)):
                     raise SystemExit("the churn and the floor took longer than --interval; raise it")
-                wait_for_readings(agent, done + clusters)
+                wait_for_readings(agent, done + 1)
 
             return self._measure(name, agent, f"{agent.url}/metrics", next_reading)
+
+    def several_clusters(self, *flags: object) -> None:
+        """The same one under different names. Their readings are not in step, so all are counted."""
+        with self._start_agent(*flags, clusters=_CLUSTERS) as agent:
+            wait_for_readings(agent, 2 * _CLUSTERS)
+            first, cpu, floors = readings(agent), cpu_seconds(agent.process.pid), []
+            for turn in range(1, _READINGS + 1):
+                self._cluster.churn(_CHURN)
+                floors.append(self._floor())
+                wait_for_readings(agent, first + turn * _CLUSTERS)
+            cpu = (cpu_seconds(agent.process.pid) - cpu) / (readings(agent) - first)
+            floor, peak = statistics.mean(floors), round(memory_mib(agent.process.pid, "VmHWM"))
+            print_heading("Clusters", "CPU s for each", "Floor s", "Times the floor", "Peak MiB", "Series")
+            print_row([_CLUSTERS, cpu, floor, cpu / floor, peak, len(agent.page().samples)])
 
     def peer(self, name: str, url: str, command: str) -> None:
         """It is taken to read Slurm for a scrape, once its cache has expired."""
@@ -172,12 +186,12 @@ def measure(cluster: BusyCluster, folder: Path, options: argparse.Namespace) -> 
             grpc = ("--otlp-endpoint", sink.grpc_url, "--otlp-protocol", "grpc")
             bench.agent("with OTLP/gRPC", *grpc, "--state-dir", folder / "grpc")
             bench.agent("with --max-series 8000", *push, "--state-dir", folder / "few", "--max-series", 8000)
-        if "clusters" in parts:
-            bench.agent("with three such clusters", *push, "--state-dir", folder / "three", clusters=3)
         for peer in options.peer:
             bench.peer(*peer)
         if page:
             _print_what_is_kept(page)
+        if "clusters" in parts:
+            bench.several_clusters(*push, "--state-dir", folder / "several")
         if "state" in parts:
             bench.state(*push)
         if "catch-up" in parts:

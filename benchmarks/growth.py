@@ -23,6 +23,7 @@ def print_growth(recorded: Path, folder: Path) -> None:
     for name, recording in _variants(Recording.load(recorded)):
         recording.save(folder / "variant.zip")
         _measure(name, folder / "variant.zip", folder)
+        (folder / "variant.zip").unlink()
 
 
 def _measure(name: str, recording: Path, folder: Path) -> None:

@@ -43,6 +43,19 @@ if int(options.get("--starttime", "uts0")[3:]) <= end <= int(options.get("--endt
 """
 
 
+def running_jobs(jobs: int, start: int) -> list[dict[str, str]]:
+    """squeue's rows of the jobs that SACCT records."""
+    usual = next(job for job in demo_jobs() if job["State"] == "RUNNING")
+    usual |= {field: str(start) for field in ("SubmitTime", "EligibleTime", "StartTime")}
+    usual |= {"tres-alloc": "cpu=1,mem=1G,node=1,billing=1", "tres-per-task": "N/A", "Licenses": "(null)"}
+    return [
+        usual
+        | dict.fromkeys(("JobID", "ArrayJobID"), str(FIRST_ID + n))
+        | {"UserID": str(1000 + n % 200), "UserName": f"user{1000 + n % 200}", "NodeList": f"n{n % 2000}"}
+        for n in range(jobs)
+    ]
+
+
 def set_accounting(slurm: StandIn, jobs: int, start: int, end: int) -> None:
     (script := slurm.folder / "sacct.py").write_text(SACCT)
     slurm.behave("accounting", f'exec {sys.executable} {script} {jobs} {FIRST_ID} {start} {end} "$@"')
@@ -56,9 +69,7 @@ def is_after_the_burst(page: Page) -> bool:
 def measure(parent: str, jobs: int, signals: list[str]) -> list[object]:
     folder = Path(tempfile.mkdtemp(dir=parent))
     slurm, start = StandIn(folder), int(time.time()) - 600
-    usual = next(job for job in demo_jobs() if job["State"] == "RUNNING")
-    times = {field: str(start) for field in ("SubmitTime", "EligibleTime", "StartTime")}
-    slurm.set_jobs([usual | times | {"JobID": str(FIRST_ID + n)} for n in range(jobs)])
+    slurm.set_jobs(running_jobs(jobs, start))
     set_accounting(slurm, 0, start, start)
     with (
         FileCollector(folder) as collector,

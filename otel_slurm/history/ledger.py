@@ -7,6 +7,7 @@ right when its record arrives. A closed run is remembered for as long as a query
 """
 
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -168,11 +169,16 @@ class RunLedger:
             before_origin = followed.before_origin
         else:
             before_origin = max(0, origin - (record.start or origin))
-        changes.consumed.append(Consumption(record, max(0, record.elapsed - before_origin)))
+        seconds = max(0, record.elapsed - before_origin)
+        for run, counted in followed.counted() if followed else ():
+            if _charged_as(run) == _charged_as(record):  # one entry, so that the listed run is freed at once
+                seconds -= counted
+            else:
+                changes.consumed.append(Consumption(run, -counted))
+        changes.consumed.append(Consumption(record, seconds))
         self._closed.put((record.id, record.submit), record.end)
         if not followed:
             return
-        changes.consumed += [Consumption(run, -seconds) for run, seconds in followed.counted()]
         is_open = self._open.rows.get(record.id) is followed
         if record.state == "resizing":  # it goes on, and its next record will set the rest right
             followed.earlier, followed.held_since = (), followed.seconds
@@ -191,6 +197,9 @@ class RunLedger:
     def forget(self, horizon: int) -> None:
         for key in [key for key, end in self._closed.rows.items() if end < horizon]:
             self._closed.pop(key)
+
+
+_charged_as = attrgetter("account", "user", "partition", "qos", "resources", "billing")
 
 
 def _is_a_later_run(job: Job, run: Run) -> bool:

@@ -50,24 +50,28 @@ def _command(selection: tuple[str, ...], steps: bool, version: str | None) -> tu
 def parse_runs(reply: Reply) -> Parsed[list[Run]]:
     """The runs that have ended. A recording may have fewer columns than are asked for today."""
     runs: list[Run] = []
-    steps: dict[int, list[Step]] = {}  # by position in `runs`
+    steps: list[Step] = []  # of runs[-1] only, as a window may hold a whole cluster's
     current_job = ""  # whose step rows belong to runs[-1]
+
+    def finish_run() -> None:
+        if current_job and runs[-1].cpu_time is not None:
+            runs[-1] = with_steps(runs[-1], steps)
+        steps.clear()
 
     def parse(row: dict[str, str]) -> None:
         nonlocal current_job
         job, is_step, _ = row["JobIDRaw"].partition(".")
         if not is_step:
+            finish_run()
             current_job = ""
             if run := _run(row):
                 runs.append(run)
                 current_job = job
         elif job == current_job:
-            steps.setdefault(len(runs) - 1, []).append(_step(row))
+            steps.append(_step(row))
 
     shortfalls = parse_table(reply, "JobIDRaw", parse).shortfalls
-    for position, run in enumerate(runs):
-        if run.cpu_time is not None:
-            runs[position] = with_steps(run, steps.pop(position, ()))
+    finish_run()
     return Parsed(runs, shortfalls)
 
 
@@ -103,7 +107,7 @@ def _run(row: dict[str, str]) -> Run | None:
         array_id=array_id,
         array_task=array_task,
         tasks=tasks,
-        nodes=row.get("NodeList", "") if ran else "",
+        nodes=values.shared(row.get("NodeList", "")) if ran else "",
         eligible=eligible,
         start=start,
         end=end,

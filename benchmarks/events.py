@@ -5,6 +5,7 @@ array of pending tasks leaves only one record. The agent, its state file and the
 """
 
 import itertools
+import random
 import sys
 import tempfile
 import time
@@ -15,7 +16,9 @@ from pathlib import Path
 from benchmarks.process import cpu_seconds, memory_mib, print_heading, print_row
 from tests.support.agent import RunningAgent
 from tests.support.collector import FileCollector
+from tests.support.events import Events, record
 from tests.support.page import Page
+from tests.support.readings import NOW
 from tests.support.stand_in import StandIn, demo_jobs
 
 INTERVAL = 60
@@ -91,6 +94,26 @@ def measure(parent: str, jobs: int, signals: list[str]) -> list[object]:
     return [", ".join(signals), arrived, longest_gap, cpu, round(before), round(after)]
 
 
+def queued_bytes(runs: int) -> float:
+    """For each event, when a reading has the start and the end of so many different runs."""
+    events, below = Events(), random.Random(runs).randrange
+    events(jobs=[], accounting=[])
+    records = [
+        record(
+            FIRST_ID + below(FIRST_ID),
+            start=NOW + 5 + below(25),
+            end=NOW + 30 + below(30),
+            account=f"account{below(50)}",
+            user=f"user{below(200)}",
+            nodes=f"n{below(2000)}",
+            cpu_time=below(10**5),
+            peak_memory=below(10**10),
+        )
+        for _ in range(runs)
+    ]
+    return sum(map(len, events.batches(NOW + 60, jobs=[], accounting=records))) / (2 * runs)
+
+
 def main() -> None:
     jobs = int(sys.argv[1]) if len(sys.argv) > 1 else 50_000
     print(f"{jobs:,} jobs end at once; a reading every {INTERVAL} s")
@@ -105,6 +128,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as side_by_side:
         for row in side_by_side.map(partial(measure, folder, jobs), (["metrics"], ["metrics", "logs"])):
             print_row(row)
+    print_heading("Events in a reading", "Bytes that each takes in the queue")
+    for runs in (1, 10, 1000):
+        print_row([2 * runs, round(queued_bytes(runs))])
 
 
 if __name__ == "__main__":

@@ -14,6 +14,9 @@ class Sink(Collector):
         config = {
             "receivers": {"otlp": {"protocols": protocols}},
             "exporters": {"debug": {}},
-            "service": {"pipelines": {"metrics": {"receivers": ["otlp"], "exporters": ["debug"]}}},
+            "service": {
+                "pipelines": {"metrics": {"receivers": ["otlp"], "exporters": ["debug"]}},
+                "telemetry": {"logs": {"sampling": {"enabled": False}}},  # its log counts the points
+            },
         }
         super().__init__(folder, config)

@@ -124,3 +124,50 @@ def test_sacct_s_spellings_of_jobs_that_never_ran():
         (6, 8, "p", None, {}),
         (2, 1, "p", None, {}),
     ]
+
+
+@pytest.mark.parametrize(
+    "state, step_end, use, has_ended",
+    [
+        ("CANCELLED", NOW + 9, "", False),
+        ("TIMEOUT", NOW + 9, "", False),
+        ("CANCELLED", NOW + 9, "mem=5M", True),
+        ("CANCELLED", NOW + 14, "", True),
+        ("COMPLETED", NOW + 9, "", True),  # where nothing is gathered
+    ],
+)
+def test_a_step_that_has_the_jobs_end_and_no_use_is_still_running(state, step_end, use, has_ended):
+    rows = (
+        "JobIDRaw|State|UID|Account|Partition|QOS|Start|End|ElapsedRaw|AllocTRES|TotalCPU|TRESUsageInTot",
+        f"1|{state}|1|a|p|normal|{NOW}|{NOW + 9}|9|cpu=1|00:00:00|",
+        f"1.batch|{state}||a|||{NOW}|{step_end}|9|cpu=1|00:00:00|{use}",
+    )
+    [run] = parse_runs(Reply(("sacct",), 0, "\n".join(rows).encode())).value
+    assert run.steps_ended == has_ended
+
+
+def test_a_window_whose_only_row_is_unreadable_is_flagged_and_passed():
+    found = parse_runs(Reply(("sacct",), 0, b"JobIDRaw|End\n1|a|b\n"))
+    assert (found.value, list(found.shortfalls)) == ([], ["bad_rows"])
+
+
+def test_a_name_with_a_line_break_cannot_forge_a_row():
+    account = f"a|p|normal|{NOW}|{NOW + 9}|9|cpu=1\n\n2|FAILED|1|victim"
+    rows = (
+        (
+            "JobIDRaw",
+            "State",
+            "UID",
+            "Account",
+            "Partition",
+            "QOS",
+            "Start",
+            "End",
+            "ElapsedRaw",
+            "AllocTRES",
+        ),
+        (1, "FAILED", 1, account, "p", "normal", NOW, NOW + 9, 9, "cpu=1"),
+    )
+    table = "".join("|0123abcd|".join(map(str, row)) + "\n" for row in rows)
+    found = parse_runs(Reply(("sacct",), 0, table.encode()))
+    assert ([run.account for run in found.value], found.shortfalls) == ([account], {})

@@ -6,6 +6,7 @@ import pytest
 
 from tests.live.ways import WAYS, environment, nonzero, read, shortfalls
 from tests.support.agent import cli
+from tests.support.daemons import wait_until
 from tests.support.slurm import Node, Site, Slurm
 
 TYPED = {
@@ -86,3 +87,16 @@ def test_no_control_character_reaches_the_terminal(cluster, way):
     assert done.returncode == 0, done.stderr
     assert is_harmless(done.stdout + done.stderr)
     assert "größe 试验" in done.stdout and r"a\x1b[2Jb\x07c" in done.stdout and "[bold]" in done.stdout
+
+
+def test_an_account_may_hold_the_usual_delimiter_of_sacct(needs_slurm):
+    account = "a|b"
+    site = Site([Node("n1")], ["batch Nodes=n1 Default=YES"], accounts={account: ""})
+    with Slurm(site) as slurm:
+        slurm.start(["-A", account], script="sleep 1", until="COMPLETED")
+
+        def counted_runs():
+            page = read(slurm, "commands", "--enable", "efficiency")
+            return page.by("slurm_efficiency_runs_total", "queue")
+
+        assert wait_until(counted_runs, "the record") == {account: 1}

@@ -10,7 +10,7 @@ from tests.support.slurm import Node, Site, Slurm
 
 USAGE = "slurm_job_resource_usage"
 MIB = 1024**2
-CONFIG = 'interval = 0.5\nslow_interval = 1\ndisable = ["native"]\nenable = ["efficiency", "agent"]'
+CONFIG = 'interval = 1\nslow_interval = 1\ndisable = ["native"]\nenable = ["efficiency", "agent"]'
 # It holds 64 MiB, and spins until it is told to stop, or for five seconds after SIGTERM.
 BURNER = r"""
 open my $file, ">", "$ARGV[0].tmp"; print $file $$; close $file; rename "$ARGV[0].tmp", "$ARGV[0].pid";
@@ -148,6 +148,8 @@ def test_each_run_of_a_requeued_job_counts_once(slurm, agents):
     let_run(slurm, job)
     slurm.run(f"scontrol requeue {job}")
     slurm.wait_for(job, "PENDING")
+    # An old API gives a requeued run only by id, and is asked once a later record has come.
+    slurm.start("-A steady", script="sleep 3", until="COMPLETED")
     counted(agents, "again", 1)
     wait_until(start_again, "the second run")
     let_run(slurm, job)

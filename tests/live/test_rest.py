@@ -20,7 +20,7 @@ from tests.support.fake_restd import errors, rest_reader
 from tests.support.slurm import Node, Site, Slurm, release
 
 BAD_TOKEN = "the token is bad or expired"
-EVERY_READING = {"jobs", "nodes", "diag", "ping"}
+EVERY_READING = {"jobs", "nodes", "diag", "ping", "accounting"}
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,8 @@ def jobs_up(page):
 def test_an_empty_cluster_is_no_failure(fresh):
     _, snapshot = fresh
     assert errors(snapshot) == {}
-    for source in ("jobs", "reservations", "licenses", "accounting"):
+    assert snapshot.accounting.runs == []
+    for source in ("jobs", "reservations", "licenses"):
         assert snapshot.has(source)
         assert getattr(snapshot, source) == []
 

@@ -6,10 +6,12 @@ import json
 import re
 import threading
 import time
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from otel_slurm.config import Cluster, Config, Rest
 from otel_slurm.families.catalogue import choose_families, sources_of
+from otel_slurm.model.runs import AccountingQuery
 from otel_slurm.runtime.poller import Poller
 from otel_slurm.slurm.connect import connect
 from otel_slurm.slurm.recording.file import Recording
@@ -33,7 +35,9 @@ def rest_reader(rest, sources=None, **settings):
     config = Config(clusters=[Cluster(rest=rest)], **settings)
     wanted = sources or sources_of(choose_families(config))
     backend, _ = connect(config, config.clusters[0], user_names=False)
-    return Poller(backend, wanted, config)
+    poller = Poller(backend, wanted, config)
+    poller.read = partial(poller.read, lambda now: AccountingQuery(int(now) - 60, int(now)))
+    return poller
 
 
 def errors(snapshot):

@@ -72,7 +72,7 @@ class HttpSender:
             stream=True,
         )
 
-    def _body(self, response: requests.Response) -> bytes:
+    def _body(self, response: requests.Response) -> bytes | None:
         try:
             body = read_body(response, sender.LONGEST_ANSWER)
             if self._connection.hung_up:  # headers, or a body without a length, end quietly when we hang up
@@ -80,12 +80,12 @@ class HttpSender:
         except (requests.RequestException, OSError):
             if response.status_code < 300:
                 raise
-            return b""  # a failure's status alone settles whether the request may be sent again
+            return None  # a failure's status alone settles whether the request may be sent again
         return body
 
 
-def _outcome(response: requests.Response, body: bytes, signal: Signal) -> Outcome:
-    status = response.status_code
+def _outcome(response: requests.Response, whole_body: bytes | None, signal: Signal) -> Outcome:
+    status, body = response.status_code, whole_body or b""
     content_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
     if 200 <= status < 300:
         return _success(body, content_type, signal)
@@ -100,7 +100,9 @@ def _outcome(response: requests.Response, body: bytes, signal: Signal) -> Outcom
         return Retryable(reason, _retry_after(response.headers.get("Retry-After", "")))
     if status in _HINTS:
         reason += f"; {_HINTS[status]}"
-    is_from_a_web_server = status == 400 and (content_type == "text/html" or _PLAIN_TO_TLS in body)
+    # A TLS port says so to plain HTTP and hangs up, sometimes before its words can be read.
+    is_from_a_tls_port = whole_body is None or _PLAIN_TO_TLS in body
+    is_from_a_web_server = status == 400 and (content_type == "text/html" or is_from_a_tls_port)
     if status in _ABOUT_THE_DATA and not is_from_a_web_server:
         return Rejected(reason)
     return DestinationFault(reason, str(status))

@@ -33,7 +33,7 @@ MEMORY_ALLOCATED = family.event_counter(
 )
 
 
-@family.reads("accounting", also=("diag",))
+@family.reads("accounting", also=("jobs", "diag"))
 def add_runs(context: FamilyContext) -> Iterator[Item]:
     counters = context.counters
     for run in context.changes.measured:

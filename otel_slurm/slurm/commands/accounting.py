@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from otel_slurm.model.names import NONE
 from otel_slurm.model.runs import Run
 from otel_slurm.slurm.backend import Parsed
-from otel_slurm.slurm.commands.tables import parse_table
+from otel_slurm.slurm.commands.tables import parse_table, unguessable_delimiter
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.formats.arrays import count_tasks
 from otel_slurm.slurm.formats.jobs import exit_status, looks_like_cron, user_name
@@ -40,6 +40,7 @@ def _command(selection: tuple[str, ...], steps: bool, version: str | None) -> tu
         "--local",
         "--duplicates",  # each requeue leaves a record of its own
         "--parsable2",
+        unguessable_delimiter(),
         "--noconvert",
         *([] if steps else ["--allocations"]),  # slurmdbd makes a further query for each job's steps
         *selection,
@@ -70,7 +71,7 @@ def parse_runs(reply: Reply) -> Parsed[list[Run]]:
         elif job == current_job:
             steps.append(_step(row))
 
-    shortfalls = parse_table(reply, "JobIDRaw", parse).shortfalls
+    shortfalls = parse_table(reply, "JobIDRaw", parse, all_may_be_bad=True).shortfalls
     finish_run()
     return Parsed(runs, shortfalls)
 
@@ -83,9 +84,8 @@ def _step(row: dict[str, str]) -> Step:
 
 def _run(row: dict[str, str]) -> Run | None:
     end = values.timestamp(row["End"])
-    state = (
-        values.shared(row["State"].partition(" ")[0].lower()) if "State" in row else None
-    )  # CANCELLED by 0
+    # A state may go on, as in "CANCELLED by 0".
+    state = values.shared(row["State"].partition(" ")[0].lower()) if "State" in row else None
     if not end or state not in (*END_STATES, None):
         return None
     # For a job that never ran, some releases give a start, and some an allocation.

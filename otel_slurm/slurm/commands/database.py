@@ -52,10 +52,10 @@ class Database:
         cluster = self._slurm_settings(poll).name
         if not cluster:
             raise SourceError("sacctmgr was not run, because the cluster's name could not be read")
+        if hidden := self._privacy("events", poll):  # sacctmgr would be refused
+            return Parsed([], hidden)
         reply = self._ask("outages", outages.outages_command(cluster, poll.accounting.outages_since), poll)
-        found = outages.parse_outages(reply)
-        found.shortfalls |= self._privacy("events", poll)
-        return found
+        return outages.parse_outages(reply)
 
     def _slurm_settings(self, poll: PollContext) -> SlurmSettings:
         self._settings = poll.wait_for("config") or self._settings

@@ -9,6 +9,7 @@ from otel_slurm.model.jobs import FINISHED_STATES
 from otel_slurm.model.runs import Run
 
 END_STATES = (*FINISHED_STATES, "requeued", "resizing")
+_ENDED_BY_ITSELF = ("completed", "failed", "out_of_memory")
 NO_NODES = "None assigned"
 
 
@@ -25,8 +26,15 @@ def with_steps(run: Run, steps: Sequence[Step]) -> Run:
         # Where nothing is gathered, Slurm gives a CPU time of exactly 0.
         cpu_time=run.cpu_time if measured else run.cpu_time or None,
         peak_memory=_peak_memory(measured, run.resources.get("memory")),
-        steps_ended=run.state == "resizing" or all(step.end for step in steps),
+        steps_ended=run.state == "resizing" or all(_has_ended(step, run, bool(measured)) for step in steps),
     )
+
+
+def _has_ended(step: Step, run: Run, use_is_gathered: bool) -> bool:
+    """slurmdbd gives a step that still runs the job's end, so only its lack of use tells it apart."""
+    if step.peak_memory is not None or step.end != run.end:
+        return bool(step.end)
+    return run.state in _ENDED_BY_ITSELF and not use_is_gathered
 
 
 def _peak_memory(steps: Sequence[Step], held: int | None) -> int | None:

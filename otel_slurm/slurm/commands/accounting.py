@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from otel_slurm.model.names import NONE
 from otel_slurm.model.runs import Run
 from otel_slurm.slurm.backend import Parsed
-from otel_slurm.slurm.commands.tables import parse_table
+from otel_slurm.slurm.commands.tables import parse_table, unguessable_delimiter
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.formats.arrays import count_tasks
 from otel_slurm.slurm.formats.jobs import exit_status, looks_like_cron, user_name
@@ -40,6 +40,7 @@ def _command(selection: tuple[str, ...], steps: bool, version: str | None) -> tu
         "--local",
         "--duplicates",  # each requeue leaves a record of its own
         "--parsable2",
+        unguessable_delimiter(),
         "--noconvert",
         *([] if steps else ["--allocations"]),  # slurmdbd makes a further query for each job's steps
         *selection,
@@ -50,24 +51,28 @@ def _command(selection: tuple[str, ...], steps: bool, version: str | None) -> tu
 def parse_runs(reply: Reply) -> Parsed[list[Run]]:
     """The runs that have ended. A recording may have fewer columns than are asked for today."""
     runs: list[Run] = []
-    steps: dict[int, list[Step]] = {}  # by position in `runs`
+    steps: list[Step] = []  # of runs[-1] only, as a window may hold a whole cluster's
     current_job = ""  # whose step rows belong to runs[-1]
+
+    def finish_run() -> None:
+        if current_job and runs[-1].cpu_time is not None:
+            runs[-1] = with_steps(runs[-1], steps)
+        steps.clear()
 
     def parse(row: dict[str, str]) -> None:
         nonlocal current_job
         job, is_step, _ = row["JobIDRaw"].partition(".")
         if not is_step:
+            finish_run()
             current_job = ""
             if run := _run(row):
                 runs.append(run)
                 current_job = job
         elif job == current_job:
-            steps.setdefault(len(runs) - 1, []).append(_step(row))
+            steps.append(_step(row))
 
-    shortfalls = parse_table(reply, "JobIDRaw", parse).shortfalls
-    for position, run in enumerate(runs):
-        if run.cpu_time is not None:
-            runs[position] = with_steps(run, steps.pop(position, ()))
+    shortfalls = parse_table(reply, "JobIDRaw", parse, all_may_be_bad=True).shortfalls
+    finish_run()
     return Parsed(runs, shortfalls)
 
 
@@ -79,9 +84,8 @@ def _step(row: dict[str, str]) -> Step:
 
 def _run(row: dict[str, str]) -> Run | None:
     end = values.timestamp(row["End"])
-    state = (
-        values.shared(row["State"].partition(" ")[0].lower()) if "State" in row else None
-    )  # CANCELLED by 0
+    # A state may go on, as in "CANCELLED by 0".
+    state = values.shared(row["State"].partition(" ")[0].lower()) if "State" in row else None
     if not end or state not in (*END_STATES, None):
         return None
     # For a job that never ran, some releases give a start, and some an allocation.
@@ -103,7 +107,7 @@ def _run(row: dict[str, str]) -> Run | None:
         array_id=array_id,
         array_task=array_task,
         tasks=tasks,
-        nodes=row.get("NodeList", "") if ran else "",
+        nodes=values.shared(row.get("NodeList", "")) if ran else "",
         eligible=eligible,
         start=start,
         end=end,

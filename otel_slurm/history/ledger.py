@@ -38,6 +38,7 @@ class RunLedger:
         self._open = tables.open("open_runs", int, FollowedRun)  # by job id
         self._unconfirmed = tables.open("unconfirmed_runs", int, list[FollowedRun])
         self._closed = tables.open("closed_runs", tuple[int, int], int)  # job id and submit time, to its end
+        self._is_restored = bool(self._open.rows)
         for followed in self._open.rows.values():
             if followed.clock_start is not None and last_listing:
                 followed.count_until(last_listing - followed.clock_start)  # as before the restart
@@ -52,9 +53,12 @@ class RunLedger:
             if followed and _is_a_later_run(job, followed.run):
                 self._leave_open(job.id, listing)
                 followed = None
+            if self._is_restored and followed and (same := run_of(job, listing.asked_at)) == followed.run:
+                followed.run = same  # it shares the job's names and resources; one from the file has copies
             unlisted.discard(job.id)
             if followed := followed or self._begin_to_follow(job, listing, changes):
                 self._update(followed, job, listing, changes)
+        self._is_restored = False
         for job_id in unlisted:
             if listing.whole:
                 self._leave_open(job_id, listing)

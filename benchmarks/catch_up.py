@@ -26,10 +26,11 @@ def print_catch_up(cluster: BusyCluster, folder: Path, *flags: object) -> None:
     state = folder / "catch-up"
     flags = (*flags, "--log-level", "debug", "--interval", 5, "--state-dir", state)
     print_heading("", "Readings", "Runs counted", "Peak MiB")
-    with RunningAgent(folder, *flags, env=cluster.env) as agent:
-        wait_for_readings(agent, 3)
-        _print_progress("Before the gap", agent)
-        agent.terminate()
+    for name in ("First start", "After a restart"):
+        with RunningAgent(folder, *flags, env=cluster.env) as agent:
+            wait_for_readings(agent, 3)
+            _print_progress(name, agent)
+            agent.terminate()
     gap_began = _move_back(state)
     try:
         _add_runs(cluster, gap_began)

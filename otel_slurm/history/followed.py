@@ -1,11 +1,19 @@
 """A run that the job list has shown, and how much of it has been counted as consumed."""
 
+from typing import Any
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 from otel_slurm.history.changes import Consumption
 from otel_slurm.model.jobs import Job
 from otel_slurm.model.runs import Run
 from otel_slurm.slurm.formats.jobs import looks_like_cron
+
+_OFTEN_EQUAL = (
+    *("account", "partition", "qos", "user", "nodes", "resources", "gpus"),
+    *("billing", "time_limit", "submit", "eligible", "start"),
+)
 
 
 class FollowedRun(Struct, kw_only=True, gc=False, omit_defaults=True):
@@ -31,6 +39,18 @@ class FollowedRun(Struct, kw_only=True, gc=False, omit_defaults=True):
 
     def resize(self, run: Run) -> None:
         self.earlier, self.held_since, self.run = self.counted(), self.seconds, run
+
+
+def share_equal_parts(first_seen: dict[Any, Any], job_id: int, followed: FollowedRun) -> None:
+    """A run from the state file has its own copy of every part, which makes it four times as large."""
+
+    def shared(part: Any) -> Any:
+        return first_seen.setdefault(tuple(part.items()) if isinstance(part, dict) else part, part)
+
+    parts = {name: shared(getattr(followed.run, name)) for name in _OFTEN_EQUAL}
+    followed.run = replace(followed.run, id=job_id, **parts)
+    times = followed.clock_start, followed.before_origin, followed.held_since
+    followed.clock_start, followed.before_origin, followed.held_since = map(shared, times)
 
 
 def run_of(job: Job, now: int) -> Run:

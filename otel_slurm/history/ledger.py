@@ -7,13 +7,14 @@ right when its record arrives. A closed run is remembered for as long as a query
 """
 
 from collections.abc import Iterator
+from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from otel_slurm.history.changes import Changes, Consumption
-from otel_slurm.history.followed import FollowedRun, run_of
+from otel_slurm.history.followed import FollowedRun, run_of, share_equal_parts
 from otel_slurm.model.jobs import Job
 from otel_slurm.model.runs import Run
 from otel_slurm.state.tables import Tables
@@ -35,10 +36,9 @@ class Listing(NamedTuple):
 
 class RunLedger:
     def __init__(self, tables: Tables, last_listing: int | None) -> None:
-        self._open = tables.open("open_runs", int, FollowedRun)  # by job id
+        self._open = tables.open("open_runs", int, FollowedRun, partial(share_equal_parts, {}))  # by job id
         self._unconfirmed = tables.open("unconfirmed_runs", int, list[FollowedRun])
         self._closed = tables.open("closed_runs", tuple[int, int], int)  # job id and submit time, to its end
-        self._is_restored = bool(self._open.rows)
         for followed in self._open.rows.values():
             if followed.clock_start is not None and last_listing:
                 followed.count_until(last_listing - followed.clock_start)  # as before the restart
@@ -53,12 +53,9 @@ class RunLedger:
             if followed and _is_a_later_run(job, followed.run):
                 self._leave_open(job.id, listing)
                 followed = None
-            if self._is_restored and followed and (same := run_of(job, listing.asked_at)) == followed.run:
-                followed.run = same  # it shares the job's names and resources; one from the file has copies
             unlisted.discard(job.id)
             if followed := followed or self._begin_to_follow(job, listing, changes):
                 self._update(followed, job, listing, changes)
-        self._is_restored = False
         for job_id in unlisted:
             if listing.whole:
                 self._leave_open(job_id, listing)

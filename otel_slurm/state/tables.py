@@ -1,6 +1,6 @@
 """Dictionaries that remember which keys changed, so that only those are saved."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -47,15 +47,27 @@ class Tables:
         self._cluster = cluster
         self._tables: dict[str, Table[Any, Any]] = {}
 
-    def open(self, name: str, key_type: type[Key], value_type: type[Value]) -> Table[Key, Value]:
-        """The types are part of the state's format: a new field needs a default."""
+    def open(
+        self,
+        name: str,
+        key_type: type[Key],
+        value_type: type[Value],
+        compact: Callable[[Key, Value], None] = lambda key, value: None,
+    ) -> Table[Key, Value]:
+        """The types are part of the state's format: a new field needs a default.
+
+        `compact` gets each row as it is read, before the copies that it drops can pile up.
+        """
         if name in self._tables:  # after a reload
             return self._tables[name]
         rows = {}
         if self._file:
             keys, values = msgspec.json.Decoder(key_type), msgspec.json.Decoder(value_type)
             try:
-                rows = {keys.decode(k): values.decode(v) for k, v in self._file.records(self._cluster, name)}
+                for encoded_key, encoded_value in self._file.records(self._cluster, name):
+                    key = keys.decode(encoded_key)
+                    rows[key] = values.decode(encoded_value)
+                    compact(key, rows[key])
             except msgspec.DecodeError as error:
                 raise self._file.damaged(f"a row of {name} is unreadable: {error}") from None
         self._tables[name] = table = Table(rows, durable=self._file is not None)

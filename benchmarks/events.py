@@ -30,7 +30,8 @@ import sys
 jobs, first, start, end = map(int, sys.argv[1:5])
 options = dict(word.partition("=")[::2] for word in sys.argv[5:])
 columns = options["--format"].split(",")
-print("|".join(columns))
+bar = options["--delimiter"]
+print(bar.join(columns))
 if int(options.get("--starttime", "uts0")[3:]) <= end <= int(options.get("--endtime", "uts0")[3:]):
     job = dict(
         JobIDRaw="{0}", JobID="{0}", State="COMPLETED", ExitCode="0:0", UID="{1}", User="user{1}",
@@ -40,7 +41,7 @@ if int(options.get("--starttime", "uts0")[3:]) <= end <= int(options.get("--endt
     )
     step = job | dict(JobIDRaw="{0}.batch", JobID="{0}.batch", TRESUsageInTot="cpu=00:01:00,mem={5}")
     rows = [job] if "--allocations" in options else [job, step]
-    lines = "".join("|".join(str(row.get(column, "")) for column in columns) + "\\n" for row in rows)
+    lines = "".join(bar.join(str(row.get(column, "")) for column in columns) + "\\n" for row in rows)
     for n in range(jobs):
         sys.stdout.write(lines.format(first + n, 1000 + n % 200, n % 2000, n % 9, n % 59, n * 7919 % 10**9))
 """

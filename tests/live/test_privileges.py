@@ -7,7 +7,7 @@ import pytest
 from tests.live.ways import WAYS, nonzero, read, shortfalls
 from tests.support.agent import cli
 from tests.support.daemons import wait_until
-from tests.support.slurm import Node, Site, Slurm
+from tests.support.slurm import Node, Site, Slurm, release
 
 ORDINARY, OPERATOR = "mail", "news"
 CPUS = {
@@ -128,7 +128,9 @@ def test_private_data_in_slurmdbd_conf_is_flagged_for_all_but_an_operator(hiding
     slurm.daemons["slurmdbd"].start()
     wait_until(lambda: slurm.run("sacctmgr -nP show qos", check=False), "slurmdbd")
 
-    hidden = {("accounting", "private_data"), ("outages", "private_data")}
+    hidden = {("outages", "private_data")}
+    if release() < (26, 5):  # later ones do not tell slurmdbd's PrivateData
+        hidden.add(("accounting", "private_data"))
     assert shortfalls(read(slurm, "commands", user=ORDINARY)) == hidden
     assert shortfalls(read(slurm, "commands", user=OPERATOR)) == set()
     assert "slurmdbd.conf" in cli("check", "--listen", "127.0.0.1:0", env=slurm.env, user=ORDINARY).stdout

@@ -11,6 +11,7 @@ from otel_slurm.model.outages import Outage
 from otel_slurm.model.runs import AccountedRuns
 from otel_slurm.slurm.backend import Parsed, PollContext
 from otel_slurm.slurm.commands import accounting, outages
+from otel_slurm.slurm.failures import AccessDenied
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.transport import Reply
 from otel_slurm.support.errors import NotOffered, SourceError
@@ -20,6 +21,7 @@ Ask = Callable[[str, tuple[str, ...], PollContext], Reply]
 # slurmdbd's own settings follow those of slurm.conf, so the last of each is the one that counts.
 DATABASE_SETTING = re.compile(r"^(PrivateData|SlurmUser) *= *(.*)", re.MULTILINE)
 OPERATOR = re.compile(r"^(Operator|Administrator)$", re.MULTILINE)
+_SHOWS_WRONG_PRIVATE_DATA = "26.05"  # from then on, sacctmgr prints slurm.conf's value as slurmdbd's
 _PRIVACY_KEPT_SECONDS = 300
 _PRIVATE_REMEDY = (
     "PrivateData in slurmdbd.conf hides this from the agent's user; "
@@ -52,16 +54,21 @@ class Database:
         cluster = self._slurm_settings(poll).name
         if not cluster:
             raise SourceError("sacctmgr was not run, because the cluster's name could not be read")
-        if hidden := self._privacy("events", poll):  # sacctmgr would be refused
-            return Parsed([], hidden)
-        reply = self._ask("outages", outages.outages_command(cluster, poll.accounting.outages_since), poll)
-        return outages.parse_outages(reply)
+        command = outages.outages_command(cluster, poll.accounting.outages_since)
+        try:
+            found = outages.parse_outages(self._ask("outages", command, poll))
+        except AccessDenied:
+            return Parsed([], {"private_data": _PRIVATE_REMEDY})
+        found.shortfalls |= self._privacy("events", poll)
+        return found
 
     def _slurm_settings(self, poll: PollContext) -> SlurmSettings:
         self._settings = poll.wait_for("config") or self._settings
         return self._settings
 
     def _privacy(self, kind: str, poll: PollContext) -> dict[str, str]:
+        if (self._settings.version or "") >= _SHOWS_WRONG_PRIVATE_DATA:
+            return {}
         with self._lock:
             if self._uid != 0 and time.monotonic() >= self._hidden_until:
                 with contextlib.suppress(NotOffered):  # by a recording

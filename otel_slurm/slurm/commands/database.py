@@ -5,12 +5,14 @@ import re
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from otel_slurm.model.cluster import SlurmSettings
 from otel_slurm.model.outages import Outage
 from otel_slurm.model.runs import AccountedRuns
 from otel_slurm.slurm.backend import Parsed, PollContext
 from otel_slurm.slurm.commands import accounting, outages
+from otel_slurm.slurm.commands.tables import shorten_delimiters
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.transport import Reply
 from otel_slurm.support.errors import NotOffered, SourceError
@@ -40,7 +42,8 @@ class Database:
     def runs(self, poll: PollContext) -> Parsed[AccountedRuns]:
         query, version = poll.accounting, self._slurm_settings(poll).version
         command = accounting.window_command(query.start, query.end, query.steps, version)
-        found = accounting.parse_runs(self._ask("accounting", command, poll))
+        sifting = replace(poll, sift=shorten_delimiters(command))
+        found = accounting.parse_runs(self._ask("accounting", command, sifting))
         if query.job_ids:
             command = accounting.jobs_command(query.job_ids, query.steps, version)
             with contextlib.suppress(NotOffered):  # by a recording

@@ -12,12 +12,28 @@ from otel_slurm.support.errors import SourceError
 
 Value = TypeVar("Value")
 
-_DELIMITER = re.compile(r"\|(?:[0-9a-f]{8}\|)?")
+_DELIMITER = re.compile(r"\|(?:[0-9a-f]{8}\|)?|\x00")
+_FLAG = "--delimiter="
 
 
 def unguessable_delimiter() -> str:
     """For a table with users' text, such as an account's name, which may hold a bar or a line break."""
-    return f"--delimiter=|{secrets.token_hex(4)}|"
+    return f"{_FLAG}|{secrets.token_hex(4)}|"
+
+
+def shorten_delimiters(request: tuple[str, ...]) -> Callable[[bytes], bytes]:
+    """A sift that puts a NUL, which none of Slurm's texts can hold, for each. They are half of a reply."""
+    [delimiter] = (word.removeprefix(_FLAG).encode() for word in request if word.startswith(_FLAG))
+    held = b""  # the end of a piece may be the start of a delimiter
+
+    def sift(piece: bytes) -> bytes:
+        nonlocal held
+        text = (held + piece).replace(delimiter, b"\0")
+        cut = max(text.rfind(b"\n") + 1, len(text) - len(delimiter))
+        held = text[cut:]
+        return text[:cut]
+
+    return sift
 
 
 def table_rows(reply: Reply) -> Iterator[list[str]]:

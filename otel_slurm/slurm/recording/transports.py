@@ -1,5 +1,7 @@
 """The transports that write a recording, and that play one."""
 
+from dataclasses import replace
+
 from otel_slurm.slurm.backend import PollContext
 from otel_slurm.slurm.recording.file import Recording
 from otel_slurm.slurm.transport import Reply, Transport
@@ -16,7 +18,7 @@ class Recorder:
 
     def ask(self, name: str, request: tuple[str, ...], poll: PollContext) -> Reply:
         try:
-            reply = self._transport.ask(name, request, poll)
+            reply = self._transport.ask(name, request, replace(poll, sift=bytes))  # keep it whole
         except SourceError as error:
             self._recording.failures[name] = str(error)
             self._recording.replies.pop(name, None)  # only the last outcome of a name is kept

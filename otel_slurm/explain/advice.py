@@ -34,7 +34,8 @@ def cpu_share(run: RunReport) -> float | None:
 
 def memory_share(run: RunReport) -> float | None:
     held = run.resources.get("memory")
-    return run.peak_memory / held if held and run.peak_memory is not None else None
+    used = run.memory if run.state == "running" else run.peak_memory
+    return used / held if held and used is not None else None
 
 
 def _about_limits(run: RunReport) -> Iterator[str]:

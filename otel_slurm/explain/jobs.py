@@ -25,6 +25,8 @@ def explain(wanted: JobId, lookup: Lookup) -> Report:
     if not records and not past:
         raise _not_found(wanted, lookup)
     measure = sum(record.job.spec.state == "running" for record in records) <= _MOST_MEASURED
+    if not measure:
+        lookup.note_unknown("use", f"more than {_MOST_MEASURED} tasks run; ask for one of them")
     jobs = [_held(record, wanted, past.pop(record.job.id, []), lookup, measure) for record in records]
     jobs += (_forgotten(runs, wanted, lookup) for runs in past.values())
     return Report(

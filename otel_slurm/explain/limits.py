@@ -51,7 +51,7 @@ def holding_limits(spec: JobSpec, limits: Sequence[BindingLimit]) -> list[Holdin
         if limit.scope in scopes and (name is None or (limit.name == name and _is_about(kind, limit)))
     ]
     exceeded = [limit for limit in of_kind if (limit.used or 0) + (limit.requested or 0) > limit.value]
-    return exceeded or of_kind
+    return exceeded or (of_kind if name else [])  # a minimum or a threshold is none of these limits
 
 
 def _is_about(kind: str, limit: BindingLimit) -> bool:

@@ -83,6 +83,7 @@ class RunReport(Struct, kw_only=True):
     failed_node: str | None = None
     cpu_time: float | None = None
     peak_memory: int | None = None
+    memory: int | None = None  # in use now, by a run that goes on
     advice: list[str] = []
 
 

@@ -97,5 +97,7 @@ def _report(run: Run, lookup: Lookup) -> RunReport:
         cpu_time=run.cpu_time if run.steps_ended else None,
         peak_memory=run.peak_memory if run.steps_ended else None,
     )
+    if run.state == "running":  # sstat tells the present use, and not the peak
+        report.memory, report.peak_memory = report.peak_memory, None
     report.advice = list(advise(report))
     return report

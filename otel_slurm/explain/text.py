@@ -153,7 +153,7 @@ def _waiting_rows(job: JobReport, waiting: Waiting, now: int) -> Iterator[Row]:
 def _limit(limit: HoldingLimit, job: JobReport) -> str:
     def amount(number: float) -> str:
         if "Mins" in limit.name:
-            return f"{words.amount(limit.resource, number / 60)} for a minute"
+            return words.minutes_of(limit.resource, number / 60)
         return words.amount(limit.resource, number)
 
     owners = {"user": f"user {limit.owner} in account {job.account}", "qos": f"QOS {limit.owner}"}
@@ -213,10 +213,8 @@ def _run_rows(run: RunReport, heading: str) -> Iterator[Row]:
         yield "  Time", words.duration(run.elapsed) + limit
     yield "  Held", words.amounts(run.resources)
     yield "  CPU time", _use(None if run.cpu_time is None else words.duration(run.cpu_time), cpu_share(run))
-    yield (
-        "  Peak memory",
-        _use(None if run.peak_memory is None else words.size(run.peak_memory), memory_share(run)),
-    )
+    label, memory = ("Memory now", run.memory) if run.state == "running" else ("Peak memory", run.peak_memory)
+    yield f"  {label}", _use(None if memory is None else words.size(memory), memory_share(run))
     for sentence in run.advice:
         yield "  Advice", sentence
 

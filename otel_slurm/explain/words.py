@@ -49,6 +49,13 @@ def amount(resource: str, number: float) -> str:
     return counted(number, _NOUNS[resource]) if resource in _NOUNS else f"{number:,.0f} {resource}"
 
 
+def minutes_of(resource: str, number: float) -> str:
+    """Such as 1,000 CPU-minutes. Memory is in bytes."""
+    if resource == "memory":
+        return counted(number / 2**20, "MiB-minute")
+    return counted(number, f"{amount(resource, 1).removeprefix('1 ')}-minute")
+
+
 def amounts(resources: Mapping[str, int]) -> str:
     names = [name for name in _FIRST_RESOURCES if name in resources]
     names += [name for name in resources if name not in _FIRST_RESOURCES]

@@ -80,7 +80,7 @@ class RunLedger:
                 self._open.put(job.id, followed)
                 return followed
         run, is_baseline = run_of(job, listing.asked_at), listing.previous is None
-        # What the first list shows of its own second had happened by then.
+        # Times are whole seconds. What the first list already shows happened before history began.
         counted_from = listing.origin + 1 if is_baseline else listing.origin
         if run.end and run.end < counted_from:
             if run.end >= listing.horizon:

@@ -10,7 +10,7 @@ from otel_slurm.model.snapshot import SourceName
 from otel_slurm.node.gpus import GpuAttributor
 from otel_slurm.node.jobs import JobReader
 from otel_slurm.node.nvml import read_devices
-from otel_slurm.node.processes import Processes
+from otel_slurm.node.processes import ProcFs
 from otel_slurm.node.slurm_conf import GpuConf, find_slurm_conf, read_cluster_name, read_gpu_conf
 from otel_slurm.slurm.backend import Parsed, PollContext
 from otel_slurm.support.errors import NotOffered, SourceError
@@ -30,7 +30,7 @@ class NodeBackend:
         self._settings = settings
         self._conf_max_age = conf_max_age
         self._jobs = JobReader(settings)
-        self._gpus = GpuAttributor(Processes(settings.proc_root))
+        self._gpus = GpuAttributor(ProcFs(settings.proc_root))
         self._cluster_name: str | None = None
         self._gpu_conf = GpuConf()
         self._gpu_conf_due = 0.0

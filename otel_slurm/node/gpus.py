@@ -8,7 +8,7 @@ from typing import NamedTuple
 from otel_slurm.model.node_jobs import JobGpu, NodeJob
 from otel_slurm.node.gpu_order import gpu_type, slurm_order
 from otel_slurm.node.nvml import Device
-from otel_slurm.node.processes import Processes
+from otel_slurm.node.processes import ProcFs
 from otel_slurm.node.slurm_conf import GpuConf
 from otel_slurm.slurm.backend import Parsed
 
@@ -38,7 +38,7 @@ class _Energy(NamedTuple):
 
 
 class GpuAttributor:
-    def __init__(self, processes: Processes) -> None:
+    def __init__(self, processes: ProcFs) -> None:
         self._processes = processes
         self._energy: dict[tuple[str, int, str], _Energy] = {}  # by the job's cgroup and run, and the UUID
 
@@ -62,7 +62,7 @@ class GpuAttributor:
                 if device and device.uuid:
                     claims[device.uuid][job.cgroup] = _Claim(job)
                     places.setdefault(device.uuid, (index, None))
-                elif slot and not device:
+                elif slots and not device:
                     shortfalls["gpu_not_found"] = _NOT_FOUND
 
         found = []
@@ -70,7 +70,9 @@ class GpuAttributor:
             all_attributed = self._add_processes(device, jobs, claims[uuid])
             slurm_index, kind = places.get(uuid, (None, None))
             for claim in claims[uuid].values():
-                alone = len(claims[uuid]) == 1 and not claim.job.identity.shares_gpus
+                # Users also set MPS's variable for a GPU that they hold whole.
+                may_share = claim.job.identity.shares_gpus and not conf.whole_gpus_only
+                alone = len(claims[uuid]) == 1 and not may_share
                 found.append(
                     JobGpu(
                         job=claim.job,

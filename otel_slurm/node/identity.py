@@ -8,7 +8,7 @@ from otel_slurm.model.node_jobs import JobIdentity
 from otel_slurm.node.cgroups import Hierarchy, JobCgroup, TaskGroup
 from otel_slurm.node.environment import WHOLE_JOB_STEPS, parse_environment
 from otel_slurm.node.files import read_pids, subfolders
-from otel_slurm.node.processes import Processes, user_name
+from otel_slurm.node.processes import ProcFs, user_name
 
 _PROCESSES_TRIED = 4  # in each task, so that a job of a million processes costs no more than another
 _NO_PRIVILEGE = (
@@ -35,7 +35,7 @@ class KnownJob:
 class JobIdentifier:
     """For one reading."""
 
-    def __init__(self, hierarchy: Hierarchy, processes: Processes) -> None:
+    def __init__(self, hierarchy: Hierarchy, processes: ProcFs) -> None:
         self.shortfalls: dict[str, str] = {}
         self._hierarchy = hierarchy
         self._processes = processes

@@ -10,7 +10,7 @@ from otel_slurm.node.cgroup_v1 import CgroupV1
 from otel_slurm.node.cgroup_v2 import CgroupV2
 from otel_slurm.node.cgroups import Hierarchy, JobCgroup
 from otel_slurm.node.identity import JobIdentifier, KnownJob
-from otel_slurm.node.processes import Processes
+from otel_slurm.node.processes import ProcFs
 from otel_slurm.slurm.backend import Parsed
 from otel_slurm.support.errors import SourceError
 
@@ -35,7 +35,7 @@ def open_hierarchy(root: str) -> Hierarchy:
 class JobReader:
     def __init__(self, settings: NodeSettings) -> None:
         self._settings = settings
-        self._processes = Processes(settings.proc_root)
+        self._processes = ProcFs(settings.proc_root)
         self._hierarchy: Hierarchy | None = None
         # The name that Slurm's folder gives replaces the host's, but not the setting.
         self.node_name = settings.name or socket.gethostname().partition(".")[0]

@@ -12,7 +12,7 @@ _EFFECTIVE_CAPABILITIES = re.compile(rb"^CapEff:\s+([0-9a-f]+)", re.MULTILINE)
 _NEEDED_CAPABILITIES = {"CAP_SYS_PTRACE": 19, "CAP_DAC_READ_SEARCH": 2}  # each with its bit
 
 
-class Processes:
+class ProcFs:
     def __init__(self, root: str) -> None:
         self.root = root
 

@@ -23,6 +23,7 @@ _INCLUDE = re.compile(r"\s*include\s+(\S+)", re.IGNORECASE)
 _SETTING = re.compile(r'(\w+)\s*=\s*(?:"([^"]*)"|(\S+))')
 _GPU_TYPE = re.compile(r"(?:^|,)gpu:([^:,]+):")
 _GPU_COUNT = re.compile(r"(?:^|,)gpu(?::[^:,]+)*:([0-9]+)(?=,|$)")
+_SHARING = re.compile(r"(?:^|,)(?:shard|mps):")
 _NVIDIA_FILE = re.compile(r"(?:^|/)nvidia([0-9]+)$")
 
 Line = dict[str, str]  # with the keys in lower case
@@ -41,6 +42,7 @@ class GpuConf:
     devices: list[ConfiguredGpu] = field(default_factory=list)  # those with a File, in Slurm's order
     types: list[str] = field(default_factory=list)
     count: int = 0  # in the node's Gres
+    whole_gpus_only: bool = False  # its Gres is known, and has neither shards nor MPS
 
 
 def find_slurm_conf(configured: str | None) -> Path | None:
@@ -62,6 +64,7 @@ def read_gpu_conf(slurm_conf: Path | None, node: str) -> GpuConf:
     gres_conf = slurm_conf.with_name("gres.conf")
     gres = _gres(slurm_conf, node)
     conf = GpuConf(types=_GPU_TYPE.findall(gres), count=sum(map(int, _GPU_COUNT.findall(gres))))
+    conf.whole_gpus_only = bool(gres) and not _SHARING.search(gres)
     own_autodetect = None
     for line in _lines(gres_conf):
         if "nodename" in line and node not in iter_hosts(line["nodename"]):

@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import yaml
@@ -45,7 +46,8 @@ def test_systemd_accepts_the_unit_and_finds_it_hardened(tmp_path):
 
 
 def test_the_unit_reloads_with_sighup():
-    with subprocess.Popen(["sleep", "60"]) as main:
+    heed_sighup = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+    with subprocess.Popen(["sleep", "60"], preexec_fn=heed_sighup) as main:
         subprocess.run(shlex.split(setting("ExecReload")), env={"MAINPID": str(main.pid)}, check=True)
         assert main.wait() == -signal.SIGHUP
 

@@ -56,3 +56,12 @@ def test_a_reason_finds_its_limit(reason, scope, name, resource, requested):
     assert names_a_limit(reason)
     [found] = holding_limits(job, ALL_FULL)
     assert (found.scope, found.name, found.resource, found.requested) == (scope, name, resource, requested)
+
+
+@pytest.mark.parametrize("reason", ["QOSMinCpuNotSatisfied", "QOSUsageThreshold"])
+def test_a_limit_with_room_is_not_blamed_for_another_reason(reason):
+    job = SimpleNamespace(reason=reason, resources={"cpu": 1}, gpus={}, billing=1, time_limit=600)
+    roomy = BindingLimit(
+        scope="qos", owner="o", name="MaxJobsPU", resource="job", gpu_type="any", value=9, used=0
+    )
+    assert holding_limits(job, [roomy]) == []

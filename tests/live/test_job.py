@@ -22,10 +22,10 @@ def test_the_expected_start_is_slurms_own(lab, way):
 
 def test_the_owner_sees_the_use_of_a_running_job_and_others_are_told_why_not(lab):
     [run] = only_job(ask(lab, "commands", 5, user="daemon"))["runs"]
-    assert 0 < run["peak_memory"] < 2**27
+    assert 0 < run["memory"] < 2**27
     assert run["cpu_time"] < 10  # it sleeps
     report = ask(lab, "commands", 5, user="lp")
-    assert only_job(report)["runs"][0]["peak_memory"] is None
+    assert only_job(report)["runs"][0]["memory"] is None
     assert "use" in report["unknown"]
 
 

@@ -131,6 +131,20 @@ def test_a_shared_gpu_gives_only_each_jobs_own_memory(tree, driver, open_reader,
     assert open_reader(tree).read().by(MEMORY, "job_id") == {"1": 700}
 
 
+@pytest.mark.parametrize("gres, utilization", [("gpu:a100:1", 0), ("gpu:a100:1,mps:100", None)])
+def test_a_users_own_mps_does_not_hide_an_idle_gpu(tree, driver, open_reader, gres, utilization):
+    tree.write_slurm_conf(NVML, gres=gres)
+    tree.add_job(1, SLURM_JOB_GPUS=0, CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=50)
+    driver.report(Gpu(uuid(0)))
+    assert open_reader(tree).read().total(UTILIZATION) == utilization
+
+
+def test_an_index_beyond_the_nodes_gpus_is_flagged(tree, driver, open_reader):
+    tree.add_job(1, SLURM_JOB_GPUS=3)
+    driver.report(Gpu(uuid(0)))
+    assert open_reader(tree).read().by(INCOMPLETE, "reason") == {"gpu_not_found": 1}
+
+
 def mig_gpu(minor):
     name = "NVIDIA A100-SXM4-40GB MIG 1g.5gb"
     instances = [Gpu(uuid(number, "MIG"), memory=number, instance_id=number, name=name) for number in (9, 7)]

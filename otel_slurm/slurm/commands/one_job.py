@@ -16,7 +16,15 @@ from otel_slurm.model.job_records import (
 )
 from otel_slurm.model.runs import Run
 from otel_slurm.slurm.backend import PollContext, parse_rows
-from otel_slurm.slurm.commands import accounting, cluster, job_limits, job_list, job_names, squeue, sstat
+from otel_slurm.slurm.commands import (
+    accounted_names,
+    accounting,
+    cluster,
+    job_limits,
+    job_list,
+    squeue,
+    sstat,
+)
 from otel_slurm.slurm.commands.backend import CommandBackend
 from otel_slurm.slurm.commands.tables import parse_table
 from otel_slurm.slurm.formats import values
@@ -117,7 +125,9 @@ class CommandJobBackend(CommandBackend):
         identities: dict[int, Identity] = {}
         if runs:
             with contextlib.suppress(NotOffered):
-                identities = job_names.parse(self._ask("accounted_names", job_names.command(job), poll))
+                identities = accounted_names.parse(
+                    self._ask("accounted_names", accounted_names.command(job), poll)
+                )
         return [PastRun(identities.get(run.id) or _identity_of(run), run) for run in runs]
 
     def queue(self, partitions: Sequence[str], poll: PollContext) -> Queue:

@@ -38,11 +38,6 @@ class _Pattern(NamedTuple):
                 yield from self.names(start + str(number).zfill(width), position + 1)
 
 
-def count_hosts(hosts: str) -> int:
-    """How many names there are, without spelling any."""
-    return sum(pattern.size() for pattern in _patterns(hosts))
-
-
 def iter_hosts(hosts: str, most: int = _MOST_HOSTS) -> Iterator[str]:
     """Every name, in Slurm's order and with leading zeros kept. Give the cluster's size as `most`.
 

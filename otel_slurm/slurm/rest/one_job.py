@@ -90,9 +90,7 @@ class RestJobBackend(RestBackend):
         spec = record.job.spec
         partition_qos: dict[str, str] = {}
         with contextlib.suppress(SourceError, NotOffered):  # PrivateData may hide the partitions
-            hidden_too = "?flags=ALL" if self._api.version(poll) >= 40 else ""
-            partitions = self._api.get("partitions", "/slurm/{}/partitions" + hidden_too, poll)
-            partition_qos = job_limits.parse_partition_qos(partitions)
+            partition_qos = job_limits.parse_partition_qos(self._get_partitions(poll))
         qos = [*spec.qos, *(partition_qos[name] for name in spec.partitions if name in partition_qos)]
         path = "/slurmdb/{}/associations?" + urlencode({"cluster": self.cluster_name() or ""})
         associations = job_limits.parse_associations(self._from_database("associations", path, poll))

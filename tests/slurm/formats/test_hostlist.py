@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_slurm.slurm.formats.hostlist import count_hosts, expand_hosts, iter_hosts
+from otel_slurm.slurm.formats.hostlist import expand_hosts, iter_hosts
 
 
 @st.composite
@@ -26,7 +26,6 @@ word = st.text("abc-.", min_size=1, max_size=3).map(lambda text: (text, [text]))
 def test_counting_and_walking_agree_with_the_names(items):
     hosts = ",".join("".join(text for text, _ in item) for item in items)
     names = ["".join(name) for item in items for name in itertools.product(*(each for _, each in item))]
-    assert count_hosts(hosts) == len(names)
     assert expand_hosts(hosts, most=len(names)) == names
     if names:
         with pytest.raises(ValueError, match="more than"):
@@ -35,7 +34,6 @@ def test_counting_and_walking_agree_with_the_names(items):
 
 def test_no_name_is_spelled_before_it_is_wanted():
     hosts = "r[1-1000000000]n[01-1000000000]"
-    assert count_hosts(hosts) == 10**18
     assert list(itertools.islice(iter_hosts(hosts, most=10**18), 2)) == ["r1n01", "r1n02"]
 
 

@@ -68,8 +68,9 @@ class CommandBackend:
         self._user_names = user_names
         self._max_usage_jobs = max_usage_jobs
         self._is_slurm_user = caller.uid == 0
-        self._federated = True  # until a job list says otherwise
+        self._federated = False  # until a job list says otherwise
         self._version: str | None = None
+        self._is_first_list = True
         self._job_parser, self._node_parser = job_list.JobListParser(), nodes.NodeListParser()
         self._database = Database(self._ask, caller.uid, caller.name)
         self._controllers: Sequence[Controller] = ()  # of the last ping
@@ -125,6 +126,9 @@ class CommandBackend:
         return parsed
 
     def _jobs(self, poll: PollContext) -> Parsed[list[Job]]:
+        if self._is_first_list:  # the version decides the columns, and a change of those costs a whole parse
+            self._is_first_list = False
+            poll.wait_for("config", poll.timeout / 5)
         parser = self._job_parser
         command = squeue.jobs_command(self._user_names, self._federated, self._version, parser.separator)
         reply = self._ask("jobs", command, replace(poll, sift=parser.sieve(command, poll.now)))

@@ -22,14 +22,14 @@ def unguessable_delimiter() -> str:
 
 
 def shorten_delimiters(request: tuple[str, ...]) -> Callable[[bytes], bytes]:
-    """A sift that puts a NUL, which none of Slurm's texts can hold, for each. They are half of a reply."""
+    """The long delimiters are half of a reply, so each becomes a NUL, which no text of Slurm's can hold."""
     [delimiter] = (word.removeprefix(_FLAG).encode() for word in request if word.startswith(_FLAG))
     held = b""  # the end of a piece may be the start of a delimiter
 
     def sift(piece: bytes) -> bytes:
         nonlocal held
         text = (held + piece).replace(delimiter, b"\0")
-        cut = max(text.rfind(b"\n") + 1, len(text) - len(delimiter))
+        cut = max(text.rfind(b"\n") + 1, len(text) - len(delimiter)) if piece else len(text)
         held = text[cut:]
         return text[:cut]
 

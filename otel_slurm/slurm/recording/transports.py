@@ -18,7 +18,7 @@ class Recorder:
 
     def ask(self, name: str, request: tuple[str, ...], poll: PollContext) -> Reply:
         try:
-            reply = self._transport.ask(name, request, replace(poll, sift=bytes))  # all of it
+            reply = self._transport.ask(name, request, replace(poll, sift=bytes))  # keep it whole
         except SourceError as error:
             self._recording.failures[name] = str(error)
             self._recording.replies.pop(name, None)  # only the last outcome of a name is kept

@@ -25,6 +25,7 @@ _COPIED = (
 def print_catch_up(cluster: BusyCluster, folder: Path, *flags: object) -> None:
     state = folder / "catch-up"
     flags = (*flags, "--log-level", "debug", "--interval", 5, "--state-dir", state)
+    cluster.purge_finished_jobs()  # those of the churn would be caught up on as well
     print_heading("", "Readings", "Runs counted", "Peak MiB")
     for name in ("First start", "After a restart"):
         with RunningAgent(folder, *flags, env=cluster.env) as agent:

@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import pwd
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -17,6 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.support.daemons import wait_until
 from tests.support.slurm import PATH, USERS, Slurm, release
 from tests.support.workload import standard_site, submit_workload
 
@@ -79,6 +81,13 @@ class BusyCluster:
             started = self._send(_to_run(chance, jobs))
             self._running += started
             jobs -= len(started)
+
+    def purge_finished_jobs(self) -> None:
+        """From now on they leave the job list within minutes, as they do by default."""
+        conf = self.folder / "slurm.conf"
+        conf.write_text(re.sub(r"MinJobAge=\d+", "MinJobAge=60", conf.read_text()))
+        self.run("scontrol reconfigure")
+        wait_until(lambda: not self.run("squeue -ah -t completed -o %A"), "the purge", 600)
 
     def _send(self, lines: Iterable[str]) -> list[str]:
         """Returns the jobs that started."""

@@ -194,11 +194,11 @@ def measure(cluster: BusyCluster, folder: Path, options: argparse.Namespace) -> 
             bench.several_clusters(*push, "--state-dir", folder / "several")
         if "state" in parts:
             bench.state(*push)
+        if "growth" in parts:
+            cli("record", folder / "recorded.zip", env=cluster.env).check_returncode()
+            print_growth(folder / "recorded.zip", folder)
         if "catch-up" in parts:
             print_catch_up(cluster, folder, *push)
-    if "growth" in parts:
-        cli("record", folder / "recorded.zip", env=cluster.env).check_returncode()
-        print_growth(folder / "recorded.zip", folder)
 
 
 @contextlib.contextmanager

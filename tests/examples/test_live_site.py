@@ -272,8 +272,10 @@ def test_fragmentation(site):
     ],
 )
 def test_a_branch_has_its_accounts_at_any_depth(site, variables, accounts):
-    cpus = at_the_end(site, "slurm-queues", "Accounts", **variables)[0]
-    assert cpus == {account: CPUS[account] for account in accounts}
+    cpus = {account: CPUS[account] for account in accounts}
+    assert at_the_end(site, "slurm-queues", "CPUs in use", **variables)[0] == cpus
+    if "pool" not in variables:  # the table is of all partitions
+        assert at_the_end(site, "slurm-queues", "Accounts", **variables)[0] == cpus
 
 
 def test_branches_are_rolled_up(site):

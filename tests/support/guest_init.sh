@@ -14,7 +14,8 @@ mountpoint -q /dev || mount -t devtmpfs dev /dev
 ln -sfn /proc/self/fd /dev/fd
 mount -t tmpfs tmpfs /run
 # The only place that the guest can write to. It has the same path as on the host.
-mount -t hostfs -o "$SHARED" hostfs "$SHARED"
+# Newer kernels take this option only through the old system call.
+LIBMOUNT_FORCE_MOUNT2=always mount -t hostfs -o "$SHARED" hostfs "$SHARED"
 for file in hosts nsswitch.conf; do
     mount --bind "$SHARED/$file" "/etc/$file"
 done

@@ -38,7 +38,7 @@ class Node(SimpleNamespace):
         return wait_until(scrape, what, 180)
 
 
-@pytest.fixture(scope="module", params=["v2", "v1"])
+@pytest.fixture(scope="module", params=guests.cgroup_versions())
 def node(request):
     if reason := guests.why_unavailable():
         pytest.skip(reason)

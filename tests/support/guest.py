@@ -7,6 +7,7 @@ import itertools
 import os
 import shlex
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -67,6 +68,14 @@ def why_unavailable():
         return "the guest's Slurm needs root"
     missing = missing_programs("linux.uml", "ip", "slurmd", "slurmctld", "munged", "cc", path=PATH)
     return f"not installed: {', '.join(missing)}; .ci/packages names Debian's packages" if missing else None
+
+
+def cgroup_versions():
+    """Debian 13's kernel is built without v1's memory controller. There, only the captured trees test v1."""
+    if why_unavailable():
+        return ["v2", "v1"]
+    built_with = subprocess.run(["linux.uml", "--showconfig"], env={"PATH": PATH}, capture_output=True).stdout
+    return ["v2"] if b"CONFIG_MEMCG_V1 is not set" in built_with else ["v2", "v1"]
 
 
 class Guest(Daemon):

@@ -140,7 +140,7 @@ def test_a_stopped_controller_fails_and_recovers(slurm):
         slurm.start_controller()
     if release() >= (24, 11):
         # Whether slurmrestd can reach accounting without the controller depends on its release.
-    assert errors(snapshot).keys() - {"accounting"} == {"jobs", "nodes", "diag"}
+        assert errors(snapshot).keys() - {"accounting"} == {"jobs", "nodes", "diag"}
         assert "token" not in errors(snapshot)["jobs"]
         assert [controller.up for controller in snapshot.ping] == [False]
     else:

@@ -3,6 +3,7 @@
 An outsider is any user who may submit to the partition, but has no job on the node and no reservation.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
@@ -18,6 +19,8 @@ from otel_slurm.model.node_states import (
 from otel_slurm.model.nodes import Node
 from otel_slurm.support.grouping import group_by
 
+# In these releases, a partition with no job on a node has other partitions' CPUs counted against its limit.
+_COUNTS_OTHERS_CPUS = re.compile(r"24\.11\.[1-9]|25\.05\.[0-2]\b")
 _STRANDED = Access("stranded")
 # Stands for a partition that is not listed: it is newer than the list, or the list could not be read.
 _ORDINARY = Partition("", "up", None, None)
@@ -29,6 +32,7 @@ class AccessRules:
     def __init__(self, partitions: Iterable[Partition], settings: SlurmSettings) -> None:
         self._partitions = {partition.name: partition for partition in partitions}
         self._counts_memory = settings.counts_memory is not False
+        self._counts_others_cpus = bool(_COUNTS_OTHERS_CPUS.match(settings.version or ""))
 
     def is_closed(self, pool: str) -> bool:
         return self._partition(pool).is_closed
@@ -68,7 +72,9 @@ class AccessRules:
         if partition.exclusive == "node" and (node.claims.reserved_cpus or limit < node.usable_cpus):
             return Access("reserved") if node.claims.reserved_cpus else _STRANDED
         held = node.claims.cpus_of(partition.name)
-        cpus = min(access.cpus, limit - (node.allocated_cpus if held is None else held))
+        if held is None or (not held and self._counts_others_cpus):
+            held = node.allocated_cpus
+        cpus = min(access.cpus, limit - held)
         if cpus > 0:
             return Access("idle", cpus)
         if _can_oversubscribe(node, partition):

@@ -75,6 +75,8 @@ STARTS = {
     *("empty", "half", "nomemory-uncounted", "reboot", "cores", "later", "empty-group", "empty-whole"),
     *("empty-capped", "half-capped", "atcap", "shared", "apart-force"),
 }
+# Some of these count other partitions' CPUs against MaxCPUsPerNode.
+CAP_DEPENDS_ON_PATCH_LEVEL = ((24, 11), (25, 5))
 
 
 def node_of(pool):
@@ -158,7 +160,8 @@ def states(page, resource, pool=None, node=None):
 @pytest.mark.parametrize("pool", PARTITIONS)
 def test_a_small_job_starts_exactly_where_resources_are_idle(cluster, pages, pool):
     started = starts(cluster, f"-p {pool} -c 1")
-    assert started == (pool in STARTS)
+    if pool != "half-capped" or release() not in CAP_DEPENDS_ON_PATCH_LEVEL:
+        assert started == (pool in STARTS)
     for way, page in pages.items():
         if pool not in unseen_by(way):
             cpus, memory = (states(page, resource, pool) for resource in ("cpu", "memory"))
@@ -169,6 +172,15 @@ def test_a_small_job_starts_exactly_where_resources_are_idle(cluster, pages, poo
     ("pool", "most"), [("half", 4), ("cores", 5), ("empty-capped", 3), ("half-capped", 3)]
 )
 def test_the_most_idle_cpus_fit_and_one_more_does_not(cluster, pages, pool, most):
+    if (
+        pool == "half-capped"
+        and release() in CAP_DEPENDS_ON_PATCH_LEVEL
+        and not starts(cluster, f"-p {pool}")
+    ):
+        assert not any(
+            page.total("slurm_pool_idle_max", pool=pool, resource_type="cpu") for page in pages.values()
+        )
+        return
     for page in pages.values():
         assert page.total("slurm_pool_idle_max", pool=pool, resource_type="cpu") == most
     assert [starts(cluster, f"-p {pool} -c {cpus}") for cpus in (most, most + 1)] == [True, False]

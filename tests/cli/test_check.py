@@ -36,7 +36,7 @@ def test_each_failure_has_its_remedy(tmp_path):
         ("MinJobAge (30 s)", "FAIL", "raise MinJobAge"),
         ("diag: sdiag failed", "FAIL", "start munged"),
         ("Connection refused", "FAIL", "start the receiver"),
-        ("statistics is folded", "warn", "raise max_series"),
+        ("statistics has more series than fit", "warn", "raise max_series"),
     ]:
         found = remedy_after(done, words)
         assert found[0] == verdict

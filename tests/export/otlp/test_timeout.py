@@ -12,7 +12,7 @@ import pytest
 from otel_slurm.config import Destination
 from otel_slurm.export.otlp.destination import open_sender
 from otel_slurm.export.otlp.metrics import METRICS
-from otel_slurm.export.otlp.sender import Accepted, Rejected, Retryable
+from otel_slurm.export.otlp.sender import Accepted, DestinationFault, Retryable
 from tests.support.receiver import GrpcReceiver
 from tests.support.tls import certificates
 
@@ -61,7 +61,7 @@ def sender_for(url, timeout=1, **settings):
         (b"HTTP/1.1 200 OK\r\nX-Slow: ", Retryable, "timed out"),
         (b"HTTP/1.1 200 OK\r\nContent-Length: 99999\r\n\r\n", Retryable, "timed out"),
         (b"HTTP/1.1 200 OK\r\n\r\n", Retryable, "timed out"),
-        (b"HTTP/1.1 400 Bad\r\nContent-Length: 99999\r\n\r\n", Rejected, "HTTP 400"),
+        (b"HTTP/1.1 400 Bad\r\nContent-Length: 99999\r\n\r\n", DestinationFault, "HTTP 400"),
     ],
 )
 def test_a_trickling_answer_is_cut_off_and_the_next_request_works(beginning, kind, text):

@@ -30,6 +30,7 @@ class Pool(NamedTuple):
     gres: str = ""
 
 
+CHURN = 200  # jobs that end, and jobs that start, between two readings
 ACCOUNTS = [f"project{number:03}" for number in range(200)]
 _POOLS = [
     *(Pool(f"c{n}", cpus, cpus * 4000) for n, cpus in enumerate((64, 64, 96, 96, 128, 128, 128, 192))),

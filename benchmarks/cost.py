@@ -19,8 +19,9 @@ from pathlib import Path
 import requests
 
 from benchmarks.catch_up import print_catch_up
-from benchmarks.cluster import ACCOUNTS, BusyCluster, add_cluster_options, busy_cluster
+from benchmarks.cluster import ACCOUNTS, CHURN, BusyCluster, add_cluster_options, busy_cluster
 from benchmarks.growth import print_growth
+from benchmarks.long_run import print_long_run
 from benchmarks.process import cpu_seconds, memory_mib, print_heading, print_row, readings, wait_for_readings
 from benchmarks.sink import Sink
 from tests.support.agent import RunningAgent, cli, get
@@ -38,7 +39,6 @@ _FLOOR = (
 )
 _READINGS = 5  # the slow sources are read in one of five, as at the default intervals
 _CLUSTERS = 3
-_CHURN = 200  # jobs that end, and jobs that start, between two readings
 _PER_ACCOUNT = (
     "slurm_queue_job_count",
     "slurm_queue_resource_amount",
@@ -88,7 +88,7 @@ class Bench:
             wait_for_readings(agent, 2 * _CLUSTERS)
             first, cpu, floors = readings(agent), cpu_seconds(agent.process.pid), []
             for turn in range(1, _READINGS + 1):
-                self._cluster.churn(_CHURN)
+                self._cluster.churn(CHURN)
                 floors.append(self._floor())
                 wait_for_readings(agent, first + turn * _CLUSTERS)
             cpu = (cpu_seconds(agent.process.pid) - cpu) / (readings(agent) - first)
@@ -107,7 +107,7 @@ class Bench:
         cpu, calls = cpu_seconds(pid), Counter[str]()
         scrapes, floors = [], []
         for _ in range(_READINGS):
-            self._cluster.churn(_CHURN)
+            self._cluster.churn(CHURN)
             floors.append(self._floor())  # between the readings, as a machine's speed drifts
             rpcs = self._cluster.rpc_counts()
             next_reading()
@@ -139,7 +139,7 @@ class Bench:
                 wait_for_readings(agent, 2)
             began = {agent: (readings(agent), *_own_and_total_cpu(agent)) for agent in agents.values()}
             for turn in range(1, _READINGS + 1):
-                self._cluster.churn(_CHURN)
+                self._cluster.churn(CHURN)
                 for agent in agents.values():
                     wait_for_readings(agent, began[agent][0] + turn)
             print_heading("", "CPU s of the agent's process", "With Slurm's commands")
@@ -199,6 +199,8 @@ def measure(cluster: BusyCluster, folder: Path, options: argparse.Namespace) -> 
             print_growth(folder / "recorded.zip", folder)
         if "catch-up" in parts:
             print_catch_up(cluster, folder, *push)
+        if options.long_run:
+            print_long_run(cluster, folder, options.long_run, *push)
 
 
 @contextlib.contextmanager
@@ -225,6 +227,7 @@ def main() -> None:
     parser.add_argument(
         "--peer-gap", type=float, default=30, help="seconds between scrapes; above any cache time"
     )
+    parser.add_argument("--long-run", type=int, metavar="READINGS", help="at last, watch memory for so long")
     options = parser.parse_args()
     with _chosen_cluster(options) as cluster, tempfile.TemporaryDirectory() as folder:
         measure(cluster, Path(folder), options)

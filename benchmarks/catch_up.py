@@ -36,7 +36,7 @@ def print_catch_up(cluster: BusyCluster, folder: Path, *flags: object) -> None:
     try:
         _add_runs(cluster, gap_began)
         with RunningAgent(folder, *flags, env=cluster.env) as agent:
-            while _runs_counted(agent) < _RUNS and readings(agent) < 100:
+            while _runs_counted(agent) < _RUNS and readings(agent) < 300:
                 wait_for_readings(agent, readings(agent) + 1)
             _print_progress("Catching up", agent)
     finally:

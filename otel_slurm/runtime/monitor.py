@@ -174,7 +174,7 @@ def _history_settings(
         interval=config.interval,
         steps=steps,
         # slurmrestd builds each reply whole in memory, and takes a request for each job id.
-        runs_per_query=1000 if cluster.rest else 10_000,
+        runs_per_query=1000 if cluster.rest else 2000,
         jobs_per_query=10 if cluster.rest else 200,
         look_back=_SINGLE_READING_LOOK_BACK if is_single and steps else 0,
     )

@@ -171,3 +171,13 @@ def test_a_name_with_a_line_break_cannot_forge_a_row():
     table = "".join("|0123abcd|".join(map(str, row)) + "\n" for row in rows)
     found = parse_runs(Reply(("sacct",), 0, table.encode()))
     assert ([run.account for run in found.value], found.shortfalls) == ([account], {})
+
+
+@pytest.mark.parametrize(
+    "state, families, waits",
+    [("cancelled", ["efficiency"], True), ("cancelled", [], False), ("node_fail", ["efficiency"], False)],
+)
+def test_a_record_waits_for_its_steps_only_where_their_use_is_needed(state, families, waits):
+    records = [record(state, steps_ended=False)]
+    pages = play(*((NOW + later, [], records) for later in (110, 120, 410, 420)), enable=families)
+    assert cpu_seconds(pages)[2::2] == [None if waits else 100, 100]

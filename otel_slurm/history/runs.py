@@ -198,7 +198,7 @@ class RunHistory:
             # In 22.05 a short job's end can be filed seconds before its start, which has the partition.
             first_seen = self._stubs.setdefault((record.id, record.submit), now)
             return now - first_seen < _STUB_WAIT_SECONDS
-        # Older APIs send the steps unasked. Those of a failed node may never report, and its ending is urgent.
+        # Older APIs send the steps unasked. Those of a failed node may never report.
         if not self._settings.steps or record.state == "node_fail":
             return False
         return not record.steps_ended and now - (record.end or now) < _RECORD_WAIT_SECONDS

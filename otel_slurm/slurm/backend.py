@@ -80,5 +80,10 @@ def parse_rows(
     return Parsed(values, {"bad_rows": remedy} if bad else {})
 
 
+def joined(first: Parsed[list[Value]], second: Parsed[list[Value]]) -> Parsed[list[Value]]:
+    """Where both fall short for the same reason, the first one's remedy stays."""
+    return Parsed(first.value + second.value, second.shortfalls | first.shortfalls)
+
+
 def describe(error: Exception) -> str:
     return one_line(f"{error} is missing" if isinstance(error, KeyError) else str(error), 120)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from otel_slurm.model.cluster import SlurmSettings
 from otel_slurm.model.outages import Outage
 from otel_slurm.model.runs import AccountedRuns
-from otel_slurm.slurm.backend import Parsed, PollContext
+from otel_slurm.slurm.backend import Parsed, PollContext, joined
 from otel_slurm.slurm.commands import accounting, outages
 from otel_slurm.slurm.commands.tables import shorten_delimiters
 from otel_slurm.slurm.failures import AccessDenied
@@ -50,7 +50,7 @@ class Database:
             command = accounting.jobs_command(query.job_ids, query.steps, version)
             with contextlib.suppress(NotOffered):  # by a recording
                 by_id = accounting.parse_runs(self._ask("accounting_jobs", command, poll))
-                found = Parsed(found.value + by_id.value, by_id.shortfalls | found.shortfalls)
+                found = joined(found, by_id)
         return Parsed(AccountedRuns(query, found.value), found.shortfalls | self._privacy("jobs", poll))
 
     def outages(self, poll: PollContext) -> Parsed[list[Outage]]:

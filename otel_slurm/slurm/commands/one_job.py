@@ -47,7 +47,7 @@ def records_command(*selection: str) -> tuple[str, ...]:
 
 def _layout() -> squeue.Layout:
     """The agent's own fields, with fresh delimiters."""
-    return squeue.Layout.of(Reply(squeue.jobs_command(user_names=True), 0, b""))
+    return squeue.Layout.of_command(squeue.jobs_command(user_names=True))
 
 
 def _squeue(selection: Sequence[str], fields: Sequence[str]) -> tuple[str, ...]:

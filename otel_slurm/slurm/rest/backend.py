@@ -11,7 +11,7 @@ from otel_slurm.model.jobs import Job
 from otel_slurm.model.runs import AccountedRuns
 from otel_slurm.model.scheduler import Controller
 from otel_slurm.model.snapshot import SourceName
-from otel_slurm.slurm.backend import Parsed, PollContext
+from otel_slurm.slurm.backend import Parsed, PollContext, joined
 from otel_slurm.slurm.rest import accounting, cluster, jobs, limits, nodes, scheduler, user_limits
 from otel_slurm.slurm.rest.api import Api
 from otel_slurm.slurm.rest.guard import JobGuard
@@ -135,5 +135,5 @@ class RestBackend:
             with contextlib.suppress(NotOffered):  # some releases answer 404 for a job that they lack
                 envelope = self._from_database("accounting_jobs", accounting.job_path(job_id), poll)
                 by_id = accounting.parse_runs(envelope, own_name)
-                found = Parsed(found.value + by_id.value, by_id.shortfalls | found.shortfalls)
+                found = joined(found, by_id)
         return Parsed(AccountedRuns(poll.accounting, found.value), found.shortfalls)

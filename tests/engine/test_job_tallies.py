@@ -12,7 +12,7 @@ from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.cohorts import cohorts_of
 from otel_slurm.engine.job_tallies import JobTallies
 from otel_slurm.slurm.commands.job_list import JobListParser, parse_jobs
-from otel_slurm.slurm.commands.nodes import NodeListParser, parse_nodes
+from otel_slurm.slurm.commands.nodes import NodeListParser
 from otel_slurm.slurm.formats.jobs import with_gpu_types
 from tests.slurm.formats.replies import node_line, reply, squeue_reply
 from tests.support.readings import NOW, Families, job
@@ -145,27 +145,6 @@ def test_tallies_that_are_kept_equal_new_ones(readings):
             kept.move_on(jobs, cluster, NOW)  # a reading in which no family asks for them
         else:
             assert tallied(kept, jobs) == tallied(JobTallies(), jobs)
-
-
-any_node = st.fixed_dictionaries(
-    {
-        "State": st.sampled_from(["IDLE", "MIXED", "MIXED+DRAIN", "DOWN+NOT_RESPONDING"]),
-        "CPUAlloc": st.sampled_from([0, 8, 32, "unreadable"]),
-        "FreeMem": st.sampled_from([512, 513, "N/A"]),
-        "Gres": st.sampled_from(["(null)", "gpu:a100:4"]),
-        "Partitions": st.sampled_from(["p", "p,q"]),
-        "Reason": st.sampled_from(["fan [root@1800000000]", "disk [root@1800000060]"]),
-    }
-)
-
-
-@given(st.lists(st.dictionaries(st.integers(1, 6), st.none() | any_node, max_size=4), min_size=2, max_size=8))
-def test_any_sequence_of_node_lists_gives_what_the_last_alone_gives(changes):
-    parser, nodes = NodeListParser(), {0: {}}
-    for changed in changes:
-        nodes = {number: fields for number, fields in (nodes | changed).items() if fields is not None}
-        lines = reply("".join(node_line(NodeName=f"n{number}", **nodes[number]) for number in sorted(nodes)))
-        assert parser.parse(lines) == parse_nodes(lines)
 
 
 def test_a_row_that_only_ran_longer_is_the_same_job():

@@ -13,6 +13,7 @@ from typing import Any
 from otel_slurm.model.accounts import Share
 from otel_slurm.model.cluster import SlurmSettings
 from otel_slurm.model.jobs import Job
+from otel_slurm.model.nodes import Node
 from otel_slurm.model.runs import StepUsage
 from otel_slurm.model.scheduler import Controller
 from otel_slurm.model.snapshot import SourceName
@@ -83,7 +84,7 @@ class CommandBackend:
         readers: dict[SourceName, Callable[[], Parsed[Any]]] = {
             "jobs": lambda: self._jobs(poll),
             "job_names": lambda: plain(squeue.names_command(), squeue.parse_job_names),
-            "nodes": lambda: plain(nodes.COMMAND, self._node_parser.parse),
+            "nodes": lambda: self._nodes(poll),
             "diag": lambda: plain(sdiag.COMMAND, sdiag.parse_diag),
             "ping": lambda: self._ping(poll),
             "config": lambda: self._settings(poll),
@@ -136,6 +137,10 @@ class CommandBackend:
         return (
             self._jobs(poll) if self._federated and not asked_for_siblings else parser.parse(reply, poll.now)
         )
+
+    def _nodes(self, poll: PollContext) -> Parsed[list[Node]]:
+        parser = self._node_parser
+        return parser.parse(self._ask("nodes", nodes.COMMAND, replace(poll, sift=parser.sieve())))
 
     def _ping(self, poll: PollContext) -> Parsed[list[Controller]]:
         began = time.monotonic()

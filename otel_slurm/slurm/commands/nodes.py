@@ -1,11 +1,12 @@
 """Reads `scontrol show node`."""
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 
 from otel_slurm.model.nodes import Node
 from otel_slurm.slurm.backend import Parsed
-from otel_slurm.slurm.commands.records import parse_records
+from otel_slurm.slurm.commands.records import RecordList
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.formats.gres import devices_in, node_gres
 from otel_slurm.slurm.transport import Reply
@@ -42,16 +43,26 @@ class NodeListParser:
     """Reads one cluster's successive lists of nodes. A line that is as it was is not parsed again."""
 
     def __init__(self) -> None:
-        self._nodes: dict[int, Node] = {}  # by the hash of the line
+        self._known: dict[int, Node] = {}  # by the hash of the line
+        self._arriving: RecordList[Node] | None = None
+
+    def sieve(self) -> Callable[[bytes], bytes]:
+        """Reads nodes as the reply arrives, so it is never in memory whole. `parse` gets the rest."""
+        self._arriving = self._begin()
+        return self._arriving.sift
 
     def parse(self, reply: Reply) -> Parsed[list[Node]]:
-        earlier, self._nodes = self._nodes, {}
+        node_list, self._arriving = self._arriving or self._begin(), None
+        return node_list.finish(reply.body)
+
+    def _begin(self) -> RecordList[Node]:
+        earlier, self._known = self._known, {}
 
         def parse(line: str) -> Node:
-            node = self._nodes[hash(line)] = earlier.get(hash(line)) or _node(line)
+            node = self._known[hash(line)] = earlier.get(hash(line)) or _node(line)
             return node
 
-        return parse_records(reply.body, starts_node, parse)
+        return RecordList(starts_node, parse)
 
 
 def split_free_text(line: str) -> tuple[str, str, int | None]:

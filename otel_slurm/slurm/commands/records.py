@@ -1,15 +1,19 @@
 """scontrol's one-line records of unquoted Key=value pairs."""
 
+import contextlib
 import re
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from itertools import pairwise
+from typing import Generic, TypeVar
 
 from otel_slurm.slurm.backend import Parsed, parse_rows
 from otel_slurm.support.errors import SourceError
+from otel_slurm.support.units import MIB
 
 Value = TypeVar("Value")
 
 NOTHING_THERE = re.compile(rb"No \w+ (in the system|configured)\b.*(?:\n\s*)?")
+_LONGEST_HELD_BACK = MIB  # it is joined again with each piece
 _LINE = re.compile(b".+")
 # The only values that may hold a newline.
 _RAW_TEXT = (" Comment=", " Extra=", " InstanceId=", " InstanceType=", " ReservationName=")
@@ -39,10 +43,45 @@ def record_lines(body: bytes, starts_record: Callable[[str], object]) -> Iterato
 
 
 def parse_records(
-    body: bytes, starts_record: Callable[[str], object], parse: Callable[[str], Value]
+    body: bytes, starts_record: Callable[[str], object], parse: Callable[[str], Value], read_before: int = 0
 ) -> Parsed[list[Value]]:
     if NOTHING_THERE.fullmatch(body):
         return Parsed([])
     if not body or body.isspace():
         raise SourceError("scontrol printed nothing")
-    return parse_rows(record_lines(body, starts_record), parse)
+    return parse_rows(record_lines(body, starts_record), parse, read_before=read_before)
+
+
+class RecordList(Generic[Value]):
+    """One long reply, read while it arrives. From the first unusual line on, it is left to `finish`."""
+
+    def __init__(self, starts_record: Callable[[str], object], parse: Callable[[str], Value]) -> None:
+        self._starts_record = starts_record
+        self._parse = parse
+        self._values: list[Value] = []
+        self._held_back = b""
+        self._has_stopped = False
+
+    def sift(self, piece: bytes) -> bytes:
+        """Lets through what it has not read. That always includes the last record."""
+        if self._has_stopped:
+            return piece
+        lines = (self._held_back + piece).split(b"\n")
+        pairs = pairwise(line.decode(errors="replace") for line in lines[:-1])  # the last is not yet whole
+        before = len(self._values)
+        are_all_read = all(self._read(line, following) for line, following in pairs)
+        rest = b"\n".join(lines[len(self._values) - before :])
+        self._has_stopped = not (piece and are_all_read) or len(rest) > _LONGEST_HELD_BACK
+        self._held_back = b"" if self._has_stopped else rest
+        return rest if self._has_stopped else b""
+
+    def finish(self, rest: bytes) -> Parsed[list[Value]]:
+        parsed = parse_records(rest, self._starts_record, self._parse, read_before=len(self._values))
+        return Parsed(self._values + parsed.value, parsed.shortfalls)
+
+    def _read(self, line: str, following: str) -> bool:
+        if self._starts_record(line) and self._starts_record(following):
+            with contextlib.suppress(ValueError, LookupError):
+                self._values.append(self._parse(line))
+                return True
+        return False

@@ -13,6 +13,7 @@ import re
 import shutil
 import signal
 import subprocess
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -37,7 +38,11 @@ _POOLS = [
     Pool("a100", 64, 512_000, "gpu:a100:8"),
     Pool("h100", 128, 1_024_000, "gpu:h100:8"),
 ]
+_WHILE_FILLING = "defer_batch,sched_min_interval=5000000,bf_interval=60"
+# Without `defer`, the controller would walk through all jobs for each one that is submitted.
+_WHILE_CHURNING = "defer,sched_min_interval=3000000,default_queue_depth=20000,bf_interval=300"
 _SUBMITTERS = 4
+_CHURNS_PER_LIST = 40  # as asking squeue takes longer than the churn
 
 
 class BusyCluster:
@@ -46,7 +51,8 @@ class BusyCluster:
     def __init__(self, folder: Path) -> None:
         self.env = {"PATH": PATH, "SLURM_CONF": str(folder / "slurm.conf")}
         self.folder = folder
-        self._running: list[str] = []  # kept, as asking squeue would take longer than the churn
+        self._chance = random.Random()
+        self._next_to_end: list[list[str]] = []  # each job's id and pool
 
     run = Slurm.run
     rpc_counts = Slurm.rpc_counts
@@ -72,31 +78,28 @@ class BusyCluster:
                 list(pool.map(self._send, (listed[first::_SUBMITTERS] for first in range(_SUBMITTERS))))
 
     def churn(self, jobs: int) -> None:
-        """Ends this many, one in five badly, and starts as many."""
-        if len(self._running) < jobs:
-            self._running = self.run("squeue -ah -t running -n busy -o %A").split()
-        chance = random.Random(max(self._running, key=int))
-        chance.shuffle(self._running)
-        self._send(f"end {self._running.pop()} {chance.choice((0, 0, 0, 0, 1))}" for _ in range(jobs))
-        while jobs:
-            started = self._send(_to_run(chance, jobs))
-            self._running += started
-            jobs -= len(started)
+        """Ends this many, one in five badly, and submits as many to the same pools.
+
+        The scheduler starts them, or in a full pool those that waited longest. So the queue keeps its size.
+        """
+        if len(self._next_to_end) < jobs:
+            listed = self.run(["squeue", "-ah", "-t", "running", "-n", "busy", "-o", "%A %P"])
+            self._chance.seed(listed)
+            running = [line.split() for line in listed.splitlines()]
+            self._next_to_end = self._chance.sample(running, min(len(running), _CHURNS_PER_LIST * jobs))
+        ending, self._next_to_end = self._next_to_end[:jobs], self._next_to_end[jobs:]
+        self._send(f"end {job} {self._chance.choice((0, 0, 0, 0, 1))}" for job, _ in ending)
+        self._send(_to_replace(self._chance, Counter(pool for _, pool in ending)))
 
     def purge_finished_jobs(self) -> None:
-        """From now on they leave the job list within minutes, as they do by default."""
+        """From now on they leave the job list after about five of the quickest readings, as by default."""
         conf = self.folder / "slurm.conf"
-        conf.write_text(re.sub(r"MinJobAge=\d+", "MinJobAge=60", conf.read_text()))
+        conf.write_text(re.sub(r"MinJobAge=\d+", "MinJobAge=20", conf.read_text()))
         self.run("scontrol reconfigure")
         wait_until(lambda: not self.run("squeue -ah -t completed -o %A"), "the purge", 600)
 
-    def _send(self, lines: Iterable[str]) -> list[str]:
-        """Returns the jobs that started."""
-        done = subprocess.run(
-            self.folder / "submit", input="\n".join(lines), text=True, env=self.env, stdout=subprocess.PIPE
-        )
-        done.check_returncode()
-        return done.stdout.split()
+    def _send(self, lines: Iterable[str]) -> None:
+        subprocess.run(self.folder / "submit", input="\n".join(lines), text=True, env=self.env, check=True)
 
 
 @contextlib.contextmanager
@@ -116,10 +119,12 @@ def busy_cluster(jobs: int, nodes: int) -> Iterator[BusyCluster]:
     with Slurm(site, parent="/dev/shm") as slurm:  # the controller writes two files for each job
         _compile_submitter(slurm.folder / "submit")
         submit_workload(slurm)
-        slurm.restart_controller(SchedulerParameters="defer_batch,sched_min_interval=5000000,bf_interval=60")
+        slurm.restart_controller(SchedulerParameters=_WHILE_FILLING)
         cluster = BusyCluster(slurm.folder)
         try:
             cluster.fill(jobs)
+            site.settings["SchedulerParameters"] = _WHILE_CHURNING
+            slurm.reconfigure()
             yield cluster
         finally:
             slurm.daemons["slurmctld"].kill()  # or each running job would be cancelled first
@@ -177,6 +182,14 @@ def _batches(chance: random.Random, jobs: int) -> Iterator[_Batch]:
 
 def _to_run(chance: random.Random, jobs: int) -> Iterator[str]:
     return (batch.line("run") for batch in _batches(chance, jobs))
+
+
+def _to_replace(chance: random.Random, jobs_by_pool: Counter[str]) -> Iterator[str]:
+    while wanted := jobs_by_pool.total():
+        for batch in _batches(chance, max(wanted, CHURN)):
+            if jobs := min(batch.jobs, jobs_by_pool[batch.partition]):
+                jobs_by_pool[batch.partition] -= jobs
+                yield batch._replace(jobs=jobs).line("wait")
 
 
 def _to_wait(chance: random.Random, jobs: int) -> Iterator[str]:

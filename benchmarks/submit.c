@@ -2,7 +2,7 @@
  * Each line of input is one of
  *   end JOB_ID EXIT_CODE
  *   run|wait|hold|defer COUNT UID GID ACCOUNT PARTITION QOS NODES CPUS MIB MINUTES GRES ARRAY
- * with - for no GRES or no array. The id of each job that starts is printed. */
+ * with - for no GRES or no array. */
 #include <slurm/slurm.h>
 #include <slurm/slurm_errno.h>
 #include <stdio.h>
@@ -33,10 +33,8 @@ static void start(job_desc_msg_t *job)
 	job->immediate = 1;
 	if (seteuid(job->user_id)) /* an allocation belongs to whoever asks for it */
 		fail("seteuid");
-	if (!slurm_allocate_resources(job, &allocation)) { /* a full partition refuses, and the job has failed */
-		printf("%u\n", allocation->step_id.job_id);
+	if (!slurm_allocate_resources(job, &allocation)) /* a full partition refuses, and the job has failed */
 		slurm_free_resource_allocation_response_msg(allocation);
-	}
 	if (seteuid(0))
 		fail("seteuid");
 }

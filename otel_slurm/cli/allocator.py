@@ -18,6 +18,9 @@ def tune_allocator() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_ARENA_MAX, 1)
         libc.mallopt(_M_MMAP_THRESHOLD, 128 * 1024)
+        # It would also keep the free pages inside its heap. They are returned after each collection.
+        trim = libc.malloc_trim
+        gc.callbacks.append(lambda phase, _: phase == "stop" and trim(0))
     shortcut_text_attributes()
     # A reading makes many objects and almost no cycles, so the agent collects between readings instead.
     gc.freeze()

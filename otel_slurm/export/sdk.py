@@ -1,9 +1,10 @@
 """Takes one cluster's readings through a MeterProvider, once each, for OTLP and the page alike."""
 
 import time
+from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from opentelemetry.sdk.metrics import (
     AlwaysOffExemplarFilter,
@@ -26,7 +27,7 @@ from otel_slurm.support.private_api import OnDemandReader
 
 # An SDK reader keeps every series it has ever seen, so it is replaced when it holds this share more than
 # are in use. Not sooner, because a new reader's first collection costs twice as much.
-_DEAD_SERIES_SHARE = 0.25
+_DEAD_SERIES_SHARE = 0.1
 _PROCESS_STARTED = time.time_ns()  # not the bridge's start, since a reload replaces the bridge
 _COLLECTION_TIMEOUT_MS = 3_600_000  # the callbacks do no I/O
 
@@ -38,11 +39,13 @@ def _new_reader() -> OnDemandReader:
 class _NoExemplars(ExemplarReservoir):
     """Even with exemplars off, the SDK would give each series a reservoir, and ask it at each collection."""
 
+    _NONE: ClassVar[list[Exemplar]] = []  # shared by all points
+
     def offer(self, *arguments: Any, **options: Any) -> None:
         pass
 
     def collect(self, point_attributes: Any) -> list[Exemplar]:
-        return []
+        return self._NONE
 
 
 _NO_EXEMPLARS = _NoExemplars()
@@ -65,7 +68,8 @@ class SdkBridge:
         register_observables(self._provider, metrics, lambda metric, options: self._readings)
         self._reader = _new_reader()
         self._provider.add_metric_reader(self._reader)
-        self._known: set[int] = set()  # hashes of the series that the reader holds
+        # Hashes of the series that the reader holds, by cluster and metric. Sets would be ten times as large.
+        self._known: dict[tuple[str, MetricSpec], array[int]] = {}
 
     def collect(self, reading: MetricSet) -> Collection:
         self._renew_reader_if_stale(reading)
@@ -85,12 +89,12 @@ class SdkBridge:
 
     def _renew_reader_if_stale(self, reading: MetricSet) -> None:
         live = {
-            hash((reading.cluster, metric, key))
+            (reading.cluster, metric): array("q", map(hash, series))
             for metric, series in reading.series.items()
-            for key in series
         }
-        self._known |= live
-        if len(self._known) > len(live) * (1 + _DEAD_SERIES_SHARE):
+        for metric, hashes in live.items():
+            self._known[metric] = array("q", {*self._known.get(metric, ()), *hashes})
+        if sum(map(len, self._known.values())) > sum(map(len, live.values())) * (1 + _DEAD_SERIES_SHARE):
             self._provider.remove_metric_reader(self._reader)
             self._reader = _new_reader()
             self._provider.add_metric_reader(self._reader)

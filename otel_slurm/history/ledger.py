@@ -11,6 +11,7 @@ from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from otel_slurm.history.changes import Changes, Consumption
@@ -34,11 +35,18 @@ class Listing(NamedTuple):
     whole: bool  # no row was left out
 
 
+class _RunKey(Struct, frozen=True, array_like=True, gc=False):
+    """Half the size of a tuple."""
+
+    id: int
+    submit: int
+
+
 class RunLedger:
     def __init__(self, tables: Tables, last_listing: int | None) -> None:
         self._open = tables.open("open_runs", int, FollowedRun, partial(share_equal_parts, {}))  # by job id
         self._unconfirmed = tables.open("unconfirmed_runs", int, list[FollowedRun])
-        self._closed = tables.open("closed_runs", tuple[int, int], int)  # job id and submit time, to its end
+        self._closed = tables.open("closed_runs", _RunKey, int)  # to its end
         for followed in self._open.rows.values():
             if followed.clock_start is not None and last_listing:
                 followed.count_until(last_listing - followed.clock_start)  # as before the restart
@@ -69,7 +77,7 @@ class RunLedger:
                 return None
         elif spec.state not in _CLOCK_RUNS and spec.state != "suspended":
             return None
-        key = (job.id, job.submit or 0)
+        key = _RunKey(job.id, job.submit or 0)
         closed_at = self._closed.rows.get(key)
         if closed_at is not None and not (job.nodes and (job.start or 0) > closed_at):
             return None
@@ -139,7 +147,7 @@ class RunLedger:
     def close_unconfirmed(self, followed: FollowedRun) -> None:
         """Stops waiting for its record."""
         self._remove_unconfirmed(followed)
-        self._closed.put((followed.run.id, followed.run.submit), followed.run.end or followed.over_by)
+        self._closed.put(_RunKey(followed.run.id, followed.run.submit), followed.run.end or followed.over_by)
 
     def _remove_unconfirmed(self, followed: FollowedRun) -> None:
         job_id = followed.run.id
@@ -151,7 +159,7 @@ class RunLedger:
     # Accounting
 
     def is_closed(self, record: Run) -> bool:
-        return (record.id, record.submit) in self._closed.rows
+        return _RunKey(record.id, record.submit) in self._closed.rows
 
     def find(self, record: Run, now: int) -> FollowedRun | None:
         """The listed run that this record is of."""
@@ -167,8 +175,10 @@ class RunLedger:
         """Makes the run's consumption equal its record."""
         assert record.end
         if followed and followed.run.submit == record.submit:
+            submit = followed.run.submit  # the job list's own, which many jobs share
             before_origin = followed.before_origin
         else:
+            submit = record.submit
             before_origin = max(0, origin - (record.start or origin))
         seconds = max(0, record.elapsed - before_origin)
         for run, counted in followed.counted() if followed else ():
@@ -177,7 +187,7 @@ class RunLedger:
             else:
                 changes.consumed.append(Consumption(run, -counted))
         changes.consumed.append(Consumption(record, seconds))
-        self._closed.put((record.id, record.submit), record.end)
+        self._closed.put(_RunKey(record.id, submit), record.end)
         if not followed:
             return
         is_open = self._open.rows.get(record.id) is followed
@@ -193,7 +203,7 @@ class RunLedger:
             self._open.pop(record.id)
         else:
             self._remove_unconfirmed(followed)
-        self._closed.put((record.id, followed.run.submit), record.end)
+        self._closed.put(_RunKey(record.id, followed.run.submit), record.end)
 
     def forget(self, horizon: int) -> None:
         for key in [key for key, end in self._closed.rows.items() if end < horizon]:

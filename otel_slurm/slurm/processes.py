@@ -19,6 +19,7 @@ from otel_slurm.support.units import MIB
 
 _STDERR_KEPT = 16 * 1024
 _SMALL_READ = 32 * 1024
+_LARGEST_READ = 128 * 1024  # while it is parsed, it is in memory several times
 
 _starting = threading.Semaphore(8)  # a command takes five more descriptors while it starts
 
@@ -86,7 +87,7 @@ class Processes:
                 if poll.remaining() <= 0:
                     raise TimedOut(name, poll)
                 for key, _ in selector.select(poll.remaining()):
-                    chunk = os.read(key.fd, MIB)
+                    chunk = os.read(key.fd, _LARGEST_READ)
                     if not chunk:
                         selector.unregister(key.fileobj)
                     elif key.data is stdout or stderr.tell() < _STDERR_KEPT:

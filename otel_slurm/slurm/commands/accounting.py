@@ -107,7 +107,7 @@ def _run(row: dict[str, str]) -> Run | None:
         array_id=array_id,
         array_task=array_task,
         tasks=tasks,
-        nodes=values.shared(row.get("NodeList", "")) if ran else "",
+        nodes=values.shared_hosts(row.get("NodeList", "")) if ran else "",
         eligible=eligible,
         start=start,
         end=end,

@@ -140,7 +140,10 @@ class _JobList:
 
 
 class _RowParser:
-    """Makes jobs of rows. Alike jobs share one JobSpec, also with those of earlier lists."""
+    """Makes jobs of rows. Alike jobs share one JobSpec if the same list first showed them so.
+
+    Remembering the specs of earlier lists would take more memory than it saves.
+    """
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
@@ -148,7 +151,8 @@ class _RowParser:
         self.fields = (*OWN_FIELDS, *self._spec_fields, ELAPSED_FIELD)  # the order that it reads
         self.truncated: set[Job] = set()  # the arrays whose task ids were cut short
         self._specs: dict[int, JobSpec | None] = {}  # by the hash of their cells
-        self._times, self._hosts = _Parsing(values.timestamp), _Parsing(values.name)
+        self._times = _Parsing(values.timestamp)
+        self._hosts = _Parsing(lambda text: values.shared_hosts(values.name(text)))
         self._now = math.inf
         self._valid_until = math.inf  # then a start that was taken for a placeholder becomes an estimate
 
@@ -160,10 +164,9 @@ class _RowParser:
         self._now = now
 
     def end(self, jobs: Sequence[Job]) -> None:
-        in_use = {job.spec for job in jobs}
-        self._specs = {fingerprint: spec for fingerprint, spec in self._specs.items() if spec in in_use}
         if self.truncated:
             self.truncated.intersection_update(jobs)
+        self._specs.clear()
         self._times.clear()
         self._hosts.clear()
 

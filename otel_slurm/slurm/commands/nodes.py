@@ -91,7 +91,7 @@ def _node(line: str) -> Node:
     cores = (sockets or 0) * (_optional_count(fields.get("CoresPerSocket")) or 0)
     tracked = devices_in(fields.get("AllocTRES", ""))
     return Node(
-        name=fields["NodeName"],
+        name=values.shared(fields["NodeName"]),
         base=base,
         flags=flags,
         partitions=_names(fields.get("Partitions")),

@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+from functools import lru_cache
 
 from otel_slurm.support.units import MIB
 
@@ -24,6 +25,11 @@ def shared(text: str) -> str:
     return sys.intern(text)
 
 
+def shared_hosts(host_list: str) -> str:
+    """Only a single name is shared. Lists never stop coming, and Python 3.12 would keep each for good."""
+    return host_list if "[" in host_list or "," in host_list else shared(host_list)
+
+
 def names(text: str | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, name(text).split(","))))
 
@@ -39,6 +45,7 @@ def optional_count(text: str | None) -> int | None:
     return None if value in UNSET else value
 
 
+@lru_cache(maxsize=256)  # so that the runs that ended together share the number
 def timestamp(text: str | None) -> int | None:
     return optional_count(text) or None
 

@@ -4,6 +4,9 @@ Each query adds up within one agent, then takes the largest agent's answer.
 
 An upgraded agent may count as two for five minutes, as Grafana Cloud makes its version a label. So a
 gauge is added up over its own attributes only. A counter's growth under both versions does add up.
+
+VictoriaMetrics's rate() of a series that is younger than the window is over the series' own age. So where
+a series appears with its first event, what counts events takes increase(), which is over the whole window.
 """
 
 from otel_slurm.families.catalogue import FAMILIES
@@ -77,6 +80,12 @@ def per_minute(name: str, by: str = "", **labels: str) -> str:
     return f"60 * {per_second(name, by, **labels)}"
 
 
+def events_per_minute(name: str, by: str = "", **labels: str) -> str:
+    """For a counter whose series appear with their first event."""
+    grown = summed(in_branch(f"increase({series(name, **labels)}[{STEP}])"), by)
+    return f"60000 * {grown} / {STEP}_ms"
+
+
 def in_range(name: str, by: str = "", **labels: str) -> str:
     """How much a counter grew in the dashboard's time range."""
     return f"round({_growth(name, by, **labels)})"
@@ -89,7 +98,7 @@ def hours(name: str, by: str = "", **labels: str) -> str:
 
 def quantile(fraction: float, histogram: str, by: str = "", **labels: str) -> str:
     """Over the last hour, since a small cluster starts few jobs in one step of a graph."""
-    return bucket_quantile(fraction, f"rate({series(histogram, '_bucket', **labels)}[1h])", by)
+    return bucket_quantile(fraction, f"increase({series(histogram, '_bucket', **labels)}[1h])", by)
 
 
 def bucket_quantile(fraction: float, buckets: str, by: str = "") -> str:

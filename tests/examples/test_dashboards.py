@@ -52,6 +52,8 @@ def unit_of(panel, target):
 
 
 def units_that_fit(query):
+    if query.endswith(" / $__rate_interval_ms"):
+        return {"cpm"} if query.startswith("60000 * ") else set()
     if query.startswith("count by"):
         return {"short"}
     if " / " not in query and "_node_job_" in query and "_ratio{" not in query:

@@ -1,6 +1,6 @@
 from layout import board
 from panels import BYTES, PER_MINUTE, RATIO, SECONDS, Column, graph, number, table
-from queries import in_each_cluster, largest, per_minute, share, top, total
+from queries import events_per_minute, in_each_cluster, largest, share, top, total
 
 RESOURCES = "slurm_cluster_resource_amount"
 POOL_RESOURCES = "slurm_pool_resource_amount"
@@ -106,7 +106,7 @@ DASHBOARD = board(
         graph(
             "Jobs that end",
             "A burst of failures points to a bad node or file system.",
-            {"{{state}}": per_minute("slurm_job_endings_total", "state")},
+            {"{{state}}": events_per_minute("slurm_job_endings_total", "state")},
             PER_MINUTE,
             stacked=True,
         ),

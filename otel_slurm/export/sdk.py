@@ -1,8 +1,8 @@
 """Takes one cluster's readings through a MeterProvider, once each, for OTLP and the page alike."""
 
 import time
-from array import array
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -25,15 +25,13 @@ from otel_slurm.export.instruments import SCOPE, UNLIMITED, register_observables
 from otel_slurm.support.grouping import group_by
 from otel_slurm.support.private_api import OnDemandReader
 
-# An SDK reader keeps every series it has ever seen, so it is replaced when it holds this share more than
-# are in use. Not sooner, because a new reader's first collection costs twice as much.
-_DEAD_SERIES_SHARE = 0.1
+# An SDK reader keeps every series it has ever seen. So the metrics are dealt out to this many readers, and
+# each reading replaces one. All at once would take more: a new reader copies its series, and is slower.
+_READERS = 4
 _PROCESS_STARTED = time.time_ns()  # not the bridge's start, since a reload replaces the bridge
 _COLLECTION_TIMEOUT_MS = 3_600_000  # the callbacks do no I/O
 
-
-def _new_reader() -> OnDemandReader:
-    return OnDemandReader(cardinality_limits={ObservableGauge: UNLIMITED, ObservableCounter: UNLIMITED})
+_Readings = Mapping[MetricSpec, Iterable[MetricSet]]
 
 
 class _NoExemplars(ExemplarReservoir):
@@ -56,49 +54,49 @@ def _no_exemplars(*arguments: Any, **options: Any) -> ExemplarReservoir:
 
 
 class SdkBridge:
-    def __init__(self, metrics: Iterable[MetricSpec], resource: Resource) -> None:
+    def __init__(self, metrics: Sequence[MetricSpec], resource: Resource) -> None:
         self.resource = resource
-        self._readings: list[MetricSet] = []
+        self._names = [metric.name for metric in metrics]
+        self._readings: _Readings = {}  # for the reader that is collecting
         self._provider = MeterProvider(
             resource=resource,
             exemplar_filter=AlwaysOffExemplarFilter(),
             shutdown_on_exit=False,
             views=[View(meter_name=SCOPE, exemplar_reservoir_factory=lambda _: _no_exemplars)],
         )
-        register_observables(self._provider, metrics, lambda metric, options: self._readings)
-        self._reader = _new_reader()
-        self._provider.add_metric_reader(self._reader)
-        # Hashes of the series that the reader holds, by cluster and metric. Sets would be ten times as large.
-        self._known: dict[tuple[str, MetricSpec], array[int]] = {}
+        register_observables(self._provider, metrics, lambda metric, options: self._readings.get(metric, ()))
+        self._readers = deque((self._new_reader(), metrics[first::_READERS]) for first in range(_READERS))
 
     def collect(self, reading: MetricSet) -> Collection:
-        self._renew_reader_if_stale(reading)
-        self._readings = [reading]
-        try:
-            metrics = [self._from_start(metric, reading) for metric in self._observed()]
-        finally:
-            self._readings = []
-        return Collection(self.resource, [*metrics, *self._histograms(reading)])
-
-    def _observed(self) -> Iterator[sdk.Metric]:
-        """Runs the callbacks. The SDK's metrics about itself, in another scope, are left out."""
-        if data := self._reader.take(_COLLECTION_TIMEOUT_MS):
-            for scope in data.resource_metrics[0].scope_metrics:
-                if scope.scope.name == SCOPE:
-                    yield from scope.metrics
-
-    def _renew_reader_if_stale(self, reading: MetricSet) -> None:
-        live = {
-            (reading.cluster, metric): array("q", map(hash, series))
-            for metric, series in reading.series.items()
+        self._replace_oldest_reader()
+        observed = {
+            metric.name: self._from_start(metric, reading)
+            for reader, its_metrics in self._readers
+            for metric in self._observed(reader, dict.fromkeys(its_metrics, (reading,)))
         }
-        for metric, hashes in live.items():
-            self._known[metric] = array("q", {*self._known.get(metric, ()), *hashes})
-        if sum(map(len, self._known.values())) > sum(map(len, live.values())) * (1 + _DEAD_SERIES_SHARE):
-            self._provider.remove_metric_reader(self._reader)
-            self._reader = _new_reader()
-            self._provider.add_metric_reader(self._reader)
-            self._known = live
+        in_order = [observed[name] for name in self._names if name in observed]
+        return Collection(self.resource, [*in_order, *self._histograms(reading)])
+
+    def _new_reader(self) -> OnDemandReader:
+        reader = OnDemandReader(cardinality_limits={ObservableGauge: UNLIMITED, ObservableCounter: UNLIMITED})
+        self._provider.add_metric_reader(reader)
+        return reader
+
+    def _replace_oldest_reader(self) -> None:
+        reader, its_metrics = self._readers.popleft()
+        self._provider.remove_metric_reader(reader)
+        self._readers.append((self._new_reader(), its_metrics))
+
+    def _observed(self, reader: OnDemandReader, readings: _Readings) -> Iterator[sdk.Metric]:
+        """Runs the callbacks. The SDK's metrics about itself, in another scope, are left out."""
+        self._readings = readings
+        try:
+            data = reader.take(_COLLECTION_TIMEOUT_MS)
+        finally:
+            self._readings = {}
+        for scope in data.resource_metrics[0].scope_metrics if data else ():
+            if scope.scope.name == SCOPE:
+                yield from scope.metrics
 
     def _from_start(self, metric: sdk.Metric, reading: MetricSet) -> sdk.Metric:
         """A new reader would move a counter's start time, which a backend takes for a reset."""

@@ -83,7 +83,7 @@ def test_the_sdk_forgets_series_that_are_gone():
         held.append(sum(type(thing).__name__ == "_LastValueAggregation" for thing in gc.get_objects()))
     in_use = sum(export.families.reading.series_by_family.values())
     assert held[-1] >= in_use - 100  # or the SDK has renamed what it keeps for a series
-    assert held[-1] - held[1] < in_use
+    assert held[-1] == held[-5]  # every reader has been replaced since
 
 
 def test_an_amount_beyond_64_bits_is_sent_as_a_float():

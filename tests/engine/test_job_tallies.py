@@ -147,6 +147,16 @@ def test_tallies_that_are_kept_equal_new_ones(readings):
             assert tallied(kept, jobs) == tallied(JobTallies(), jobs)
 
 
+def test_alike_jobs_that_arrive_one_by_one_among_thousands_of_others_share_a_spec():
+    parser, answer = JobListParser(), one_command()
+    alike = []
+    for reading in range(1, 6):
+        alike.append({"JobID": reading, "Account": "steady"})
+        others = [{"JobID": n, "Account": f"a{n}"} for n in range(reading * 1000, (reading + 1) * 1000)]
+        jobs = parser.parse(answer(alike + others), NOW).value
+    assert len({id(job.spec) for job in jobs[:5]}) == 1
+
+
 def test_a_row_that_only_ran_longer_is_the_same_job():
     parser, answer = JobListParser(), one_command()
     before = parser.parse(answer([{"JobID": 1, "TimeUsed": "0:10"}, {"JobID": 2}]), NOW).value

@@ -1,6 +1,7 @@
 """Makes jobs of squeue's rows, and keeps those that do not change from one list to the next."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Generic, TypeVar
@@ -25,6 +26,7 @@ from otel_slurm.support.units import MIB
 Value = TypeVar("Value")
 
 _LONGEST_HELD_BACK = MIB
+_SPECS_KEPT = 2048  # from one list to the next; all would take more memory than sharing them saves
 _time_limit = lru_cache(maxsize=1024)(values.optional_duration)  # so that specs share the number
 
 
@@ -140,17 +142,14 @@ class _JobList:
 
 
 class _RowParser:
-    """Makes jobs of rows. Alike jobs share one JobSpec if the same list first showed them so.
-
-    Remembering the specs of earlier lists would take more memory than it saves.
-    """
+    """Makes jobs of rows. Alike jobs share one JobSpec, also with those that arrived in recent lists."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._spec_fields = [field for field in layout.fields if field not in (*OWN_FIELDS, ELAPSED_FIELD)]
         self.fields = (*OWN_FIELDS, *self._spec_fields, ELAPSED_FIELD)  # the order that it reads
         self.truncated: set[Job] = set()  # the arrays whose task ids were cut short
-        self._specs: dict[int, JobSpec | None] = {}  # by the hash of their cells
+        self._specs: dict[int, JobSpec | None] = {}  # by the hash of their cells; the latest used is last
         self._times = _Parsing(values.timestamp)
         self._hosts = _Parsing(lambda text: values.shared_hosts(values.name(text)))
         self._now = math.inf
@@ -166,7 +165,7 @@ class _RowParser:
     def end(self, jobs: Sequence[Job]) -> None:
         if self.truncated:
             self.truncated.intersection_update(jobs)
-        self._specs.clear()
+        self._specs = dict(deque(self._specs.items(), maxlen=_SPECS_KEPT))
         self._times.clear()
         self._hosts.clear()
 
@@ -194,10 +193,13 @@ class _RowParser:
 
     def _shared_spec(self, cells: bytes) -> JobSpec | None:
         fingerprint = hash(cells)
-        if fingerprint not in self._specs:
+        if fingerprint in self._specs:
+            spec = self._specs.pop(fingerprint)
+        else:
             texts = cells.decode(errors="replace").split(self._layout.separator.decode())
-            self._specs[fingerprint] = _spec(dict(zip(self._spec_fields, texts, strict=True)))
-        return self._specs[fingerprint]
+            spec = _spec(dict(zip(self._spec_fields, texts, strict=True)))
+        self._specs[fingerprint] = spec
+        return spec
 
 
 def _reordered(row: bytes, layout: Layout, fields: Sequence[str]) -> bytes:

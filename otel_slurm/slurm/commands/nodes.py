@@ -44,22 +44,26 @@ class NodeListParser:
 
     def __init__(self) -> None:
         self._known: dict[int, Node] = {}  # by the hash of the line
+        self._seen: dict[int, Node] = {}  # likewise, of the reply that is being read
         self._arriving: RecordList[Node] | None = None
 
     def sieve(self) -> Callable[[bytes], bytes]:
-        """Reads nodes as the reply arrives, so it is never in memory whole. `parse` gets the rest."""
+        """Reads nodes as the reply arrives, so it need not be in memory whole. `parse` gets the rest."""
         self._arriving = self._begin()
         return self._arriving.sift
 
     def parse(self, reply: Reply) -> Parsed[list[Node]]:
         node_list, self._arriving = self._arriving or self._begin(), None
-        return node_list.finish(reply.body)
+        parsed = node_list.finish(reply.body)
+        self._known = self._seen
+        return parsed
 
     def _begin(self) -> RecordList[Node]:
-        earlier, self._known = self._known, {}
+        known = self._known
+        seen = self._seen = {}
 
         def parse(line: str) -> Node:
-            node = self._known[hash(line)] = earlier.get(hash(line)) or _node(line)
+            node = seen[hash(line)] = known.get(hash(line)) or _node(line)
             return node
 
         return RecordList(starts_node, parse)

@@ -1,9 +1,7 @@
 """scontrol's one-line records of unquoted Key=value pairs."""
 
-import contextlib
 import re
 from collections.abc import Callable, Iterator
-from itertools import pairwise
 from typing import Generic, TypeVar
 
 from otel_slurm.slurm.backend import Parsed, parse_rows
@@ -53,7 +51,7 @@ def parse_records(
 
 
 class RecordList(Generic[Value]):
-    """One long reply, read while it arrives. From the first unusual line on, it is left to `finish`."""
+    """One long reply, read while it arrives. From the first unreadable record on, it is left to `finish`."""
 
     def __init__(self, starts_record: Callable[[str], object], parse: Callable[[str], Value]) -> None:
         self._starts_record = starts_record
@@ -63,25 +61,29 @@ class RecordList(Generic[Value]):
         self._has_stopped = False
 
     def sift(self, piece: bytes) -> bytes:
-        """Lets through what it has not read. That always includes the last record."""
+        """Lets through what it has not read. An empty piece ends the reply, and gets the last record."""
         if self._has_stopped:
             return piece
-        lines = (self._held_back + piece).split(b"\n")
-        pairs = pairwise(line.decode(errors="replace") for line in lines[:-1])  # the last is not yet whole
-        before = len(self._values)
-        are_all_read = all(self._read(line, following) for line, following in pairs)
-        rest = b"\n".join(lines[len(self._values) - before :])
-        self._has_stopped = not (piece and are_all_read) or len(rest) > _LONGEST_HELD_BACK
-        self._held_back = b"" if self._has_stopped else rest
-        return rest if self._has_stopped else b""
+        unread = self._held_back + piece
+        try:
+            unread = self._read_up_to_last_record(unread)
+            self._has_stopped = not piece or len(unread) > _LONGEST_HELD_BACK
+        except (ValueError, LookupError):
+            self._has_stopped = True
+        self._held_back = b"" if self._has_stopped else unread
+        return unread if self._has_stopped else b""
 
     def finish(self, rest: bytes) -> Parsed[list[Value]]:
         parsed = parse_records(rest, self._starts_record, self._parse, read_before=len(self._values))
         return Parsed(self._values + parsed.value, parsed.shortfalls)
 
-    def _read(self, line: str, following: str) -> bool:
-        if self._starts_record(line) and self._starts_record(following):
-            with contextlib.suppress(ValueError, LookupError):
-                self._values.append(self._parse(line))
-                return True
-        return False
+    def _read_up_to_last_record(self, text: bytes) -> bytes:
+        """Gives what is left. The last record may go on in the next piece, if it has a comment."""
+        end = text.rfind(b"\n")
+        while end > 0:
+            start = text.rfind(b"\n", 0, end) + 1
+            if self._starts_record(text[start:end].decode(errors="replace")):
+                self._values += list(map(self._parse, record_lines(text[:start], self._starts_record)))
+                return text[start:]
+            end = start - 1
+        return text

@@ -52,6 +52,19 @@ def test_nodes_are_taken_out_of_the_reply_as_it_arrives():
     assert [node.name for node in parser.parse(sifted).value] == [f"n{number}" for number in range(1000)]
 
 
+def test_a_comment_of_several_lines_does_not_keep_the_later_nodes_in_the_reply():
+    nodes = {number: {} for number in range(200)} | {1: {"Comment": "a gap\n\nand more"}}
+    assert through_sieve(NodeListParser(), listed(nodes).body, 1000).text == node_line(NodeName="n199")
+
+
+def test_a_failed_command_does_not_make_the_next_parse_every_node_again():
+    parser, whole = NodeListParser(), listed({1: {}, 2: {}})
+    before = parser.parse(through_sieve(parser, whole.body, 100)).value
+    through_sieve(parser, b"", 100)
+    after = parser.parse(through_sieve(parser, whole.body, 100)).value
+    assert [id(node) for node in after] == [id(node) for node in before]
+
+
 def test_an_unreadable_last_node_does_not_hide_those_that_were_taken_out():
     parser, whole = NodeListParser(), listed({1: {}, 2: {}, 3: {"CPUAlloc": "?"}})
     parsed = parser.parse(through_sieve(parser, whole.body, 100))

@@ -3,7 +3,6 @@
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, ClassVar
 
 from opentelemetry.sdk.metrics import (
@@ -20,13 +19,13 @@ from opentelemetry.sdk.resources import Resource
 
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.engine.spec import MetricSpec
-from otel_slurm.export.collection import Collection, with_points
+from otel_slurm.export.collection import Collection
 from otel_slurm.export.instruments import SCOPE, UNLIMITED, register_observables
 from otel_slurm.support.grouping import group_by
 from otel_slurm.support.private_api import OnDemandReader
 
 # An SDK reader keeps every series it has ever seen. So the metrics are dealt out to this many readers, and
-# each reading replaces one. All at once would take more: a new reader copies its series, and is slower.
+# each reading replaces one. Replacing all at once would briefly hold every series twice, and take longer.
 _READERS = 4
 _PROCESS_STARTED = time.time_ns()  # not the bridge's start, since a reload replaces the bridge
 _COLLECTION_TIMEOUT_MS = 3_600_000  # the callbacks do no I/O
@@ -53,6 +52,19 @@ def _no_exemplars(*arguments: Any, **options: Any) -> ExemplarReservoir:
     return _NO_EXEMPLARS
 
 
+def _set_times(metric: sdk.Metric, reading: MetricSet, now: int) -> None:
+    """In place, though points are frozen: these are new, and copying them all would be slow."""
+    # Each reader has a time of its own, and a query between two of them would mix two readings.
+    for point in metric.data.data_points:
+        object.__setattr__(point, "time_unix_nano", now)
+    if isinstance(metric.data, sdk.Sum):
+        # A new reader would move a counter's start time, which a backend takes for a reset.
+        is_stored = any(stored.name == metric.name for stored in reading.stored)
+        started = int(reading.stored_since * 1e9) if is_stored else _PROCESS_STARTED
+        for point in metric.data.data_points:
+            object.__setattr__(point, "start_time_unix_nano", started)
+
+
 class SdkBridge:
     def __init__(self, metrics: Sequence[MetricSpec], resource: Resource) -> None:
         self.resource = resource
@@ -69,13 +81,16 @@ class SdkBridge:
 
     def collect(self, reading: MetricSet) -> Collection:
         self._replace_oldest_reader()
+        now = time.time_ns()
         observed = {
-            metric.name: self._from_start(metric, reading)
+            metric.name: metric
             for reader, its_metrics in self._readers
-            for metric in self._observed(reader, dict.fromkeys(its_metrics, (reading,)))
+            for metric in self._observed(reader, its_metrics, reading)
         }
         in_order = [observed[name] for name in self._names if name in observed]
-        return Collection(self.resource, [*in_order, *self._histograms(reading)])
+        for metric in in_order:
+            _set_times(metric, reading, now)
+        return Collection(self.resource, [*in_order, *self._histograms(reading, now)])
 
     def _new_reader(self) -> OnDemandReader:
         reader = OnDemandReader(cardinality_limits={ObservableGauge: UNLIMITED, ObservableCounter: UNLIMITED})
@@ -87,9 +102,14 @@ class SdkBridge:
         self._provider.remove_metric_reader(reader)
         self._readers.append((self._new_reader(), its_metrics))
 
-    def _observed(self, reader: OnDemandReader, readings: _Readings) -> Iterator[sdk.Metric]:
-        """Runs the callbacks. The SDK's metrics about itself, in another scope, are left out."""
-        self._readings = readings
+    def _observed(
+        self, reader: OnDemandReader, metrics: Iterable[MetricSpec], reading: MetricSet
+    ) -> Iterator[sdk.Metric]:
+        """The reader runs every callback, but only those of `metrics` get the reading.
+
+        The SDK's metrics about itself, in another scope, are left out.
+        """
+        self._readings = dict.fromkeys(metrics, (reading,))
         try:
             data = reader.take(_COLLECTION_TIMEOUT_MS)
         finally:
@@ -98,18 +118,8 @@ class SdkBridge:
             if scope.scope.name == SCOPE:
                 yield from scope.metrics
 
-    def _from_start(self, metric: sdk.Metric, reading: MetricSet) -> sdk.Metric:
-        """A new reader would move a counter's start time, which a backend takes for a reset."""
-        if not isinstance(metric.data, sdk.Sum):
-            return metric
-        is_stored = any(stored.name == metric.name for stored in reading.stored)
-        started = int(reading.stored_since * 1e9) if is_stored else _PROCESS_STARTED
-        points = [replace(point, start_time_unix_nano=started) for point in metric.data.data_points]
-        return with_points(metric, points)
-
-    def _histograms(self, reading: MetricSet) -> Iterable[sdk.Metric]:
+    def _histograms(self, reading: MetricSet, now: int) -> Iterable[sdk.Metric]:
         """Built here, because a synchronous instrument's totals would be lost with its reader."""
-        now = time.time_ns()
         unknown: Any = None  # the SDK's type has no room for an unknown min and max, but OTLP does
         for metric, points in group_by(reading.histograms, lambda point: point.metric).items():
             data_points = [

@@ -17,7 +17,7 @@ from otel_slurm.export.otlp.queue import queue_bytes
 from otel_slurm.export.prometheus.exposition import Exposition
 from otel_slurm.export.prometheus.page import join_sections
 from otel_slurm.export.resource import agent_resource
-from otel_slurm.export.sdk import SdkBridge
+from otel_slurm.export.sdk import _READERS, SdkBridge
 from otel_slurm.families.catalogue import FAMILIES
 from tests.support.page import Page
 from tests.support.readings import Families, as_page, job
@@ -75,6 +75,14 @@ def test_series_that_keep_changing_never_overflow_and_counters_keep_their_start(
     assert len(starts) == 1
 
 
+def test_all_points_of_a_reading_have_one_time():
+    export = Exporting()
+    export([])
+    export([job(1, "running"), job(2, "pending"), job(3, "completed")])
+    points = [point for metric in export.collection.metrics for point in metric.data.data_points]
+    assert len({point.time_unix_nano for point in points}) == 1
+
+
 def test_the_sdk_forgets_series_that_are_gone():
     export, held = Exporting(disable=["statistics", "outcomes"]), []
     for turn in range(10):
@@ -83,7 +91,7 @@ def test_the_sdk_forgets_series_that_are_gone():
         held.append(sum(type(thing).__name__ == "_LastValueAggregation" for thing in gc.get_objects()))
     in_use = sum(export.families.reading.series_by_family.values())
     assert held[-1] >= in_use - 100  # or the SDK has renamed what it keeps for a series
-    assert held[-1] == held[-5]  # every reader has been replaced since
+    assert held[-1] == held[-1 - _READERS]  # every reader has been replaced since
 
 
 def test_an_amount_beyond_64_bits_is_sent_as_a_float():

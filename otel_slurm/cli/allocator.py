@@ -5,6 +5,8 @@ import ctypes
 import gc
 import os
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 from otel_slurm.support.private_api import shortcut_text_attributes
@@ -18,13 +20,17 @@ def tune_allocator() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_ARENA_MAX, 1)
         libc.mallopt(_M_MMAP_THRESHOLD, 128 * 1024)
-        # It would also keep the free pages inside its heap. They are returned after each collection.
-        trim = libc.malloc_trim
-        gc.callbacks.append(lambda phase, _: phase == "stop" and trim(0))
+        # It would also keep the free pages inside its heap.
+        gc.callbacks.append(partial(_return_free_pages, libc.malloc_trim))
     shortcut_text_attributes()
     # A reading makes many objects and almost no cycles, so the agent collects between readings instead.
     gc.freeze()
     gc.set_threshold(500_000)
+
+
+def _return_free_pages(malloc_trim: Callable[[int], int], garbage_collection_phase: str, _: object) -> None:
+    if garbage_collection_phase == "stop":
+        malloc_trim(0)
 
 
 def hurry_threads() -> None:

@@ -36,7 +36,7 @@ class Listing(NamedTuple):
 
 
 class _RunKey(Struct, frozen=True, array_like=True, gc=False):
-    """Half the size of a tuple."""
+    """Names a run. It takes half the memory of a tuple, and `array_like` has it stored as one."""
 
     id: int
     submit: int
@@ -46,7 +46,7 @@ class RunLedger:
     def __init__(self, tables: Tables, last_listing: int | None) -> None:
         self._open = tables.open("open_runs", int, FollowedRun, partial(share_equal_parts, {}))  # by job id
         self._unconfirmed = tables.open("unconfirmed_runs", int, list[FollowedRun])
-        self._closed = tables.open("closed_runs", _RunKey, int)  # to its end
+        self._closed = tables.open("closed_runs", _RunKey, int)  # when each ended
         for followed in self._open.rows.values():
             if followed.clock_start is not None and last_listing:
                 followed.count_until(last_listing - followed.clock_start)  # as before the restart

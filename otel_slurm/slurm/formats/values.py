@@ -26,7 +26,7 @@ def shared(text: str) -> str:
 
 
 def shared_hosts(host_list: str) -> str:
-    """Only a single name is shared. Lists never stop coming, and Python 3.12 would keep each for good."""
+    """Only a single name is shared: there is no end of distinct lists, and Python 3.12 would free none."""
     return host_list if "[" in host_list or "," in host_list else shared(host_list)
 
 

@@ -126,10 +126,15 @@ def read_body(response: requests.Response, limit: int) -> bytes:
     return body.getvalue()
 
 
-def root_cause(error: BaseException) -> str:
-    """requests wraps the one useful sentence in three layers."""
+def root_error(error: BaseException) -> BaseException:
+    """requests wraps the one useful error in three layers."""
     while inner := error.__cause__ or error.__context__:
         error = inner
+    return error
+
+
+def root_cause(error: BaseException) -> str:
+    error = root_error(error)
     text = one_line(getattr(error, "strerror", None) or str(error) or type(error).__name__)
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"{text}; if a private CA signed it, set ca_file"

@@ -1,5 +1,6 @@
 """The transport of the REST backend: one GET with the token, within a deadline and a size limit."""
 
+import contextlib
 import threading
 
 import requests
@@ -11,10 +12,15 @@ from otel_slurm.slurm.rest.replies import AuthError
 from otel_slurm.slurm.rest.token import Token, claims, expires_within
 from otel_slurm.slurm.transport import Reply, TimedOut, TooLarge
 from otel_slurm.support.errors import SourceError
-from otel_slurm.support.http import DeadlineAdapter, new_session, read_body, root_cause
+from otel_slurm.support.http import DeadlineAdapter, new_session, read_body, root_cause, root_error
 from otel_slurm.support.tls import check_tls_files
 
 _MAY_BE_THE_TOKEN = (401, 403, 500, 511)
+_AT_ONCE = 1.0  # seconds; after that, slurmrestd may be at work on the request
+
+
+class _Dropped(RestUnreachable):
+    """A new connection was closed at once, without a reply. A healthy slurmrestd does so now and then."""
 
 
 class RestClient:
@@ -48,6 +54,11 @@ class RestClient:
                 connection.hang_up()
 
     def _get(self, path: str, token: str, poll: PollContext) -> Reply:
+        with contextlib.suppress(_Dropped):
+            return self._get_once(path, token, poll)
+        return self._get_once(path, token, poll)
+
+    def _get_once(self, path: str, token: str, poll: PollContext) -> Reply:
         what = f"slurmrestd ({path.partition('?')[0]})"
         if (timeout := poll.remaining()) <= 0:
             raise TimedOut(what, poll)
@@ -55,21 +66,27 @@ class RestClient:
             if self._closed:
                 raise SourceError("the agent is stopping")
             self._connections.add(connection := DeadlineAdapter(timeout, self._socket_path))
-        problem = f"cannot reach slurmrestd at {self._settings.url}"
+        response = None
         try:
             with self._send(connection, path, token, timeout) as response:
-                problem = f"the reply of {what} broke off"
                 reply = Reply((path,), response.status_code, self._body(response, what))
             if not connection.hung_up:  # a body without a length ends quietly when we hang up
                 return reply
         except (requests.RequestException, OSError) as error:
             if not connection.hung_up and poll.remaining() > 0.05:
-                raise RestUnreachable(f"{problem}: {root_cause(error)}") from None
+                if response is not None:
+                    raise RestUnreachable(f"the reply of {what} broke off: {root_cause(error)}") from None
+                raise self._no_reply(error, waited=timeout - poll.remaining()) from None
         finally:
             with self._lock:
                 self._connections.discard(connection)
             connection.close()
         raise SourceError("the agent is stopping") if self._closed else TimedOut(what, poll)
+
+    def _no_reply(self, error: Exception, waited: float) -> RestUnreachable:
+        problem = f"cannot reach slurmrestd at {self._settings.url}: {root_cause(error)}"
+        was_closed = isinstance(root_error(error), ConnectionResetError | BrokenPipeError)
+        return _Dropped(problem) if was_closed and waited < _AT_ONCE else RestUnreachable(problem)
 
     def _send(self, connection: DeadlineAdapter, path: str, token: str, timeout: float) -> requests.Response:
         headers = {"X-SLURM-USER-TOKEN": token, "Accept": "application/json"}

@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+import time
 
 import pytest
 
@@ -88,6 +89,26 @@ def test_a_redirect_is_not_followed(restd, tmp_path):
 def test_a_broken_connection_is_an_error(restd, answer, said):
     restd.answers["nodes"] = answer
     assert said in errors(restd.reader(["nodes"]).read())["nodes"]
+
+
+def test_a_request_that_is_dropped_at_once_is_made_again(restd):
+    restd.answers["nodes"] = lambda request: restd.answers.clear()
+    assert len(restd.reader(["nodes"]).read().nodes) == 7
+
+
+@pytest.mark.parametrize(
+    ("answer", "requests"),
+    [
+        (lambda request: None, 2),
+        (lambda request: time.sleep(1.1), 1),
+        (lambda request: request.answer(200, b"{", {"Content-Length": 5000}), 1),
+    ],
+    ids=["always dropped", "dropped after work", "cut"],
+)
+def test_requests_do_not_pile_up_on_a_broken_server(restd, answer, requests):
+    restd.answers["nodes"] = answer
+    assert "nodes" in errors(restd.reader(["nodes"]).read())
+    assert restd.asked().count("nodes") == requests
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Single runs whose record differs from what the job list showed."""
 
 import pytest
+from msgspec.structs import replace
 
 from otel_slurm.model.cluster import SlurmSettings
 from otel_slurm.model.runs import Run
@@ -65,6 +66,14 @@ def test_gpus_that_are_no_tres_are_kept_from_the_job_list():
     listed = running(NOW + 30, resources={"cpu": 1, "node": 1, "gpu": 2})
     page = play((NOW + 30, [listed], []), (NOW + 120, [], [record()]))[-1]
     assert page.total(TIME, resource_type="gpu") == 200
+
+
+def test_a_record_that_has_lost_its_allocation_counts_with_the_job_lists():
+    bare = replace(record("cancelled"), resources={})
+    listed = (NOW + 30, [running(NOW + 30, cpus=2)], [])
+    page = play(listed, *((NOW + n, [], [bare]) for n in (120, 180)))[-1]
+    assert page.total(TIME, resource_type="cpu") == 200
+    assert page.by("slurm_job_outcome_time_seconds_total", "state", resource_type="cpu") == {"cancelled": 200}
 
 
 def test_a_record_whose_start_is_not_filed_yet_is_waited_for():

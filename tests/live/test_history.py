@@ -287,6 +287,9 @@ def test_a_cold_start_of_the_controller_ends_ten_jobs(scene):
     slurm = scene.slurm
     scene.start("cold", 10, "-w n1 -c 2")
     scene.until_seen_running("cold", 10)
+    # 22.05 files a start up to 5 s late. One that it files while stopping has no allocation to compare with.
+    allocations = "sacct -aXnP -A cold -o AllocTRES"
+    wait_until(lambda: slurm.run(allocations).count("cpu=2") == 10, "the starts in sacct")
     slurm.daemons["slurmctld"].terminate()
     slurm.daemons["slurmctld"].command.append("-c")
     slurm.start_controller()

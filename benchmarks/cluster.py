@@ -40,7 +40,10 @@ _POOLS = [
 ]
 _WHILE_FILLING = "defer_batch,sched_min_interval=5000000,bf_interval=60"
 # Without `defer`, the controller would walk through all jobs for each one that is submitted.
-_WHILE_CHURNING = "defer,sched_min_interval=3000000,default_queue_depth=20000,bf_interval=300"
+# With the default `max_sched_time`, it would start fewer jobs than a long run ends.
+_WHILE_CHURNING = (
+    "defer,sched_min_interval=3000000,default_queue_depth=20000,max_sched_time=20,bf_interval=300"
+)
 _SUBMITTERS = 4
 _CHURNS_PER_LIST = 40  # as asking squeue takes longer than the churn
 

@@ -13,6 +13,7 @@ from tests.support.agent import RunningAgent
 
 _CONFIG = "interval = 1\nslow_interval = 15\n"  # one reading follows the other, and takes seconds
 _READINGS_PER_ROW = 100
+_STATES = ("running", "pending")  # to show that the cluster stays as busy
 # Saves a third of the time: Slurm makes the next job list while the agent works on this one. Only the
 # random letters that end each row differ from one command to the next.
 _SQUEUE_AHEAD = """#!/bin/sh
@@ -31,7 +32,8 @@ def print_long_run(cluster: BusyCluster, folder: Path, count: int, *flags: objec
     flags = (*flags, "--log-level", "debug", "--state-dir", folder / "long-run")
     env = cluster.env | {"PATH": f"{_squeue_ahead(cluster)}{os.pathsep}{cluster.env['PATH']}"}
     print_heading(
-        "After reading", "Minutes", "Jobs that ended", "Median MiB", "Peak MiB", "Series", "File descriptors"
+        *("After reading", "Minutes", "Jobs that ended", "Running", "Pending"),
+        *("Median MiB", "Peak MiB", "Series", "File descriptors"),
     )
     with RunningAgent(folder, *flags, config=_CONFIG, env=env) as agent:
         pid, began, churned = agent.process.pid, time.monotonic(), -1
@@ -48,6 +50,7 @@ def print_long_run(cluster: BusyCluster, folder: Path, count: int, *flags: objec
                 [
                     *(readings(agent), round((time.monotonic() - began) / 60)),
                     int(page.total("slurm_job_endings_total") or 0),
+                    *(int(page.total("slurm_cluster_job_count", state=state) or 0) for state in _STATES),
                     *(f"{statistics.median(memory):.1f}", f"{memory_mib(pid, 'VmHWM'):.1f}"),
                     *(len(page.samples), min(descriptors)),
                 ]

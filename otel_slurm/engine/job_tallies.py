@@ -81,6 +81,7 @@ def _shared(key: Any) -> Any:
 
 
 def _add(owners: dict[str, Tallies], entries: Entries, cohorts: Iterable[Cohort], sign: int) -> None:
+    shrunk = set()
     for cohort in cohorts:
         for owner, name, value, weight in entries(cohort):
             tallies = owners.setdefault(owner, {})
@@ -90,10 +91,24 @@ def _add(owners: dict[str, Tallies], entries: Entries, cohorts: Iterable[Cohort]
             tally[value] += sign * weight
             if not tally[value]:
                 del tally[value]
-                if not tally:
-                    del tallies[name]
-                if not tallies:
-                    del owners[owner]
+                shrunk.add((owner, name))
+    _compact(owners, shrunk)
+
+
+def _compact(owners: dict[str, Tallies], shrunk: Iterable[tuple[str, Any]]) -> None:
+    """Drops what is empty, and copies the rest: a dictionary that keys pass through doubles in size."""
+    with_fewer_tallies = set()
+    for owner, name in shrunk:
+        if tally := owners[owner][name]:
+            owners[owner][name] = dict(tally)
+        else:
+            del owners[owner][name]
+            with_fewer_tallies.add(owner)
+    for owner in with_fewer_tallies:
+        if owners[owner]:
+            owners[owner] = dict(owners[owner])
+        else:
+            del owners[owner]
 
 
 def added_up(owners: Iterable[Tallies]) -> Tallies:

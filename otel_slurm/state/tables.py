@@ -38,6 +38,10 @@ class Table(Generic[Key, Value]):
     def mark_saved(self) -> None:
         self._unsaved.clear()
 
+    def release_spare_room(self) -> None:
+        """A dictionary that keys pass through doubles in size, and a copy of it does not."""
+        self.rows = dict(self.rows)
+
 
 class Tables:
     """All the tables of one cluster. Without a state file they live in memory alone."""
@@ -75,6 +79,8 @@ class Tables:
 
     def save(self) -> None:
         """All changes or none. After a StateError, the next call tries the same changes again."""
+        for table in self._tables.values():
+            table.release_spare_room()
         if self._file:
             with self._file.transaction():
                 for name, table in self._tables.items():

@@ -117,7 +117,7 @@ def _flag_markers(encoded: Any, points: Sequence[Any]) -> None:
         encoded[index].flags = DATA_POINT_FLAGS_NO_RECORDED_VALUE_MASK
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def _attribute(pair: tuple[str, str]) -> bytes:
     """A point with just this attribute. In protobuf, joining such encodings joins their attributes."""
     attribute = KeyValue(key=pair[0], value=AnyValue(string_value=pair[1]))

@@ -1,25 +1,39 @@
 """The Prometheus page, kept ready as bytes so that a scrape only copies it."""
 
 import gzip
+import io
 import threading
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from otel_slurm.export.prometheus.exposition import Sections
 
 
 def join_sections(clusters: Iterable[Sections]) -> bytes:
+    return b"".join(_in_page_order(clusters))
+
+
+def _in_page_order(clusters: Iterable[Sections]) -> list[bytes]:
     """A metric may stand on the page only once, so the clusters' samples go under one heading."""
     merged: dict[bytes, list[bytes]] = {}
     for sections in clusters:
         for heading, samples in sections.items():
             merged.setdefault(heading, [heading]).append(samples)
-    return b"".join(part for parts in merged.values() for part in parts)
+    return [part for parts in merged.values() for part in parts]
 
 
-class Content(NamedTuple):
-    plain: bytes
-    gzipped: bytes
+class Content:
+    def __init__(self, parts: Sequence[bytes]) -> None:
+        self._parts = parts
+        packed = io.BytesIO()
+        with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=1) as file:
+            file.writelines(parts)
+        self.gzipped = packed.getvalue()
+
+    @cached_property
+    def plain(self) -> bytes:
+        """Joined only on demand, as scrapers ask for gzip."""
+        return b"".join(self._parts)
 
 
 class Page:
@@ -31,5 +45,5 @@ class Page:
     def publish(self, cluster: int, sections: Sections) -> None:
         with self._lock:
             self._clusters[cluster] = sections
-            plain = join_sections(self._clusters[index] for index in sorted(self._clusters))
-            self.content = Content(plain, gzip.compress(plain, 1)) if plain else None
+            parts = _in_page_order(self._clusters[index] for index in sorted(self._clusters))
+            self.content = Content(parts) if parts else None

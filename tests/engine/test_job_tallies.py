@@ -1,5 +1,6 @@
 """Whatever is kept from earlier readings, the result equals one made from scratch."""
 
+import sys
 from unittest.mock import patch
 
 import pytest
@@ -231,3 +232,16 @@ def test_only_what_changed_is_added_up_again_and_a_failure_leaves_nothing_half_d
     with pytest.raises(RuntimeError):
         read([*jobs[1:], job(11, account="broken")])
     assert read(jobs[1:]) == {"physics": {"jobs": {(): 9}}}
+
+
+def test_a_tally_stays_as_small_as_a_new_one_while_jobs_come_and_go():
+    cluster, kept = ClusterSettings(Config(), Cluster()), JobTallies()
+    jobs = [job(n, submit=NOW - 2 * n) for n in range(100)]
+
+    def size(tallies, listed):
+        tallies.move_on(listed, cluster, NOW)
+        [tally] = tallies.of(submissions, lambda: cohorts_of(listed, cluster, NOW))["physics"].values()
+        return sys.getsizeof(tally)
+
+    sizes = [size(kept, jobs[first : first + 30]) for first in range(70)]
+    assert max(sizes) == size(JobTallies(), jobs[:30])

@@ -1,10 +1,14 @@
 """The agent's memory over many readings of the busy cluster, while its jobs end and start."""
 
+import contextlib
 import os
 import shutil
+import signal
 import statistics
 import tempfile
+import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.cluster import CHURN, BusyCluster
@@ -13,6 +17,7 @@ from tests.support.agent import RunningAgent
 
 _CONFIG = "interval = 1\nslow_interval = 15\n"  # one reading follows the other, and takes seconds
 _READINGS_PER_ROW = 100
+_LONGEST_HEAD_START = 3.5  # seconds; about one reading
 _STATES = ("running", "pending")  # to show that the cluster stays as busy
 # Saves a third of the time: Slurm makes the next job list while the agent works on this one. Only the
 # random letters that end each row differ from one command to the next.
@@ -40,7 +45,8 @@ def print_long_run(cluster: BusyCluster, folder: Path, count: int, *flags: objec
         for row_end in range(_READINGS_PER_ROW, count + 1, _READINGS_PER_ROW):
             memory, descriptors = [], []
             while (done := readings(agent)) < row_end:
-                cluster.churn(CHURN * (done - churned))  # also for the readings that the last churn outlasted
+                with _paused_if_slow(agent):
+                    cluster.churn(CHURN * (done - churned))  # also for readings that the last churn outlasted
                 churned = done
                 agent.wait_until(lambda done=done: readings(agent) > done, "a reading", 600)
                 memory.append(memory_mib(pid))
@@ -55,6 +61,19 @@ def print_long_run(cluster: BusyCluster, folder: Path, count: int, *flags: objec
                     *(len(page.samples), min(descriptors)),
                 ]
             )
+
+
+@contextlib.contextmanager
+def _paused_if_slow(agent: RunningAgent) -> Iterator[None]:
+    """The agent waits for a slow churn. Else the next must make up for more readings, and is slower still."""
+    timer = threading.Timer(_LONGEST_HEAD_START, agent.signal, [signal.SIGSTOP])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+        agent.signal(signal.SIGCONT)
 
 
 def _squeue_ahead(cluster: BusyCluster) -> Path:

@@ -56,7 +56,9 @@ class ClusterSettings:
     def queue_of(self, run: Run) -> str | None:
         """None if the run is excluded."""
         queue = self.queue(run.account, run.partition, run.user)
-        return None if self.excludes_pool(run.partition) or self.excludes_queue(queue) else queue
+        if self.excluded_values and (self.excludes_pool(run.partition) or self.excludes_queue(queue)):
+            return None
+        return queue
 
     def excludes_account(self, account: str) -> bool:
         return self.queue_field == "account" and self.excludes_queue(account)
@@ -75,7 +77,7 @@ class ClusterSettings:
         )
 
     def node_type(self, features: Sequence[str]) -> str:
-        return next((feature for feature in features if feature in self._node_types), "default")
+        return next(filter(self._node_types.__contains__, features), "default")
 
 
 def split_names(items: Sequence[str]) -> list[str]:

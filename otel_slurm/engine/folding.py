@@ -43,6 +43,9 @@ class Breakdown:
         self._candidates = self._largest_first()
         self._built: dict[str, Series] = {}
         self._kept: dict[str, Series] = {}  # largest first
+        # Those that were folded mostly stay so. They are merged once, not for each choice among the others.
+        self._folded_before = {name: each for name, each in foldable.members.items() if name not in last_sent}
+        self._folded_before_merged = self._merged(list(self._folded_before.values()))
         self._other = self._all_folded = self._series_of_the_rest()
         self._zeros: Series = {}
 
@@ -152,11 +155,19 @@ class Breakdown:
         return self._built[name]
 
     def _series_of_the_rest(self) -> Series:
-        foldable = self._foldable
-        rest = [member for name, member in foldable.members.items() if name not in self._kept]
+        rest = {name: member for name, member in self._foldable.members.items() if name not in self._kept}
+        parts = list(rest.values())
+        if self._folded_before.keys() <= rest.keys():
+            parts = self._folded_before_merged + [rest[name] for name in rest if name in self._last_sent]
+        merged = self._merged(parts)
         with self._family_code():
-            series = summed(foldable.points(OTHER, foldable.merge(rest))) if foldable.merge and rest else {}
+            series = summed(self._foldable.points(OTHER, merged[0])) if merged else {}
         return with_final_zeros(series, self._last_sent.get(OTHER, ()))
+
+    def _merged(self, members: Sequence[Any]) -> list[Any]:
+        """One member that stands for them all, or none."""
+        with self._family_code():
+            return [self._foldable.merge(members)] if self._foldable.merge and members else []
 
     @contextmanager
     def _family_code(self) -> Iterator[None]:

@@ -25,11 +25,14 @@ class MetricSet:
 
     def attributes_of(self, metric: MetricSpec, key: Key) -> dict[str, str]:
         """All the attributes of one series."""
-        declared = len(metric.attributes) if metric.open_ended else len(key)
-        found = dict(zip(metric.attributes, key[:declared], strict=True), cluster=self.cluster)
-        if further := key[declared:]:
+        further: Key = ()
+        if metric.open_ended:
+            key, further = key[: len(metric.attributes)], key[len(metric.attributes) :]
+        found = dict(zip(metric.attributes, key, strict=True))
+        found["cluster"] = self.cluster
+        if further:
             found.update(zip(further[::2], further[1::2], strict=True))
-        found.update(self.attributes)
+        found |= self.attributes
         return found
 
     def without_counters(self, flag: Point) -> "MetricSet":

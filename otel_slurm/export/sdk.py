@@ -26,7 +26,7 @@ from otel_slurm.support.private_api import OnDemandReader
 
 # An SDK reader keeps every series it has ever seen. So the metrics are dealt out to this many readers, and
 # each reading replaces one. Replacing all at once would briefly hold every series twice, and take longer.
-_READERS = 4
+_READERS = 8
 _PROCESS_STARTED = time.time_ns()  # not the bridge's start, since a reload replaces the bridge
 _COLLECTION_TIMEOUT_MS = 3_600_000  # the callbacks do no I/O
 

@@ -28,7 +28,8 @@ def resource_time(
 ) -> ResourceTime:
     """One walk through the runs can serve several metrics."""
     sums: dict[Key, dict[str, int]] = defaultdict(lambda: defaultdict(int))
-    for run, seconds in consumed:
+    for consumption in consumed:
+        run, seconds = consumption.run, consumption.seconds
         if queue := settings.queue_of(run):
             amounts = sums[key_of(run, queue)]
             for resource, amount in run.resources.items():

@@ -22,7 +22,7 @@ def user_filter(context: FamilyContext) -> Callable[[str], bool]:
         return lambda user: not settings.excludes_queue(user)
     own = context.remembered(_OwnUsers)
     own.update(cohort.spec.user for cohort in context.cohorts)
-    own.update(run.user for run, _ in context.changes.consumed if settings.queue_of(run))
+    own.update(each.run.user for each in context.changes.consumed if settings.queue_of(each.run))
     for share in context.snapshot.shares:
         if share.user and not settings.excludes_association(share.user, share.account, share.partition):
             own.add(share.user)

@@ -4,13 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from otel_slurm.model.outages import Outage
 from otel_slurm.model.runs import Run
 from otel_slurm.model.snapshot import Shortfall
 
 
-class Consumption(NamedTuple):
-    """The run held its resources for so much longer. Below 0, it takes back what was counted too early."""
+class Consumption(Struct, array_like=True, gc=False):
+    """The run held its resources for so much longer. Below 0, it takes back what was counted too early.
+
+    Each running job gives one in each reading, and a Struct is made much faster than a NamedTuple.
+    """
 
     run: Run
     seconds: int

@@ -30,7 +30,8 @@ class FollowedRun(Struct, kw_only=True, gc=False, omit_defaults=True):
     finish_reported: bool = False
 
     def count_until(self, seconds: int) -> Consumption:
-        seconds = max(seconds, self.held_since)
+        if seconds < self.held_since:
+            seconds = self.held_since
         more, self.seconds = seconds - self.seconds, seconds
         return Consumption(self.run, more)
 

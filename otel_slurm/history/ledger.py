@@ -181,11 +181,11 @@ class RunLedger:
             submit = record.submit
             before_origin = max(0, origin - (record.start or origin))
         seconds = max(0, record.elapsed - before_origin)
-        for run, counted in followed.counted() if followed else ():
-            if _charged_as(run) == _charged_as(record):  # one entry, so that the listed run is freed at once
-                seconds -= counted
+        for counted in followed.counted() if followed else ():
+            if _charged_as(counted.run) == _charged_as(record):
+                seconds -= counted.seconds  # one entry, so that the listed run is freed at once
             else:
-                changes.consumed.append(Consumption(run, -counted))
+                changes.consumed.append(Consumption(counted.run, -counted.seconds))
         changes.consumed.append(Consumption(record, seconds))
         self._closed.put(_RunKey(record.id, submit), record.end)
         if not followed:

@@ -19,7 +19,7 @@ from otel_slurm.support.units import MIB
 
 _STDERR_KEPT = 16 * 1024
 _SMALL_READ = 32 * 1024
-_LARGEST_READ = 128 * 1024  # while it is parsed, it is in memory several times
+_LARGEST_READ = 96 * 1024  # from 128 KiB on, each piece would get fresh pages from the kernel
 
 _starting = threading.Semaphore(8)  # a command takes five more descriptors while it starts
 

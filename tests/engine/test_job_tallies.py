@@ -86,6 +86,7 @@ def gauges(families):
     }
 
 
+@patch("otel_slurm.slurm.commands.job_list._STRETCH", 2)
 @settings(max_examples=40)
 @given(
     first=st.lists(any_row, min_size=10, max_size=20), readings=st.lists(any_reading, min_size=4, max_size=7)
@@ -167,6 +168,20 @@ def test_a_row_that_only_ran_longer_is_the_same_job():
     assert after[0] is before[0]
     assert after[0].elapsed == 70
     assert (before[1].spec.state, after[1].spec.state) == ("pending", "running")
+
+
+def test_unchanged_stretches_get_their_new_run_times_and_a_bad_one_costs_only_its_row():
+    parser, answer = JobListParser(), one_command()
+
+    def read(time_used):
+        listed = answer([{"JobID": number, "TimeUsed": time_used(number)} for number in range(200)])
+        return parser.parse(through_sieve(parser, listed, NOW, 50_000), NOW)
+
+    before = read(lambda _: "0:10").value
+    after = read(lambda number: "soon" if number == 70 else f"{number}:00")
+    assert after.value == before[:70] + before[71:]
+    assert [each.elapsed for each in after.value] == [60 * number for number in range(200) if number != 70]
+    assert "left out 1 of 200 rows" in after.shortfalls["bad_rows"]
 
 
 def test_rows_are_taken_out_of_the_reply_as_it_arrives():

@@ -85,7 +85,7 @@ def test_all_points_of_a_reading_have_one_time():
 
 def test_the_sdk_forgets_series_that_are_gone():
     export, held = Exporting(disable=["statistics", "outcomes"]), []
-    for turn in range(10):
+    for turn in range(2 * _READERS + 2):
         export([job(n, account=f"{turn}-{n}") for n in range(200)])
         gc.collect()
         held.append(sum(type(thing).__name__ == "_LastValueAggregation" for thing in gc.get_objects()))

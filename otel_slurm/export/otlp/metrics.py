@@ -99,10 +99,9 @@ def _with_first_point_only(metric: Metric) -> Metric:
 
 def _add_points(encoded: Any, points: Sequence[Any]) -> None:
     for point in points:
-        new = encoded.add(
-            start_time_unix_nano=point.start_time_unix_nano, time_unix_nano=point.time_unix_nano
-        )
-        new.MergeFromString(b"".join(map(_attribute, point.attributes.items())))
+        new = encoded.add()
+        times = _times(point.start_time_unix_nano, point.time_unix_nano)
+        new.MergeFromString(times + b"".join(map(_attribute, point.attributes.items())))
         if isinstance(point.value, int):
             new.as_int = point.value
         else:
@@ -115,6 +114,12 @@ def _flag_markers(encoded: Any, points: Sequence[Any]) -> None:
         if not is_marker(points[index]):
             return
         encoded[index].flags = DATA_POINT_FLAGS_NO_RECORDED_VALUE_MASK
+
+
+@lru_cache(maxsize=8)
+def _times(start: int | None, now: int) -> bytes:
+    """A point with just these times."""
+    return NumberDataPoint(start_time_unix_nano=start or 0, time_unix_nano=now).SerializeToString()
 
 
 @lru_cache(maxsize=1024)

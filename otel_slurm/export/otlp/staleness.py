@@ -73,9 +73,9 @@ def _gone(before: list[Mapping[str, str]], present: list[Mapping[str, str]]) -> 
     """Positions in `before`."""
     if before == present:  # as for most metrics in most readings
         return
-    identities = {tuple(attributes.items()) for attributes in present}
+    identities = {(*attributes, *attributes.values()) for attributes in present}
     for index, attributes in enumerate(before):
-        if tuple(attributes.items()) not in identities:
+        if (*attributes, *attributes.values()) not in identities:
             yield index
 
 

@@ -1,6 +1,7 @@
 """Makes jobs of squeue's rows, and keeps those that do not change from one list to the next."""
 
 import math
+from array import array
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -26,6 +27,7 @@ from otel_slurm.support.units import MIB
 Value = TypeVar("Value")
 
 _LONGEST_HELD_BACK = MIB
+_STRETCH = 32  # rows that are compared at once; in most such stretches none has changed
 _SPECS_KEPT = 2048  # from one list to the next; all would take more memory than sharing them saves
 _time_limit = lru_cache(maxsize=1024)(values.optional_duration)  # so that specs share the number
 
@@ -110,12 +112,15 @@ class _JobList:
         row_end, unreadable = self._layout.row_end, []
         rows = (self._held_back + piece).split(row_end)
         self._held_back = row_end.join(rows[-2:])
-        for row in rows[:-2]:
-            try:
-                self._read(row)
-            except (ValueError, LookupError):
-                unreadable.append(row + row_end)
-        self._rows_sifted += len(rows[:-2]) - len(unreadable)
+        del rows[-2:]
+        for start in range(0, len(rows), _STRETCH):
+            stretch = rows[start : start + _STRETCH]
+            for row in () if self._read_if_unchanged(stretch) else stretch:
+                try:
+                    self._read(row)
+                except (ValueError, LookupError):
+                    unreadable.append(row + row_end)
+        self._rows_sifted += len(rows) - len(unreadable)
         return b"".join(unreadable)
 
     def finish(self, body: bytes) -> Parsed[list[Job]]:
@@ -131,6 +136,23 @@ class _JobList:
         if self._rows.truncated:
             shortfalls["truncated_array"] = TRUNCATED_REMEDY
         return Parsed(self.known.jobs, shortfalls)
+
+    def _read_if_unchanged(self, rows: Sequence[bytes]) -> bool:
+        """Does what `_read` would for each, in half the time, if they are the last list's next rows."""
+        separator = self._layout.separator
+        cells, _, elapsed = zip(*[row.rpartition(separator) for row in rows], strict=True)
+        try:
+            durations = list(map(self._durations.__getitem__, elapsed))
+        except ValueError:
+            return False
+        fingerprints = array("q", map(hash, cells))
+        if not (jobs := self._earlier.find_in_a_row(fingerprints)):
+            return False
+        for job, duration in zip(jobs, durations, strict=True):
+            job.elapsed = duration
+        self.known.jobs += jobs
+        self.known.fingerprints += fingerprints
+        return True
 
     def _read(self, row: bytes) -> None:
         cells, _, elapsed = row.rpartition(self._layout.separator)

@@ -1,5 +1,6 @@
 """scontrol's one-line records of unquoted Key=value pairs."""
 
+import io
 import re
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
@@ -12,7 +13,6 @@ Value = TypeVar("Value")
 
 NOTHING_THERE = re.compile(rb"No \w+ (in the system|configured)\b.*(?:\n\s*)?")
 _LONGEST_HELD_BACK = MIB  # it is joined again with each piece
-_LINE = re.compile(b".+")
 # The only values that may hold a newline.
 _RAW_TEXT = (" Comment=", " Extra=", " InstanceId=", " InstanceType=", " ReservationName=")
 # Such a line is a record, however it starts. It is read or flagged, and never dropped as a comment.
@@ -30,8 +30,10 @@ def record_lines(body: bytes, starts_record: Callable[[str], object]) -> Iterato
     """One line a record. The further lines of a comment are dropped."""
     last = ""
     in_raw_text = None  # worked out once for a record, and only if a stray line follows it
-    for match in _LINE.finditer(body):  # decoded one by one, or a long reply would be in memory twice
-        if not starts_record(line := match[0].decode(errors="replace")):
+    for encoded in io.BytesIO(body):  # decoded one by one, or a long reply would be in memory twice
+        if not (line := encoded.removesuffix(b"\n").decode(errors="replace")):
+            continue
+        if not starts_record(line):
             if in_raw_text is None:
                 in_raw_text = any(key in last for key in _RAW_TEXT)
             if (in_raw_text and not _MANY_PAIRS.match(line)) or line.isspace():

@@ -38,6 +38,7 @@ _FLOOR = (
     ["scontrol", "-a", "-d", "-o", "show", "node"],
 )
 _READINGS = 5  # the slow sources are read in one of five, as at the default intervals
+_MAIN_READINGS = 4 * _READINGS  # means of five differ by a tenth of the floor
 _CLUSTERS = 3
 _PER_ACCOUNT = (
     "slurm_queue_job_count",
@@ -69,7 +70,7 @@ class Bench:
             self._folder, "--log-level", "debug", *flags, config=config, env=self._cluster.env
         )
 
-    def agent(self, name: str, *flags: object) -> Page:
+    def agent(self, name: str, *flags: object, count: int = _READINGS) -> Page:
         with self._start_agent(*flags) as agent:
             # The first reading builds every series, and the second the counters'.
             wait_for_readings(agent, 2)
@@ -80,7 +81,7 @@ class Bench:
                     raise SystemExit("the churn and the floor took longer than --interval; raise it")
                 wait_for_readings(agent, done + 1)
 
-            return self._measure(name, agent, f"{agent.url}/metrics", next_reading)
+            return self._measure(name, agent, f"{agent.url}/metrics", next_reading, count)
 
     def several_clusters(self, *flags: object) -> None:
         """The same one under different names. Their readings are not in step, so all are counted."""
@@ -100,13 +101,15 @@ class Bench:
         """It is taken to read Slurm for a scrape, once its cache has expired."""
         with Daemon(shlex.split(command), self._folder / "peer.log", self._cluster.env) as peer:
             peer.wait_until(lambda: _answers(url), name, 300)
-            self._measure(name, peer, url, lambda: time.sleep(self._peer_gap))
+            self._measure(name, peer, url, lambda: time.sleep(self._peer_gap), _READINGS)
 
-    def _measure(self, name: str, exporter: Daemon, url: str, next_reading: Callable[[], None]) -> Page:
+    def _measure(
+        self, name: str, exporter: Daemon, url: str, next_reading: Callable[[], None], count: int
+    ) -> Page:
         pid = exporter.process.pid
         cpu, calls = cpu_seconds(pid), Counter[str]()
         scrapes, floors = [], []
-        for _ in range(_READINGS):
+        for _ in range(count):
             self._cluster.churn(CHURN)
             floors.append(self._floor())  # between the readings, as a machine's speed drifts
             rpcs = self._cluster.rpc_counts()
@@ -115,14 +118,14 @@ class Bench:
             body = get(url, timeout=600).content
             scrapes.append(time.perf_counter() - began)
             calls += Counter(self._cluster.rpc_counts()) - Counter(rpcs)
-        cpu, peak = (cpu_seconds(pid) - cpu) / _READINGS, memory_mib(pid, "VmHWM")
+        cpu, peak = (cpu_seconds(pid) - cpu) / count, memory_mib(pid, "VmHWM")
         exporter.kill()
         page, floor = Page.parse(body), statistics.mean(floors)
         print_row(
             [
                 *(name, cpu, floor, cpu / floor),
-                f"{calls.total() / _READINGS - 1:.1f}",  # without our own sdiag
-                f"{calls['REQUEST_JOB_INFO'] / _READINGS:g}",
+                f"{calls.total() / count - 1:.1f}",  # without our own sdiag
+                f"{calls['REQUEST_JOB_INFO'] / count:g}",
                 *(round(1000 * statistics.median(scrapes)), round(peak), len(page.samples)),
             ]
         )
@@ -181,7 +184,7 @@ def measure(cluster: BusyCluster, folder: Path, options: argparse.Namespace) -> 
         )
         page = None
         if "reading" in parts:
-            page = bench.agent("otel-slurm", *push, "--state-dir", folder / "main")
+            page = bench.agent("otel-slurm", *push, "--state-dir", folder / "main", count=_MAIN_READINGS)
         if "variants" in parts:
             grpc = ("--otlp-endpoint", sink.grpc_url, "--otlp-protocol", "grpc")
             bench.agent("with OTLP/gRPC", *grpc, "--state-dir", folder / "grpc")

@@ -5,9 +5,11 @@ pyproject.toml caps the versions of these libraries.
 
 import socket
 from collections.abc import Callable
+from dataclasses import fields
 from importlib import import_module
 from typing import Any
 
+from msgspec import Struct
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
 from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
 from opentelemetry.sdk.metrics.export import MetricReader, MetricsData
@@ -82,6 +84,16 @@ class PrometheusTranslator:
         return families[0], families[1]
 
 
+class _TextMeasurement(Struct, gc=False):
+    """The fields of the SDK's Measurement, which is slow to make."""
+
+    value: float
+    time_unix_nano: int
+    instrument: Any
+    context: Any
+    attributes: Any
+
+
 def shortcut_text_attributes() -> None:
     """Has every MeterProvider of the process take attributes that are all text as they are.
 
@@ -89,9 +101,12 @@ def shortcut_text_attributes() -> None:
     That is half of its time and of its memory. The same attributes must now always come in the same order.
     """
     library = "opentelemetry-sdk"
-    cleaning: Any = import_module("opentelemetry.sdk.metrics._internal.measurement")
+    measuring: Any = import_module("opentelemetry.sdk.metrics._internal.instrument")
     matching: Any = import_module("opentelemetry.sdk.metrics._internal._view_instrument_match")
-    clean = _private(cleaning, "_clean_attribute_value", library)
+    _private(measuring, "Measurement", library)
+    measurement = import_module("opentelemetry.sdk.metrics._internal.measurement").Measurement
+    if tuple(field.name for field in fields(measurement)) != _TextMeasurement.__struct_fields__:
+        raise LibraryChanged(library, "its Measurement has other fields")
     make_key = _private(matching, "_hash_attributes", library)
 
     def is_all_text(attributes: Any) -> bool:
@@ -100,13 +115,16 @@ def shortcut_text_attributes() -> None:
         except (AttributeError, TypeError):
             return False
 
-    def quick_clean(attributes: Any, longest: int | None) -> Any:
-        return attributes if is_all_text(attributes) else clean(attributes, longest)
+    def quick_measurement(
+        value: float, time_unix_nano: int, instrument: Any, context: Any, attributes: Any = None
+    ) -> Any:
+        kind = _TextMeasurement if is_all_text(attributes) else measurement
+        return kind(value, time_unix_nano, instrument, context, attributes)
 
     def quick_key(attributes: Any) -> Any:
         return (*attributes, *attributes.values()) if is_all_text(attributes) else make_key(attributes)
 
-    cleaning._clean_attribute_value, matching._hash_attributes = quick_clean, quick_key
+    measuring.Measurement, matching._hash_attributes = quick_measurement, quick_key
 
 
 def intercept_sockets(pool: Any, intercept: Callable[[Callable[[], socket.socket]], socket.socket]) -> None:

@@ -1,6 +1,7 @@
 """The agent's shortcut for text attributes changes nothing that the SDK reports."""
 
 import contextlib
+from dataclasses import make_dataclass
 from unittest.mock import Mock, patch
 
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from opentelemetry.metrics import Observation
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics._internal import _view_instrument_match as matching
-from opentelemetry.sdk.metrics._internal import measurement
+from opentelemetry.sdk.metrics._internal import instrument, measurement
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 from otel_slurm.support.private_api import LibraryChanged, shortcut_text_attributes
@@ -22,6 +23,7 @@ def shortcut():
     with (
         patch.object(measurement, "_clean_attribute_value", clean),
         patch.object(matching, "_hash_attributes", make_key),
+        patch.object(instrument, "Measurement", instrument.Measurement),
     ):
         shortcut_text_attributes()
         yield clean, make_key
@@ -69,4 +71,11 @@ def test_the_sdk_takes_the_shortcut_for_text_and_for_nothing_else():
 def test_an_sdk_without_these_functions_is_named(monkeypatch):
     monkeypatch.delattr(matching, "_hash_attributes")
     with pytest.raises(LibraryChanged, match="opentelemetry-sdk"):
+        shortcut_text_attributes()
+
+
+def test_an_sdk_whose_measurements_have_another_field_is_named(monkeypatch):
+    wider = make_dataclass("Measurement", [("unit", str, "")], bases=(measurement.Measurement,), frozen=True)
+    monkeypatch.setattr(measurement, "Measurement", wider)
+    with pytest.raises(LibraryChanged, match="other fields"):
         shortcut_text_attributes()

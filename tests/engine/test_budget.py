@@ -1,5 +1,7 @@
 """The series budget: never exceeded, with exact totals and stable membership."""
 
+import statistics
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -59,6 +61,19 @@ def test_the_larger_family_gives_way_and_the_folded_median_is_true():
     ages = sorted(10 * n for n in range(1, folded + 1) for _ in range(n))
     median = (ages[(len(ages) - 1) // 2] + ages[len(ages) // 2]) / 2
     assert page.total("slurm_job_pending_age_seconds", queue="(other)", statistic="median") == median
+
+
+def test_the_folded_median_stays_true_while_queues_fold_and_unfold():
+    families, name, seen = Families(max_series=2500), "slurm_job_pending_age_seconds", set()
+    for changed in ({}, {}, {"q3": 400}, {"q100": 1}, {"q3": 400, "q100": 1}, {}):
+        jobs = jobs_of(ladder(100) | changed)
+        page = families(jobs=jobs)
+        kept = frozenset(own_series(page, name))
+        folded = (each for each in jobs if each.spec.account not in kept)
+        ages = [NOW - each.submit for each in folded for _ in range(each.tasks)]
+        assert page.total(name, queue="(other)", statistic="median") == statistics.median(ages)
+        seen.add(kept)
+    assert len(seen) > 2
 
 
 def test_a_queue_keeps_its_series_until_it_is_clearly_overtaken():

@@ -138,7 +138,7 @@ class _JobList:
         return Parsed(self.known.jobs, shortfalls)
 
     def _read_if_unchanged(self, rows: Sequence[bytes]) -> bool:
-        """Does what `_read` would for each, in half the time, if they are the last list's next rows."""
+        """Does what `_read` would for each, but faster, if they are the last list's next rows."""
         separator = self._layout.separator
         cells, _, elapsed = zip(*[row.rpartition(separator) for row in rows], strict=True)
         try:

@@ -44,8 +44,8 @@ class Breakdown:
         self._built: dict[str, Series] = {}
         self._kept: dict[str, Series] = {}  # largest first
         # Those that were folded mostly stay so. They are merged once, not for each choice among the others.
-        self._folded_before = {name: each for name, each in foldable.members.items() if name not in last_sent}
-        self._folded_before_merged = self._merged(list(self._folded_before.values()))
+        folded_before = [member for name, member in foldable.members.items() if name not in last_sent]
+        self._folded_before = self._merged(folded_before)
         self._other = self._all_folded = self._series_of_the_rest()
         self._zeros: Series = {}
 
@@ -156,9 +156,10 @@ class Breakdown:
 
     def _series_of_the_rest(self) -> Series:
         rest = {name: member for name, member in self._foldable.members.items() if name not in self._kept}
-        parts = list(rest.values())
-        if self._folded_before.keys() <= rest.keys():
-            parts = self._folded_before_merged + [rest[name] for name in rest if name in self._last_sent]
+        if all(name in self._last_sent for name in self._kept):  # none that was folded has come back
+            parts = self._folded_before + [rest[name] for name in rest if name in self._last_sent]
+        else:
+            parts = list(rest.values())
         merged = self._merged(parts)
         with self._family_code():
             series = summed(self._foldable.points(OTHER, merged[0])) if merged else {}

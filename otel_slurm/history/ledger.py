@@ -105,6 +105,7 @@ class RunLedger:
     def _update(self, followed: FollowedRun, job: Job, listing: Listing, changes: Changes) -> None:
         spec, elapsed = job.spec, job.elapsed or 0
         if spec.state in _CLOCK_RUNS:
+            # Mostly they are the same object, which `!=` would still compare item by item.
             if spec.resources is not followed.run.resources and spec.resources != followed.run.resources:
                 followed.resize(run_of(job, listing.asked_at))
                 self._open.put(job.id, followed)

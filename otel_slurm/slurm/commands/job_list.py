@@ -115,7 +115,9 @@ class _JobList:
         del rows[-2:]
         for start in range(0, len(rows), _STRETCH):
             stretch = rows[start : start + _STRETCH]
-            for row in () if self._read_if_unchanged(stretch) else stretch:
+            if self._read_if_unchanged(stretch):
+                continue
+            for row in stretch:
                 try:
                     self._read(row)
                 except (ValueError, LookupError):

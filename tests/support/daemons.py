@@ -1,6 +1,8 @@
 """Starts servers for a test, and ends exactly those."""
 
 import contextlib
+import fcntl
+import itertools
 import os
 import shutil
 import signal
@@ -11,16 +13,20 @@ from pathlib import Path
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
+# Below the range that the kernel gives to outgoing connections, so a port stays free across a restart.
+_PORTS = itertools.islice(itertools.cycle(range(20000, 32000)), os.getpid() * 400 % 12000, None)
+# Test processes that run side by side each lock one byte of this file for each port, until they end.
+_PORT_LOCKS = os.open(f"/tmp/otel-slurm-test-ports-{os.getuid()}", os.O_RDWR | os.O_CREAT, 0o600)
+
 
 def free_port():
-    """Below the range that the kernel gives to outgoing connections, so it stays free across a restart."""
+    """A port that nothing listens on, and that no other test process will be given."""
     while True:
-        port = free_port.next = 20000 + (free_port.next + 1 - 20000) % 12000
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        port = next(_PORTS)
+        with contextlib.suppress(OSError):
+            fcntl.lockf(_PORT_LOCKS, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
+            socket.create_server(("127.0.0.1", port)).close()
             return port
-
-
-free_port.next = 20000 + os.getpid() * 400 % 12000
 
 
 def is_listening(port):

@@ -37,6 +37,8 @@ class Changes:
 
     known: bool = False  # false if nothing could be read, so that nothing can be said
     lag: int | None = None  # how far accounting has been read behind the present; None if it is not used
+    # False from a start with saved state until the totals hold all that an earlier agent can have published.
+    caught_up: bool = True
     started: list[Run] = field(default_factory=list)
     ended: list[Run] = field(default_factory=list)  # every run, also one after which its job was requeued
     finished: list[Run] = field(default_factory=list)  # the jobs that ended for good, as their last runs

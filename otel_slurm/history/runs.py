@@ -59,6 +59,10 @@ class RunHistory:
         self._cursor = AccountingCursor(settings.runs_per_query, settings.interval)
         self._purges = PurgeWatch()
         self._read_until = 0
+        self._counted_until = 0  # as far as the last query went, less the records that must be read again
+        self._first_reading: int | None = None
+        self._has_listed = False
+        self._caught_up = saved is None
         self._skipped_until = 0
         # Records without a partition, and when each was first seen.
         self._stubs: dict[tuple[int, int], int] = {}
@@ -118,6 +122,16 @@ class RunHistory:
             self._endings.decide(snapshot.jobs, now, position.accounted_until, changes)
         self._forget(snapshot, position, expects_records)
         self._saved.put("runs", position)
+        self._note_catching_up(snapshot, position, expects_records)
+        changes.caught_up = self._caught_up
+
+    def _note_catching_up(self, snapshot: Snapshot, position: Position, expects_records: bool) -> None:
+        """The saved state may be a backup, and then only the two sources together make up for its age."""
+        self._first_reading = self._first_reading or int(snapshot.time)
+        self._has_listed |= snapshot.has("jobs")
+        counted_until = 0 if self._cursor.records_are_queued else self._counted_until
+        has_records = max(counted_until, position.accounted_until) >= self._first_reading
+        self._caught_up |= not expects_records or (has_records and self._has_listed)
 
     def _expects_records(self, snapshot: Snapshot, position: Position) -> bool:
         """Also while slurmdbd is down, if it has been read before: the records will come."""
@@ -184,6 +198,7 @@ class RunHistory:
         """Not past the `unsettled` ends, whose records must be read again."""
         self._stubs = {key: seen for key, seen in self._stubs.items() if now - seen < _REMEMBER_SECONDS}
         self._read_until = found.query.end
+        self._counted_until = min([found.query.end, *unsettled])
         self._asked_by_id = dict.fromkeys(found.query.job_ids, position.accounted_until)
         self._endings.note_looked_up(found.query.job_ids, position.accounted_until)
         proven = self._cursor.advance(position.accounted_until, found.query, found.runs, now)

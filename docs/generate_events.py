@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from otel_slurm.families.events import EVENTS, OF_EVERY_EVENT
+from otel_slurm.events.declarations import EVENTS, OF_EVERY_EVENT
 
 PAGE = Path(__file__).with_name("events.md")
 _NOTE = "<!-- From here on, made by generate_events.py from the declarations in otel_slurm/. Do not edit. -->"

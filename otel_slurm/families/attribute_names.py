@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from otel_slurm.config import Config
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.family import Family
-from otel_slurm.families.events import EVENTS, OF_EVERY_EVENT
+from otel_slurm.events.declarations import EVENTS, OF_EVERY_EVENT
 from otel_slurm.support.errors import ConfigError
 
 _OF_EVENTS = {*OF_EVERY_EVENT, *(name for event in EVENTS for name in event.attributes)}

@@ -7,11 +7,11 @@ from dataclasses import replace
 from otel_slurm.config import Cluster, Config
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.evaluator import Evaluator
-from otel_slurm.engine.events import EventStream
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.metric_set import MetricSet
+from otel_slurm.events.finding import event_sources
+from otel_slurm.events.stream import EventStream
 from otel_slurm.families.catalogue import choose_families, sources_of
-from otel_slurm.families.events import event_sources, find_events
 from otel_slurm.history.changes import Changes
 from otel_slurm.history.history import History
 from otel_slurm.history.runs import HistorySettings
@@ -100,7 +100,7 @@ class ClusterMonitor:
         config, cluster = self.config, self.cluster
         self.tables = tables
         self.evaluator = Evaluator(self._families, config, cluster, self._repeating, tables)
-        self.events = EventStream(find_events, config, cluster, tables) if self._wants_events else None
+        self.events = EventStream(config, cluster, tables) if self._wants_events else None
         self._history = History(tables, self._history_settings) if self._history_settings else None
 
     def _changes(self, snapshot: Snapshot) -> Changes:

@@ -4,9 +4,9 @@ import contextlib
 
 import pytest
 
+from otel_slurm.events.records import unpack
 from otel_slurm.export.otlp.logs import LOGS
 from otel_slurm.export.otlp.queue import SendQueue
-from otel_slurm.model.events import unpack
 from otel_slurm.runtime.outbox import Outbox
 from otel_slurm.state.file import StateError, StateFile
 from otel_slurm.state.requests import RequestStore

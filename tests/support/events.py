@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from otel_slurm.config import Cluster, Config
+from otel_slurm.events.records import unpack
 from otel_slurm.families.catalogue import choose_families
-from otel_slurm.model.events import unpack
 from otel_slurm.model.runs import Run
 from otel_slurm.runtime.monitor import ClusterMonitor
 from tests.support.readings import GIB, NOW, Families

@@ -6,6 +6,7 @@ from opentelemetry.sdk.metrics.export import Gauge, Metric, NumberDataPoint
 
 from otel_slurm.cli.checks.findings import Finding
 from otel_slurm.config import Destination
+from otel_slurm.events.records import Event, EventBatch
 from otel_slurm.export.collection import Collection
 from otel_slurm.export.otlp.destination import attempt, open_sender
 from otel_slurm.export.otlp.logs import LOGS, encode_events
@@ -14,7 +15,6 @@ from otel_slurm.export.otlp.sender import Accepted, Rejected, Retryable
 from otel_slurm.export.otlp.signal import Signal
 from otel_slurm.export.resource import agent_resource
 from otel_slurm.families.cluster.agent import SERIES
-from otel_slurm.model.events import Event, EventBatch
 from otel_slurm.support.errors import AgentError
 
 

@@ -19,10 +19,10 @@ from opentelemetry.sdk.logs import (
     ReadWriteLogRecord,
 )
 
+from otel_slurm.events.records import EventBatch, count_events, unpack
 from otel_slurm.export.instruments import SCOPE
 from otel_slurm.export.otlp.signal import Signal
 from otel_slurm.export.resource import agent_resource
-from otel_slurm.model.events import EventBatch, count_events, unpack
 from otel_slurm.version import __version__
 
 _NANOSECONDS = 10**9

@@ -9,10 +9,10 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import (
 )
 
 from otel_slurm.config import Destination
+from otel_slurm.events.records import Event, pack
 from otel_slurm.export.otlp.delivery import Delivery
 from otel_slurm.export.otlp.destination import open_sender
 from otel_slurm.export.otlp.logs import LOGS
-from otel_slurm.model.events import Event, pack
 from tests.examples.stack import ShippedCollector
 from tests.export.otlp.queues import settled
 from tests.support.agent import RunningAgent, cli

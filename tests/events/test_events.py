@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from otel_slurm.config.events import Events as EventSettings
-from otel_slurm.families.events import EVENTS
-from otel_slurm.model.events import Event, count_events, pack, unpack
+from otel_slurm.events.declarations import EVENTS
+from otel_slurm.events.records import Event, count_events, pack, unpack
 from otel_slurm.model.outages import Outage
 from otel_slurm.state.file import StateFile
 from tests.support.agent import ROOT

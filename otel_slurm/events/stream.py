@@ -1,16 +1,15 @@
-"""An event's declaration, and the stream that turns one cluster's readings into batches of events."""
+"""Turns one cluster's readings into batches of events."""
 
 import heapq
 import logging
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
 from otel_slurm.config import Cluster, Config
-from otel_slurm.config.events import Events
 from otel_slurm.engine.context import FamilyContext
-from otel_slurm.model.events import Event, pack
+from otel_slurm.events.finding import find_events
+from otel_slurm.events.records import Event, pack
 from otel_slurm.state.tables import Tables
 
 log = logging.getLogger(__name__)
@@ -20,20 +19,8 @@ _CATCHING_UP = 600  # seconds that accounting is behind
 _MOST_HELD_BACK = 20_000
 
 
-@dataclass(frozen=True)
-class EventSpec:
-    name: str
-    severity: str  # in words, for the reference
-    description: str
-    attributes: Mapping[str, str]  # each with its meaning
-
-
-FindEvents = Callable[[FamilyContext, Events], Iterable[Event]]  # oldest first
-
-
 class EventStream:
-    def __init__(self, find: FindEvents, config: Config, cluster: Cluster, tables: Tables) -> None:
-        self._find = find
+    def __init__(self, config: Config, cluster: Cluster, tables: Tables) -> None:
         self._settings = config.events
         self._one_of_several = cluster.name if len(config.clusters) > 1 else None
         sizes = [destination.batch_size for destination in config.destinations_for("logs")]
@@ -43,7 +30,7 @@ class EventStream:
 
     def read(self, context: FamilyContext) -> None:
         try:
-            events = self._in_order(self._find(context, self._settings), _is_catching_up(context))
+            events = self._in_order(find_events(context, self._settings), _is_catching_up(context))
             observed = context.snapshot.time + context.snapshot.clock_offset
             self._batches += pack(events, self._batch_size, observed, self._one_of_several)
         except Exception:  # a bug here must not cost the metrics

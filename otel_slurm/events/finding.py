@@ -1,4 +1,4 @@
-"""The events: each run's start and end, and each outage's. Like the counters, they are a view of history."""
+"""Turns what history found in one reading into events."""
 
 import heapq
 from collections import ChainMap
@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from otel_slurm.config.events import Events
 from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.events import EventSpec
-from otel_slurm.model.events import Event, Severity
+from otel_slurm.events.declarations import JOB_ENDED, JOB_STARTED, OUTAGE_ENDED, OUTAGE_STARTED, EventSpec
+from otel_slurm.events.records import Event, Severity
 from otel_slurm.model.names import ANY
 from otel_slurm.model.outages import Outage
 from otel_slurm.model.runs import Run
@@ -19,71 +19,6 @@ from otel_slurm.support.text import printable
 
 Subject = TypeVar("Subject")
 Attributes = dict[str, str | int | None]  # None and "" are unknown, and are left out
-
-OF_EVERY_EVENT = {
-    "cluster": "As in the metrics",
-    "event": "The event's name, for backends that drop the record's own",
-    "event_id": "The same each time this event is sent, by any agent",
-}
-JOB_STARTED = EventSpec(
-    "slurm.job.started",
-    "INFO",
-    "A run began. A requeued job has one for each run.",
-    {
-        "job_id": "Each task of an array has its own, as in sacct's JobIDRaw",
-        "array_job_id": "The 7 of 7_3",
-        "array_task_id": "The 3 of 7_3",
-        "job_name": "Only with `job_names`",
-        "queue": "As in the metrics: the account, by default",
-        "pool": "The partition",
-        "priority_class": "The QOS",
-        "user": "The job's owner",
-        "nodes": "A host list, such as `gpu[01-04]`",
-        "restarts": "Times the job was requeued before this run",
-        "cpus": "CPUs held",
-        "memory_bytes": "Memory held",
-        "gpus": "GPUs held",
-        "gpu_type": "Their type; several are joined by commas",
-        "time_limit_seconds": "Absent if there is none",
-        "wait_seconds": "From eligible to started",
-    },
-)
-JOB_ENDED = EventSpec(
-    "slurm.job.ended",
-    "ERROR for `node_fail` and `boot_fail`; WARN for `failed`, `timeout`, `out_of_memory` and `deadline`; "
-    "otherwise INFO",
-    "A run ended, also by a requeue or a resize; or a job was cancelled before it ran.",
-    {
-        **JOB_STARTED.attributes,
-        "state": "sacct's, in lower case",
-        "exit_code": "The first number of sacct's ExitCode",
-        "signal": "The second, if it is not 0. For `out_of_memory` it is Slurm's own 125",
-        "run_seconds": "Without time suspended",
-        "failed_node": "The node whose failure ended the run",
-        "cpu_used_seconds": "CPU time of all steps, from accounting",
-        "memory_peak_bytes": "The most that steps used together, from accounting",
-        "energy_joules": "From accounting; true only for jobs that have whole nodes",
-        "tasks": "How many pending tasks of an array were cancelled as one, if more than one",
-    },
-)
-OUTAGE_STARTED = EventSpec(
-    "slurm.node.outage.started",
-    "WARN",
-    "A node went down, or was drained.",
-    {
-        "node": "Its name",
-        "state": "`down`, `drained` or `draining`, when the outage began",
-        "reason": "The text that was set with the state",
-        "set_by": "The user who set it, from accounting",
-    },
-)
-OUTAGE_ENDED = EventSpec(
-    "slurm.node.outage.ended",
-    "INFO",
-    "The node is back in service.",
-    {**OUTAGE_STARTED.attributes, "outage_seconds": "How long the outage lasted"},
-)
-EVENTS = (JOB_STARTED, JOB_ENDED, OUTAGE_STARTED, OUTAGE_ENDED)
 
 # For each state, the severity of a run that ends in it, and what the body says that the job did.
 _ENDINGS: Mapping[str | None, tuple[Severity, str]] = {

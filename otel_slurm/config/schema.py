@@ -206,6 +206,7 @@ class Server(Struct, frozen=True, kw_only=True):
     password_env: str | None = None
     token_file: str | None = None
     token_env: str | None = None
+    ignore_private_data: bool = False
     max_clients: int = 64
     client_timeout: float = 10
 

@@ -73,6 +73,8 @@ class Snapshot(Struct, kw_only=True):
     not_offered: frozenset[SourceName] = frozenset()
     pending: frozenset[SourceName] = frozenset()  # asked for the first time, and still to answer
     shortfalls: Sequence[Shortfall] = ()
+    # What PrivateData hides from ordinary users, as last read. None until it has been read.
+    private_data: frozenset[str] | None = None
     jobs: Sequence[Job] = ()
     nodes: Sequence[Node] = ()
     diag: Diag = Diag()

@@ -11,8 +11,9 @@ from otel_slurm.node.gpus import GpuAttributor
 from otel_slurm.node.jobs import JobReader
 from otel_slurm.node.nvml import read_devices
 from otel_slurm.node.processes import ProcFs
-from otel_slurm.node.slurm_conf import GpuConf, find_slurm_conf, read_cluster_name, read_gpu_conf
+from otel_slurm.node.slurm_conf import GpuConf, read_gpu_conf
 from otel_slurm.slurm.backend import Parsed, PollContext
+from otel_slurm.slurm.conf_file import find_slurm_conf, read_cluster_name, read_private_data
 from otel_slurm.support.errors import NotOffered, SourceError
 
 
@@ -49,9 +50,13 @@ class NodeBackend:
 
     def cluster_name(self) -> str | None:
         """Tried at each reading until it is found, since a configless slurmd may start after the agent."""
-        if self._cluster_name is None and (slurm_conf := find_slurm_conf(self._settings.slurm_conf)):
-            self._cluster_name = read_cluster_name(slurm_conf)
+        if self._cluster_name is None:
+            self._cluster_name = read_cluster_name(find_slurm_conf(self._settings.slurm_conf))
         return self._cluster_name
+
+    def private_data(self) -> frozenset[str] | None:
+        """What PrivateData hides, by slurm.conf as it is now. None if that cannot be read."""
+        return read_private_data(find_slurm_conf(self._settings.slurm_conf))
 
     def close(self) -> None:
         """Nothing stays open between readings."""

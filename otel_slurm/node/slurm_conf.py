@@ -1,32 +1,17 @@
 """The little that a node agent needs from the node's own copy of slurm.conf and gres.conf."""
 
-import os
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from otel_slurm.slurm.conf_file import ConfFile, Line
 from otel_slurm.slurm.formats.hostlist import expand_hosts, iter_hosts
 
-# The third is where a configless slurmd keeps its copy.
-_USUAL_PLACES = (
-    "/etc/slurm/slurm.conf",
-    "/etc/slurm-llnl/slurm.conf",
-    "/run/slurm/conf/slurm.conf",
-    "/usr/local/etc/slurm.conf",
-)
-_DEEPEST_INCLUDE = 8
-_COMMENT = re.compile(r"(?<!\\)#.*")
-_CONTINUATION = re.compile(r"\\[ \t]*\n")
-_INCLUDE = re.compile(r"\s*include\s+(\S+)", re.IGNORECASE)
-_SETTING = re.compile(r'(\w+)\s*=\s*(?:"([^"]*)"|(\S+))')
 _GPU_TYPE = re.compile(r"(?:^|,)gpu:([^:,]+):")
 _GPU_COUNT = re.compile(r"(?:^|,)gpu(?::[^:,]+)*:([0-9]+)(?=,|$)")
 _SHARING = re.compile(r"(?:^|,)(?:shard|mps):")
 _NVIDIA_FILE = re.compile(r"(?:^|/)nvidia([0-9]+)$")
-
-Line = dict[str, str]  # with the keys in lower case
 
 
 class ConfiguredGpu(NamedTuple):
@@ -45,28 +30,17 @@ class GpuConf:
     whole_gpus_only: bool = False  # its Gres is known, and has neither shards nor MPS
 
 
-def find_slurm_conf(configured: str | None) -> Path | None:
-    given = configured or os.environ.get("SLURM_CONF")
-    places = [given] if given else _USUAL_PLACES
-    return next((Path(place) for place in places if os.access(place, os.R_OK)), None)
-
-
-def read_cluster_name(slurm_conf: Path) -> str | None:
-    """In lower case, as Slurm reports it."""
-    names = [line["clustername"] for line in _lines(slurm_conf) if "clustername" in line]
-    return names[-1].lower() if names else None
-
-
 def read_gpu_conf(slurm_conf: Path | None, node: str) -> GpuConf:
     """Raises ValueError for a host list that cannot be expanded."""
     if slurm_conf is None:
         return GpuConf()
-    gres_conf = slurm_conf.with_name("gres.conf")
-    gres = _gres(slurm_conf, node)
+    main = ConfFile(slurm_conf)
+    gres_conf = ConfFile(slurm_conf.with_name("gres.conf"), (main.value("clustername") or "").lower())
+    gres = _gres(main, node)
     conf = GpuConf(types=_GPU_TYPE.findall(gres), count=sum(map(int, _GPU_COUNT.findall(gres))))
     conf.whole_gpus_only = bool(gres) and not _SHARING.search(gres)
     own_autodetect = None
-    for line in _lines(gres_conf):
+    for line in gres_conf.lines:
         if "nodename" in line and node not in iter_hosts(line["nodename"]):
             continue
         if "autodetect" in line and "nodename" in line:
@@ -83,9 +57,9 @@ def read_gpu_conf(slurm_conf: Path | None, node: str) -> GpuConf:
     return conf
 
 
-def _gres(slurm_conf: Path, node: str) -> str:
+def _gres(slurm_conf: ConfFile, node: str) -> str:
     default = ""
-    for line in _lines(slurm_conf):
+    for line in slurm_conf.lines:
         if line.get("nodename", "").upper() == "DEFAULT":
             default = line.get("gres", default)
         elif (gres := line.get("gres", default)) and node in iter_hosts(line.get("nodename", "")):
@@ -105,17 +79,3 @@ def _devices(line: Line) -> list[ConfiguredGpu]:
 def _minor(files: list[str]) -> int | None:
     matches = filter(None, map(_NVIDIA_FILE.search, files))
     return next((int(match[1]) for match in matches), None)
-
-
-def _lines(path: Path, depth: int = 0) -> Iterator[Line]:
-    """A file that cannot be read has none: an included one may hold secrets that only root can read."""
-    try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError:
-        return
-    for line in _CONTINUATION.sub("", _COMMENT.sub("", text)).splitlines():
-        if include := _INCLUDE.match(line):
-            if depth < _DEEPEST_INCLUDE:
-                yield from _lines(path.parent / include[1], depth + 1)
-        elif settings := _SETTING.findall(line):
-            yield {key.lower(): quoted or plain for key, quoted, plain in settings}

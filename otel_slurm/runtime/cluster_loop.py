@@ -138,11 +138,12 @@ class ClusterLoop:
             if self._stopping.is_set():  # stopping kills the queries, which is no fault of Slurm's
                 return
             reading = self._saved(self._monitor.evaluate(snapshot, status), deliveries)
+            private_data, awaits_settings = snapshot.private_data, "config" in snapshot.pending
             del snapshot  # the job list is the largest thing in memory
             collection = self._bridge.collect(reading)
             self._push(collection, deliveries)
-            if self._page:
-                self._page.publish(self._place_on_page, self._exposition.render(collection))
+            if self._page and not awaits_settings:  # they say who may see the page
+                self._page.publish(self._place_on_page, self._exposition.render(collection), private_data)
         self._last_reading = time.monotonic()
         log.debug("%s: read %d series", reading.cluster, sum(reading.series_by_family.values()))
 

@@ -8,9 +8,10 @@ from otel_slurm.config.schema import changed
 from otel_slurm.families.node.catalogue import choose_node_families
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.node.backend import NodeBackend
-from otel_slurm.node.slurm_conf import find_slurm_conf
 from otel_slurm.runtime.monitor import ClusterMonitor
 from otel_slurm.runtime.poller import Poller
+from otel_slurm.slurm.conf_file import find_slurm_conf
+from otel_slurm.slurm.privacy import PrivacyWatch
 from otel_slurm.support.errors import ConfigError
 
 # Not the cluster agent's, so that the two can push from one host without overwriting each other.
@@ -32,7 +33,10 @@ def open_node(config: Config, *, repeating: bool = True) -> NodeParts:
     config = changed(config, clusters=[cluster], state_dir=None)  # that is for the cluster's agent
     sources: list[SourceName] = ["cgroups", "gpus"] if config.node.gpus else ["cgroups"]
     backend_settings = changed(config.node, disable=()), config.slow_interval
-    poller = Poller(backend, sources, config, cluster.name, backend_settings=backend_settings)
+    privacy = PrivacyWatch(backend.private_data)
+    poller = Poller(
+        backend, sources, config, cluster.name, backend_settings=backend_settings, privacy=privacy
+    )
     monitor = ClusterMonitor(config, cluster, families, poller, repeating)
     monitor.service_name = SERVICE_NAME
     return NodeParts(config, monitor, backend)

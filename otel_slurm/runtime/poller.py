@@ -18,6 +18,7 @@ from otel_slurm.model.runs import AccountingQuery
 from otel_slurm.model.snapshot import ESSENTIAL, ON_SLOW_INTERVAL, Snapshot, SourceName, SourceStatus
 from otel_slurm.slurm.backend import Backend, Parsed, PollContext, describe
 from otel_slurm.slurm.formats.jobs import with_gpu_types
+from otel_slurm.slurm.privacy import PrivacyWatch
 from otel_slurm.slurm.shortfalls import ShortfallFinder
 from otel_slurm.support.errors import NotOffered, SourceError
 
@@ -84,6 +85,7 @@ class Poller:
         recorded_at: float | None = None,
         wait_for: Collection[SourceName] | None = None,
         backend_settings: object = None,
+        privacy: PrivacyWatch | None = None,
     ) -> None:
         """`recorded_at` holds the clock still for a replay. By default a reading waits for every source.
 
@@ -99,6 +101,7 @@ class Poller:
         self._awaited = set(wait_for or ()).intersection(wanted) or set(wanted)
         self._states = {source: _SourceState() for source in wanted}
         self._shortfalls = ShortfallFinder()
+        self._privacy = privacy or PrivacyWatch()
 
     def read(self, plan: Callable[[float], AccountingQuery] = lambda _: AccountingQuery()) -> Snapshot:
         """`plan` gets the time, and says what to ask accounting for."""
@@ -125,6 +128,7 @@ class Poller:
         self._name_in_slurm = snapshot.config.name or self._name_in_slurm
         snapshot.cluster = self._name or self._name_in_slurm or self._backend.cluster_name() or "unknown"
         snapshot.jobs = with_gpu_types(snapshot.jobs, snapshot.nodes)
+        snapshot.private_data = self._privacy.update(snapshot)
         reported = [short for name, result in parsed.items() for short in result.shortfalls_of(name)]
         known = {(short.source, short.reason) for short in reported}
         found = [
@@ -141,6 +145,7 @@ class Poller:
             return
         self._backend, self._recorded_at = previous._backend, previous._recorded_at
         self._name_in_slurm, self._shortfalls = previous._name_in_slurm, previous._shortfalls
+        self._privacy = previous._privacy
         for name in self._states.keys() & previous._states.keys():
             self._states[name] = replace(previous._states[name], due=0)
 

@@ -90,7 +90,8 @@ def stores(tmp_path_factory, needs_slurm, needs_collector, needs_prometheus):
                     RunningAgent(
                         folder,
                         *("--otlp-endpoint", collector.url),
-                        config="interval = 1\nslow_interval = 5\nenable = ['users']",
+                        config="interval = 1\nslow_interval = 5\nenable = ['users']\n"
+                        "[server]\nignore_private_data = true",
                         env=slurm.env | {"OTEL_RESOURCE_ATTRIBUTES": f"service.instance.id={user}"},
                         user=user,
                     )

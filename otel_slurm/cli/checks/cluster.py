@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from otel_slurm.cli.checks.findings import Finding
+from otel_slurm.cli.checks.server import check_privacy
 from otel_slurm.cli.single import read_once
 from otel_slurm.config import Cluster, Config
 from otel_slurm.engine.metric_set import MetricSet
@@ -26,6 +27,7 @@ def check_cluster(config: Config, cluster: Cluster) -> tuple[str, list[Finding]]
         *_version(snapshot),
         *source_findings(snapshot, monitor),
         *_privileges(snapshot),
+        *_privacy(snapshot, config),
         *_history(snapshot, config),
         *series_findings(reading, config.max_series),
     ]
@@ -71,6 +73,13 @@ def _privileges(snapshot: Snapshot) -> Iterator[Finding]:
             "ok",
             "PrivateData hides nothing that is read" if certain else "no sign that PrivateData hides jobs",
         )
+
+
+def _privacy(snapshot: Snapshot, config: Config) -> Iterator[Finding]:
+    if snapshot.private_data is not None:  # or else the source config has failed, which is a finding
+        is_told = snapshot.private_data or snapshot.config.private_data is not None
+        how_to_read = "use Slurm's commands, or the API v0.0.45 or later"
+        yield from check_privacy(config, snapshot.private_data if is_told else None, how_to_read)
 
 
 def _history(snapshot: Snapshot, config: Config) -> Iterator[Finding]:

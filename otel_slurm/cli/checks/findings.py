@@ -6,11 +6,13 @@ import click
 
 from otel_slurm.support.text import printable, redact
 
+Verdict = Literal["ok", "note", "warn", "FAIL"]
+
 _COLOURS = {"ok": "green", "note": "cyan", "warn": "yellow", "FAIL": "red"}
 
 
 class Finding(NamedTuple):
-    verdict: Literal["ok", "note", "warn", "FAIL"]
+    verdict: Verdict
     text: str
     remedy: str = ""
 

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 
 from otel_slurm.cli.checks.cluster import series_findings
 from otel_slurm.cli.checks.findings import Finding
+from otel_slurm.cli.checks.server import check_privacy
 from otel_slurm.cli.single import read_once
 from otel_slurm.model.node_jobs import UNKNOWN
 from otel_slurm.model.snapshot import Snapshot
 from otel_slurm.node.processes import missing_capabilities
 from otel_slurm.runtime.node import NodeParts
+
+_READABLE_CONF = "let the agent read slurm.conf and the files that it includes"
 
 
 def check_node(node: NodeParts) -> tuple[str, list[Finding]]:
@@ -19,6 +22,7 @@ def check_node(node: NodeParts) -> tuple[str, list[Finding]]:
         _cluster_name(node, snapshot),
         *_cgroups(snapshot),
         *_privileges(),
+        *check_privacy(node.config, node.backend.private_data(), _READABLE_CONF),
         *_gpus(node, snapshot),
         *(
             Finding("FAIL" if reason == "no_privilege" else "warn", f"{source} is incomplete ({reason})", fix)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from otel_slurm.export.prometheus.exposition import Sections
+from otel_slurm.export.prometheus.privacy import only_health
 
 
 def join_sections(clusters: Iterable[Sections]) -> bytes:
@@ -23,7 +24,8 @@ def _in_page_order(clusters: Iterable[Sections]) -> list[bytes]:
 
 
 class Content:
-    def __init__(self, parts: Sequence[bytes]) -> None:
+    def __init__(self, parts: Sequence[bytes], private_data: frozenset[str]) -> None:
+        self.private_data = private_data  # what any of its clusters hides from ordinary users
         self._parts = parts
         packed = io.BytesIO()
         with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=1) as file:
@@ -40,10 +42,15 @@ class Page:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._clusters: dict[int, Sections] = {}
+        self._private_data: dict[int, frozenset[str]] = {}
         self.content: Content | None = None  # replaced whole, so no scrape sees half of a reading
 
-    def publish(self, cluster: int, sections: Sections) -> None:
+    def publish(
+        self, cluster: int, sections: Sections, private_data: frozenset[str] | None = frozenset()
+    ) -> None:
+        """`private_data` is None for a cluster whose PrivateData has not been read yet."""
         with self._lock:
-            self._clusters[cluster] = sections
+            self._clusters[cluster] = only_health(sections) if private_data is None else sections
+            self._private_data[cluster] = private_data or frozenset()
             parts = _in_page_order(self._clusters[index] for index in sorted(self._clusters))
-            self.content = Content(parts) if parts else None
+            self.content = Content(parts, frozenset().union(*self._private_data.values())) if parts else None

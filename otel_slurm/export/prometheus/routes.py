@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from otel_slurm.config import Server
 from otel_slurm.export.authorization import authorization
+from otel_slurm.export.prometheus import privacy
 from otel_slurm.export.prometheus.page import Page
 from otel_slurm.support.errors import ConfigError
 
@@ -30,6 +31,7 @@ class Routes:
         self._page = page
         self._is_healthy = is_healthy
         self._secret_is_unreadable = False
+        self._logged_refusal = ""
 
     def answer(self, method: str, target: str, headers: Mapping[str, str]) -> Answer:
         path, content = target.partition("?")[0], self._page.content
@@ -46,9 +48,18 @@ class Routes:
             return Answer(503, b"there is no reading yet\n")
         if path == "/readyz":
             return Answer(200, b"ok\n")
+        if content.private_data and privacy.heeds_private_data(self._settings):
+            return self._refuse(content.private_data)
         if _ACCEPTS_GZIP.search(headers.get("Accept-Encoding", "")):
             return Answer(200, content.gzipped, {"Content-Type": _METRICS_TYPE, "Content-Encoding": "gzip"})
         return Answer(200, content.plain, {"Content-Type": _METRICS_TYPE})
+
+    def _refuse(self, private_data: frozenset[str]) -> Answer:
+        refusal = f"{privacy.refusal(private_data)}; {privacy.REMEDY}"
+        if refusal != self._logged_refusal:
+            log.warning("%s", refusal)
+            self._logged_refusal = refusal
+        return Answer(403, f"{refusal}\n".encode())
 
     def _is_authorized(self, header: str) -> bool:
         try:

@@ -1,6 +1,5 @@
 """Which command answers for which source, and when its answer counts as a failure."""
 
-import contextlib
 import os
 import pwd
 import re
@@ -30,16 +29,16 @@ from otel_slurm.slurm.commands import (
     stderr,
 )
 from otel_slurm.slurm.commands.database import Database
+from otel_slurm.slurm.conf_file import conf_places, read_cluster_name
 from otel_slurm.slurm.failures import cause_of
 from otel_slurm.slurm.formats import scheduling, values
+from otel_slurm.slurm.formats.privacy import private_words
 from otel_slurm.slurm.silence import all_down, controller_answered
 from otel_slurm.slurm.transport import Reply, TimedOut, Transport
 from otel_slurm.support.errors import NotOffered, SourceError
 from otel_slurm.support.text import one_line
 
 _NO_ACCOUNTING = re.compile(r"accounting storage is disabled|not running a supported \w+ plugin")
-_CLUSTER_NAME = re.compile(r"^[ \t]*ClusterName\s*=\s*\"?([^\s#\"]+)", re.MULTILINE | re.IGNORECASE)
-_USUAL_CONFS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/usr/local/etc/slurm.conf")
 
 
 @dataclass(frozen=True)
@@ -51,8 +50,7 @@ class Caller:
 
     @classmethod
     def current(cls, slurm_conf: str | None) -> "Caller":
-        conf = slurm_conf or os.environ.get("SLURM_CONF")
-        return cls(os.geteuid(), [conf] if conf else _USUAL_CONFS)
+        return cls(os.geteuid(), conf_places(slurm_conf))
 
     @property
     def name(self) -> str:
@@ -101,11 +99,7 @@ class CommandBackend:
         return self._flag_unknown_error(name, readers[name]())
 
     def cluster_name(self) -> str | None:
-        for path in self._caller.conf_files:
-            with contextlib.suppress(OSError):
-                if match := _CLUSTER_NAME.search(Path(path).read_text(errors="replace")):
-                    return match[1].lower()  # as Slurm does
-        return None
+        return next(filter(None, (read_cluster_name(Path(path)) for path in self._caller.conf_files)), None)
 
     def close(self) -> None:
         self._transport.close()
@@ -160,7 +154,7 @@ class CommandBackend:
         settings = cluster.parse_settings(self._ask("config", cluster.CONFIG, poll))
         uid, self._version = self._caller.uid, settings["SLURM_VERSION"]
         self._is_slurm_user = uid == 0 or settings.get("SlurmUser", "").endswith(f"({uid})")
-        hidden = frozenset(values.names(settings.get("PrivateData"))) - {"none"}
+        hidden = private_data = private_words(settings.get("PrivateData", ""))
         if hidden and (self._is_slurm_user or self._is_operator(poll)):
             hidden = frozenset()
         return Parsed(
@@ -171,6 +165,7 @@ class CommandBackend:
                 min_job_age=values.optional_count(settings.get("MinJobAge", "").removesuffix(" sec")),
                 tracks_gpus="gres/gpu" in values.names(settings.get("AccountingStorageTRES")),
                 hidden=hidden,
+                private_data=private_data,
                 whole_nodes=scheduling.gives_whole_nodes(settings.get("SelectType")),
                 counts_memory=scheduling.counts_memory(values.names(settings.get("SelectTypeParameters"))),
             )

@@ -12,6 +12,7 @@ from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.formats import scheduling
 from otel_slurm.slurm.formats.hostlist import expand_hosts
 from otel_slurm.slurm.formats.licenses import Layer, join_layers
+from otel_slurm.slurm.formats.privacy import private_words
 from otel_slurm.slurm.rest import fields
 from otel_slurm.slurm.rest.fields import Number, Words, decode_object, decode_rows
 from otel_slurm.slurm.rest.replies import Envelope, rows
@@ -102,6 +103,7 @@ class Shares(Struct):
 class Conf(Struct, rename="pascal"):
     max_job_count: Number = None
     min_job_age: Number = None
+    private_data: Words = None
     select_type: str | None = None
     select_type_parameters: Words = None
     tres: Words = field(name="AccountingStorageTRES", default=None)
@@ -210,6 +212,9 @@ def with_conf(site: SlurmSettings, envelope: Envelope) -> SlurmSettings:
         max_jobs=fields.integer(conf.max_job_count),
         min_job_age=fields.integer(conf.min_job_age),
         tracks_gpus=None if conf.tres is None else "gres/gpu" in fields.words(conf.tres),
+        private_data=None
+        if conf.private_data is None
+        else private_words(",".join(fields.words(conf.private_data))),
         whole_nodes=scheduling.gives_whole_nodes(conf.select_type),
         counts_memory=scheduling.counts_memory(fields.words(conf.select_type_parameters)),
     )

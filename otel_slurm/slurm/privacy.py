@@ -1,0 +1,24 @@
+"""Remembers what a site hides from its users, so that a failed query never makes its numbers public."""
+
+from collections.abc import Callable
+
+from otel_slurm.model.snapshot import Snapshot
+
+
+class PrivacyWatch:
+    def __init__(self, read_file: Callable[[], frozenset[str] | None] | None = None) -> None:
+        """A node gives `read_file`, which reads PrivateData from slurm.conf in place of the source config."""
+        self._read_file = read_file
+        self._words: frozenset[str] | None = None
+
+    def update(self, snapshot: Snapshot) -> frozenset[str] | None:
+        """The value for `Snapshot.private_data`."""
+        if self._read_file:
+            self._keep(self._read_file())
+        elif snapshot.has("config") or "config" in snapshot.not_offered:
+            self._keep(snapshot.config.private_data)
+        return self._words
+
+    def _keep(self, words: frozenset[str] | None) -> None:
+        """None means that the setting is not told: what was read before stands, or else nothing is hidden."""
+        self._words = (self._words or frozenset()) if words is None else words

@@ -16,6 +16,7 @@ OF_EVERY_EVENT = {
     "cluster": "As in the metrics",
     "event": "The event's name, for backends that drop the record's own",
     "event_id": "The same each time this event is sent, by any agent",
+    "happened_at": "Only if the agent learnt of it a week late: when it happened, in Unix seconds",
 }
 JOB_STARTED = EventSpec(
     "slurm.job.started",
@@ -51,7 +52,7 @@ JOB_ENDED = EventSpec(
         "exit_code": "The first number of sacct's ExitCode",
         "signal": "The second, if it is not 0. For `out_of_memory` it is Slurm's own 125",
         "run_seconds": "Without time suspended",
-        "failed_node": "The node whose failure ended the run",
+        "failed_node": "The node whose failure ended the run; several are joined by commas",
         "cpu_used_seconds": "CPU time of all steps, from accounting",
         "memory_peak_bytes": "The most that steps used together, from accounting",
         "energy_joules": "From accounting; true only for jobs that have whole nodes",

@@ -4,6 +4,7 @@ import heapq
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import timedelta
+from itertools import chain
 from operator import attrgetter, itemgetter
 from typing import TypeVar
 
@@ -71,7 +72,7 @@ def _excluded_nodes(context: FamilyContext) -> set[str]:
 
 
 class _JobNames:
-    """Those of the last two lists, because a job may have left the list when its ending is known."""
+    """The names of the listed jobs, and of those that have left the list before their ending is known."""
 
     outlasts_reload = True
 
@@ -80,7 +81,9 @@ class _JobNames:
 
     def update(self, context: FamilyContext) -> None:
         if context.snapshot.has("job_names"):
-            self.by_id = ChainMap(dict(context.snapshot.job_names), self.by_id.maps[0])
+            runs = chain(context.changes.ended, context.changes.runs_awaited)
+            unlisted = {run.id: self.by_id[run.id] for run in runs if run.id in self.by_id}
+            self.by_id = ChainMap(dict(context.snapshot.job_names), self.by_id.maps[0], unlisted)
 
 
 class _Describer:
@@ -93,6 +96,8 @@ class _Describer:
         self._job_names = context.remembered(_JobNames)
         if settings.job_names:
             self._job_names.update(context)
+        else:
+            self._job_names.by_id = ChainMap()  # a reload may have turned them off
 
     def job_start(self, run: Run, time: int) -> Event:
         body = f"{_job(run)} started on {run.nodes}."
@@ -107,7 +112,7 @@ class _Describer:
             "exit_code": run.exit_code,
             "signal": run.signal or None,
             "run_seconds": run.elapsed if run.start and run.end else None,
-            "failed_node": _failed_node(run),
+            "failed_node": run.failed_node,
             "cpu_used_seconds": None if cpu_time is None else round(cpu_time),
             "memory_peak_bytes": peak_memory,
             "energy_joules": run.energy,
@@ -180,9 +185,3 @@ def _circumstances(run: Run) -> str:
     if run.signal:
         return f"{words}, with signal {run.signal}"
     return f"{words}, with exit code {run.exit_code}" if run.exit_code else words
-
-
-def _failed_node(run: Run) -> str | None:
-    """Slurm names it from 23.02. For a run on one node there is no doubt."""
-    is_alone = run.state == "node_fail" and run.resources.get("node") == 1
-    return run.failed_node or (run.nodes if is_alone else None)

@@ -29,6 +29,7 @@ class Requeue(NamedTuple):
 class FailureStreak(NamedTuple):
     runs: int
     users: int
+    weight: int  # the runs, of which only a few count for each user
 
 
 @dataclass
@@ -48,6 +49,8 @@ class Changes:
     outages_started: list[Outage] = field(default_factory=list)
     outages_ended: list[Outage] = field(default_factory=list)
     shortfalls: list[Shortfall] = field(default_factory=list)
+
+    runs_awaited: list[Run] = field(default_factory=list)  # over, but not in `ended` until their records come
 
     # Not changes, but where each node stands after them.
     outages_in_last_day: Mapping[str, int] | None = None  # None if history failed

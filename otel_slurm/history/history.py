@@ -26,6 +26,6 @@ class History:
         self._runs.update(snapshot, changes)
         position = self._runs.position(now)
         self._outages.update(snapshot, position.origin, position.accounted_until, changes)
-        self._failures.update(now, changes)
+        self._failures.update(snapshot, changes)
         changes.shortfalls = self._gaps.current(now)
         return changes

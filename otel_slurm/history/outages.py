@@ -47,7 +47,8 @@ class OutageHistory:
                     for outage in _joined(rows):
                         self._add(outage, origin, changes)
                 self._times.put("events", now)
-            changed_nodes = self._read_nodes(snapshot.nodes, recorded.keys(), now, origin, changes)
+            left_to_accounting = recorded.keys() if _events_are_current(snapshot) else ()
+            changed_nodes = self._read_nodes(snapshot.nodes, left_to_accounting, now, origin, changes)
             if self._may_have_missed(snapshot, changed_nodes) and not (
                 has_events or self._awaits_events(snapshot)
             ):
@@ -123,6 +124,12 @@ class OutageHistory:
                 self._outages.pop(node)
             elif len(kept) < len(known):
                 self._outages.put(node, kept)
+
+
+def _events_are_current(snapshot: Snapshot) -> bool:
+    """slurmdbd may answer while slurmctld cannot deliver to it, and then it learns of no outage's end."""
+    is_delivered = snapshot.has("diag") and not snapshot.diag.stats.get("dbd_agent_queue_size")
+    return is_delivered and "outages" in snapshot.fresh
 
 
 def _is_out_of_service(node: Node) -> bool:

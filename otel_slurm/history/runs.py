@@ -115,9 +115,10 @@ class RunHistory:
 
         for followed in self._ledger.unconfirmed():
             if expects_records:
-                self._wait_for_record(followed, position, now, changes)
+                self._wait_for_record(followed, position, snapshot, changes)
             else:
                 self._settle_from_list(followed, now, changes)
+        changes.runs_awaited = [each.run for each in self._ledger.unconfirmed() if not each.ended_reported]
         if snapshot.has("jobs"):
             self._endings.decide(snapshot.jobs, now, position.accounted_until, changes)
         self._forget(snapshot, position, expects_records)
@@ -238,13 +239,19 @@ class RunHistory:
         overdue += self._endings.jobs_with_missing_records(position.accounted_until)
         return tuple(dict.fromkeys(overdue))[: self._settings.jobs_per_query]
 
-    def _wait_for_record(self, followed: FollowedRun, position: Position, now: int, changes: Changes) -> None:
+    def _wait_for_record(
+        self, followed: FollowedRun, position: Position, snapshot: Snapshot, changes: Changes
+    ) -> None:
         """With history "auto", what the job list showed for certain is reported meanwhile."""
+        now = int(snapshot.time)
         is_overdue = now - followed.over_by >= _RECORD_WAIT_SECONDS
         if is_overdue and self._will_get_no_record(followed, position):
             self._flags.flag(gaps.MISSING_RECORDS, now)
             self._close_as_listed(followed, changes)
         elif self._settings.mode == "auto" and followed.run.end:
+            if self._cursor.records_are_queued or not snapshot.has("accounting"):
+                # It may have ended an interval before that was seen, and the next reading is one away.
+                is_overdue = now - followed.over_by + 2 * self._settings.interval >= _RECORD_WAIT_SECONDS
             # A job that is cancelled while it is being requeued ends in another state in accounting.
             if is_overdue or not followed.run.restarts:
                 self._report_finish(followed, changes)

@@ -1,5 +1,6 @@
 """Keeps secrets and control characters out of anything the agent prints."""
 
+import hashlib
 import re
 import threading
 from collections import OrderedDict
@@ -53,3 +54,8 @@ def one_line(text: str | bytes, limit: int = 300) -> str:
 def without_numbers(message: str) -> str:
     """For telling a new error from the last one. Times and counts go; an HTTP status stays."""
     return re.sub(r"\d{4,}|(?<!HTTP )(?<!answered )\b\d+", "", message)
+
+
+def pseudonym(name: str, context: str) -> str:
+    """A short digest that tells names apart within one context. It is part of the state's format."""
+    return hashlib.blake2s(f"{context}/{name}".encode(errors="replace"), digest_size=3).hexdigest()

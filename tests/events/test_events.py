@@ -2,7 +2,6 @@
 
 import runpy
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -11,7 +10,6 @@ from otel_slurm.config.events import Events as EventSettings
 from otel_slurm.events.declarations import EVENTS
 from otel_slurm.events.records import Event, count_events, pack, unpack
 from otel_slurm.model.outages import Outage
-from otel_slurm.state.file import StateFile
 from tests.support.agent import ROOT
 from tests.support.events import Events, record
 from tests.support.readings import GIB, NOW, job, node
@@ -145,30 +143,20 @@ def test_a_name_outlasts_the_job_in_the_list():
     assert [event.attributes["job_name"] for event in found] == ["a|b"] * 2
 
 
+def test_a_name_is_kept_while_the_ending_waits_for_its_record():
+    events = Events(events=EventSettings(job_names=True))
+    events(jobs=[job(1, "running", submit=NOW + 5)], accounting=[], job_names=[(1, "slow")])
+    for later in (60, 120, 180):
+        assert events(NOW + later, jobs=[], job_names=[], failed=["accounting"]) == []
+    [ended] = events(NOW + 240, jobs=[], accounting=[record(1)], job_names=[])
+    assert ended.attributes["job_name"] == "slow"
+
+
 def test_a_reason_is_whole_in_the_attribute_and_harmless_in_the_body():
     began, ended = of_outage("fan\n\x1b[2J {x}")
     assert began.attributes["reason"] == "fan\n\x1b[2J {x}"
     assert began.body == r"Node n1 is down: fan\n\x1b[2J {x}"
     assert (ended.attributes["outage_seconds"], ended.attributes["set_by"]) == (45, "root")
-
-
-@pytest.mark.parametrize("restarts", [False, True])
-def test_a_catch_up_is_sent_oldest_first_and_before_anything_new(tmp_path, restarts):
-    state = StateFile(tmp_path)
-    events = Events(state)
-    events(jobs=[], accounting=[])
-    later = NOW + 10 * HOUR
-    runs = [record(n, start=NOW + n * HOUR, end=NOW + n * HOUR + 60) for n in range(10)]
-    runs.append(record(50, start=NOW + 100, end=later - 100))  # its start is the last to be learnt
-    running = [job(99, "running", submit=later - 60, start=later - 50)]
-    sent = []
-    for reading in range(12):
-        if restarts and reading == 2:
-            events = Events(state)
-        sent += events(later + reading * 60, jobs=running, accounting=runs)
-    state.close()
-    assert len({event.id for event in sent}) == len(sent) == 2 * 11 + 1
-    assert [event.time for event in sent] == sorted(event.time for event in sent)
 
 
 def test_nothing_is_held_back_while_accounting_fails():

@@ -1,5 +1,6 @@
 """Outages, failure streaks and lost work."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -9,9 +10,11 @@ from otel_slurm.model.scheduler import Diag
 from otel_slurm.slurm.commands.outages import parse_outages
 from otel_slurm.slurm.transport import Reply
 from tests.history.test_runs import record
+from tests.support.events import Events
 from tests.support.readings import NOW, Families, node
 
 DOWN, DRAINED, POWERED_DOWN, POWERING_DOWN_ASAP = 1, 2 | 1 << 9, 2 | 1 << 12, 2 | 1 << 9 | 1 << 25
+DRAINING = 3 | 1 << 9
 NODES = [node("n1"), node("n2")]
 
 
@@ -112,6 +115,74 @@ def test_lost_work_goes_to_the_node_that_failed_for_a_day():
     assert after_runs(wide, outages=outage).by(lost, "node", resource_type="cpu") == {"n2": 800}
     assert after_runs(replace(wide, failed_node="n1")).by(lost, "node", resource_type="cpu") == {"n1": 800}
     assert not after_runs(wide, outages=outage, later=87_000).total(lost)
+
+
+def test_one_user_s_failures_weigh_little_however_many_they_are():
+    def weight(*users):
+        page = after_runs(*(record("failed", n, end=NOW + n, user=user) for n, user in enumerate(users, 1)))
+        assert page.total("slurm_node_failure_streak") == len(users)
+        return page.total("slurm_node_failure_weight")
+
+    assert weight(*["ann"] * 8, "bo", "cy") == weight("bo", *["ann"] * 80, "cy") == 3 + 1 + 1
+    assert weight(*["ann", "bo"] * 20, "cy") == 3 + 3 + 1
+    assert weight(*["ann", "bo", "cy"] * 4) == 3 + 3 + 3
+
+
+WIDE = replace(record("node_fail", nodes="n[1-2]"), resources={"cpu": 8, "node": 2})  # 800 CPU-seconds
+
+
+def test_nodes_that_fail_together_share_the_lost_time():
+    page = after_runs(WIDE, outages=[(name, 100, 150, DOWN, "switch") for name in ("n1", "n2")])
+    assert page.by("slurm_node_lost_time_seconds", "node", resource_type="cpu") == {"n1": 400, "n2": 400}
+
+
+N1_DRAINS = ("n1", 20, None, DRAINING, "fan")
+N1_DRAINED = node("n1", "idle+drain", reason_time=NOW + 20)
+N2_DOWN = node("n2", "down", reason_time=NOW + 100)
+
+
+@pytest.mark.parametrize(
+    ("rows", "nodes", "blamed"),
+    [
+        pytest.param([N1_DRAINS, ("n2", 100, None, DOWN, "x")], [N1_DRAINED, N2_DOWN], "n2", id="commands"),
+        pytest.param(None, [N1_DRAINED, N2_DOWN], "n2", id="REST, which has no events"),
+        pytest.param(
+            [N1_DRAINS, ("n2", 30, 100, DRAINING, "x"), ("n2", 100, 150, DOWN, "x")],
+            [N1_DRAINED, node("n2")],
+            "n2",
+            id="both drained, and one went down and came back",
+        ),
+        pytest.param(
+            None,
+            [N1_DRAINED, node("n2", "down+drain", reason_time=NOW + 30)],
+            "n2",
+            id="both drained, by REST",
+        ),
+        pytest.param(
+            [("n1", 20, 170, DRAINING, "fan"), ("n1", 170, None, DOWN, "fan"), ("n2", 100, None, DOWN, "x")],
+            [node("n1", "down+drain", reason_time=NOW + 20), N2_DOWN],
+            "n2",
+            id="the drained one went down later",
+        ),
+        pytest.param(None, [N1_DRAINED, node("n2")], None, id="it came back unseen"),
+    ],
+)
+def test_a_draining_node_is_not_blamed_for_the_one_that_went_down(rows, nodes, blamed):
+    def readings(take):
+        before = [
+            node(each.name, "allocated+drain") if "drain" in each.flags else node(each.name) for each in nodes
+        ]
+        take(NOW - 1, jobs=[], nodes=NODES, accounting=[])
+        take(NOW + 50, jobs=[], nodes=before, accounting=[])
+        outages = {} if rows is None else {"outages": events(*rows).value}
+        return take(NOW + 200, jobs=[], nodes=nodes, accounting=[WIDE], **outages)
+
+    page = readings(Families())
+    lost = page.by("slurm_node_lost_time_seconds", "node", resource_type="cpu")
+    assert lost == ({blamed: 800} if blamed else {})
+    assert page.by("slurm_node_failure_streak", "node").keys() == lost.keys()
+    [ended] = [event for event in readings(Events()) if event.name == "slurm.job.ended"]
+    assert ended.attributes.get("failed_node") == blamed
 
 
 def outages_while_catching_up(families, first, outage):

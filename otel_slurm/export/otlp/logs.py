@@ -6,6 +6,7 @@ and the destination's thread encodes each batch when its turn comes.
 
 import gzip
 import threading
+import time
 from typing import Any
 
 from opentelemetry.exporter.otlp.proto.common.log_encoder import encode_logs
@@ -18,11 +19,14 @@ from opentelemetry.sdk.logs import (
     ReadableLogRecord,
     ReadWriteLogRecord,
 )
+from opentelemetry.sdk.resources import Resource
 
-from otel_slurm.events.records import EventBatch, count_events, unpack
+from otel_slurm.events.lateness import late_stream, with_acceptable_time
+from otel_slurm.events.records import Event, EventBatch, count_events, unpack
 from otel_slurm.export.instruments import SCOPE
 from otel_slurm.export.otlp.signal import Signal
 from otel_slurm.export.resource import agent_resource
+from otel_slurm.support.grouping import group_by
 from otel_slurm.version import __version__
 
 _NANOSECONDS = 10**9
@@ -39,13 +43,10 @@ class _Keeper(LogRecordProcessor):
     """The SDK's batch processor would drop what exceeds its own queue."""
 
     def __init__(self) -> None:
-        self.records: list[ReadableLogRecord] = []
+        self.records: list[ReadWriteLogRecord] = []
 
     def on_emit(self, log_record: ReadWriteLogRecord) -> None:
-        assert log_record.resource
-        self.records.append(
-            ReadableLogRecord(log_record.log_record, log_record.resource, log_record.instrumentation_scope)
-        )
+        self.records.append(log_record)
 
     def shutdown(self, timeout_millis: float = 0, **options: Any) -> None:
         pass
@@ -55,36 +56,46 @@ class _Keeper(LogRecordProcessor):
 
 
 class _Encoder(threading.local):
-    """Each thread keeps its providers, because the SDK registers every new one with os.fork for good."""
+    """Each thread keeps one provider, because the SDK registers every new one with os.fork for good."""
 
     def __init__(self) -> None:
         self._keeper = _Keeper()
-        self._providers: dict[str | None, LoggerProvider] = {}
+        self._provider = LoggerProvider(
+            Resource.get_empty(), shutdown_on_exit=False, log_record_limits=_NO_LIMITS
+        )
+        self._provider.add_log_record_processor(self._keeper)
+        self._logger = self._provider.get_logger(SCOPE, __version__)
 
     def encode(self, batch: EventBatch) -> bytes:
-        logger = self._provider(batch.one_of_several).get_logger(SCOPE, __version__)
-        try:
-            for event in batch.events:
-                logger.emit(
-                    event_name=event.name,
-                    timestamp=event.time * _NANOSECONDS,
-                    observed_timestamp=int(batch.observed * _NANOSECONDS),
-                    severity_text=event.severity,
-                    severity_number=SeverityNumber[event.severity],
-                    body=event.body,
-                    attributes={"event": event.name, "event_id": event.id, **event.attributes},
-                )
-            return gzip.compress(encode_logs(self._keeper.records).SerializeToString(), 3)
-        finally:
-            self._keeper.records.clear()
+        now = max(batch.observed, time.time())  # the batch may have waited long in the queue
+        events = (with_acceptable_time(event, batch.observed) for event in batch.events)
+        records: list[ReadableLogRecord] = []
+        for stream, of_stream in group_by(events, lambda event: late_stream(event, now)).items():
+            resource = _resource(batch.one_of_several, stream)
+            records += (self._record(event, batch.observed, resource) for event in of_stream)
+        return gzip.compress(encode_logs(records).SerializeToString(), 3)
 
-    def _provider(self, one_of_several: str | None) -> LoggerProvider:
-        if one_of_several not in self._providers:
-            resource = agent_resource(one_of_several)
-            provider = LoggerProvider(resource, shutdown_on_exit=False, log_record_limits=_NO_LIMITS)
-            provider.add_log_record_processor(self._keeper)
-            self._providers[one_of_several] = provider
-        return self._providers[one_of_several]
+    def _record(self, event: Event, observed: float, resource: Resource) -> ReadableLogRecord:
+        self._logger.emit(
+            event_name=event.name,
+            timestamp=event.time * _NANOSECONDS,
+            observed_timestamp=int(observed * _NANOSECONDS),
+            severity_text=event.severity,
+            severity_number=SeverityNumber[event.severity],
+            body=event.body,
+            attributes={"event": event.name, "event_id": event.id, **event.attributes},
+        )
+        emitted = self._keeper.records.pop()
+        return ReadableLogRecord(emitted.log_record, resource, emitted.instrumentation_scope)
+
+
+def _resource(one_of_several: str | None, late_stream: str | None) -> Resource:
+    """The instance id is one of the few attributes by which Loki tells streams apart."""
+    resource = agent_resource(one_of_several)
+    if not late_stream:
+        return resource
+    instance = f"{resource.attributes['service.instance.id']}/{late_stream}"
+    return resource.merge(Resource({"service.instance.id": instance}))
 
 
 _encoder = _Encoder()

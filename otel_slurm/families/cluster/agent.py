@@ -51,7 +51,10 @@ EVENT_EXPORTS = family.counter(
     "slurm.agent.export.events", "{event}", ("destination", "outcome"), "Events sent, rejected or dropped."
 )
 EVENT_BACKLOG = family.gauge(
-    "slurm.agent.export.event.backlog", "{event}", ("destination",), "Events that wait to be sent."
+    "slurm.agent.export.event.backlog",
+    "{event}",
+    ("destination",),
+    "Events that wait to be sent, and endings that wait for their record in accounting.",
 )
 
 
@@ -69,17 +72,19 @@ def describe_agent(context: FamilyContext) -> Iterator[Point]:
     if context.agent:
         yield RELOADED, (), int(context.agent.reload_worked)
         yield from _delivered(context.agent.readings, EXPORTS, BACKLOG)
-        yield from _delivered(context.agent.events, EVENT_EXPORTS, EVENT_BACKLOG)
+        if context.agent.events:
+            awaited = sum(1 for run in context.changes.runs_awaited if context.settings.queue_of(run))
+            yield from _delivered(context.agent.events, EVENT_EXPORTS, EVENT_BACKLOG, awaited)
 
 
 def _delivered(
-    deliveries: Mapping[str, DeliveryCounts], exports: MetricSpec, backlog: MetricSpec
+    deliveries: Mapping[str, DeliveryCounts], exports: MetricSpec, backlog: MetricSpec, awaited: int = 0
 ) -> Iterator[Point]:
     for destination, counts in deliveries.items():
         yield exports, (destination, "sent"), counts.sent
         yield exports, (destination, "rejected"), counts.rejected
         yield exports, (destination, "dropped"), counts.dropped
-        yield backlog, (destination,), counts.backlog
+        yield backlog, (destination,), counts.backlog + awaited
 
 
 @family.reports(SERIES, FOLDED)

@@ -28,6 +28,12 @@ STREAK = family.amount(
 STREAK_USERS = family.amount(
     "slurm.node.failure.user.count", "{user}", ("node",), "Distinct users in that streak, up to 100."
 )
+STREAK_WEIGHT = family.amount(
+    "slurm.node.failure.weight",
+    "{run}",
+    ("node",),
+    "Runs in that streak, counting at most 3 for each user, whose own mistake may fail any number.",
+)
 LOST = family.amount(
     "slurm.node.lost.time",
     "s",
@@ -57,16 +63,20 @@ def count_failures(context: FamilyContext) -> Iterator[Item]:
     def streak_points(node: str, streak: FailureStreak) -> Iterator[Point]:
         yield STREAK, (node,), streak.runs
         yield STREAK_USERS, (node,), streak.users
+        yield STREAK_WEIGHT, (node,), streak.weight
 
     def lost_points(node: str, amounts: Mapping[str, int]) -> Iterator[Point]:
         return ((LOST, (node, resource), amount) for resource, amount in amounts.items() if amount)
 
     changes = context.changes
     if changes.known:
-        yield _worst(
-            context, changes.failure_streaks, streak_points, lambda streak: streak.runs * streak.users
-        )
+        yield _worst(context, changes.failure_streaks, streak_points, _suspicion)
         yield _worst(context, changes.lost_in_last_day, lost_points, lambda amounts: amounts.get("cpu", 0))
+
+
+def _suspicion(streak: FailureStreak) -> float:
+    """The weight decides, so that one user's long streaks cannot push out a bad node. Length breaks ties."""
+    return streak.weight + streak.runs / (streak.runs + 1)
 
 
 def _worst(

@@ -13,7 +13,7 @@ from otel_slurm.export.otlp.queue import queue_bytes
 from otel_slurm.export.otlp.sender import Sender
 from otel_slurm.export.otlp.signal import Signal
 from otel_slurm.state.file import StateFile
-from otel_slurm.state.requests import RequestStore, expire_unused_queues
+from otel_slurm.state.requests import UNUSED_QUEUE_DAYS, RequestStore, expire_unused_queues
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +33,16 @@ class Deliveries:
     def __init__(self, state: StateFile | None) -> None:
         self._state = state
         self._by_queue: dict[str, Delivery] = {}  # by the queue's name in the state file
+        # A reading under way may still add to these, so a destination that returns gets the same one.
+        self._removed: dict[str, tuple[Delivery, float]] = {}  # with the time of removal
 
     def current(self) -> list[Delivery]:
         return list(self._by_queue.values())
 
     def update(self, config: Config, senders: Senders) -> None:
         before, self._by_queue = self._by_queue, {}
+        oldest_kept = time.monotonic() - UNUSED_QUEUE_DAYS * 86400
+        self._removed = {queue: kept for queue, kept in self._removed.items() if kept[1] > oldest_kept}
         for destination, signal, sender in senders:
             queue, max_bytes = f"{destination.name}/{signal.name}", queue_bytes(config, destination, signal)
             delivery = before.pop(queue, None)
@@ -46,13 +50,15 @@ class Deliveries:
                 what = "" if signal is METRICS else " events"
                 to = destination
                 log.info("pushing%s to %s (%s, %s)", what, to.endpoint, to.name, to.protocol)
+            if queue in self._removed:
+                delivery, _ = self._removed.pop(queue)
             if delivery:
                 delivery.reconfigure(destination, sender, max_bytes, config.interval)
             else:
                 store = RequestStore(self._state, queue) if self._state else None
                 delivery = Delivery(destination, sender, max_bytes, config.interval, store, signal)
             self._by_queue[queue] = delivery
-        for removed in before.values():
+        for queue, removed in before.items():
             log.info(
                 "no longer pushing %s to %s; the %d that wait get one more attempt",
                 removed.signal.counted,
@@ -60,5 +66,6 @@ class Deliveries:
                 removed.queue.backlog(),
             )
             removed.begin_closing()
+            self._removed[queue] = removed, time.monotonic()
         if self._state:
             expire_unused_queues(self._state, self._by_queue.keys(), time.time())

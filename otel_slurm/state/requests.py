@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from otel_slurm.state.file import NO_CLUSTER, StateError, StateFile
+from otel_slurm.state.file import StateFile
+from otel_slurm.state.store import NO_CLUSTER, StateError
 from otel_slurm.state.tables import Tables
 
 log = logging.getLogger(__name__)
 
-_UNUSED_QUEUE_DAYS = 7
+UNUSED_QUEUE_DAYS = 7
 
 
 class StoredReading(NamedTuple):
@@ -32,21 +33,21 @@ class RequestStore:
 
     def unsent(self) -> list[StoredReading]:
         """Oldest first."""
-        statement = "SELECT id, cluster, length(body) FROM requests WHERE queue = ? ORDER BY id"
+        statement = "SELECT id, cluster, coalesce(length(body), 0) FROM requests WHERE queue = ? ORDER BY id"
         return [StoredReading(*row) for row in self._file.select(statement, self._queue)]
 
     def add(self, cluster: str, requests: Sequence[bytes]) -> int:
         """Joins the caller's transaction, if there is one. Raises StateError."""
         body = msgspec.msgpack.encode(requests)
-        statement = "INSERT INTO requests (queue, cluster, body, checksum) VALUES (?, ?, ?, ?)"
         with self._file.transaction() as connection:
-            return (
-                connection.execute(statement, (self._queue, cluster, body, zlib.crc32(body))).lastrowid or 0
-            )
+            id = next(self._file.request_ids)
+            row = (id, self._queue, cluster, body, zlib.crc32(body))
+            connection.execute("INSERT INTO requests VALUES (?, ?, ?, ?, ?)", row)
+        return id
 
     def load(self, id: int) -> list[bytes]:
         rows = list(self._file.select("SELECT body, checksum FROM requests WHERE id = ?", id))
-        if not rows or zlib.crc32(rows[0][0]) != rows[0][1]:
+        if not rows or not isinstance(rows[0][0], bytes) or zlib.crc32(rows[0][0]) != rows[0][1]:
             raise StateError(f"a queued request in {self._file.path} is missing or damaged")
         return msgspec.msgpack.decode(rows[0][0], type=list[bytes])
 
@@ -75,11 +76,11 @@ def expire_unused_queues(file: StateFile, in_use: Collection[str], now: float) -
         for queue in sorted(unused):
             unused_since.put(queue, unused_since.rows.get(queue, now))
             days = (now - unused_since.rows[queue]) / 86400
-            if days < _UNUSED_QUEUE_DAYS:
+            if days < UNUSED_QUEUE_DAYS:
                 log.warning(
                     "%s is no destination now; its unsent requests are kept for %.0f more days",
                     queue,
-                    _UNUSED_QUEUE_DAYS - days,
+                    UNUSED_QUEUE_DAYS - days,
                 )
             else:
                 log.warning("deleting the unsent requests for %s, which is no destination now", queue)

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from otel_slurm.state.file import StateFile
+from otel_slurm.state.store import Store
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -14,25 +14,23 @@ Value = TypeVar("Value")
 class Table(Generic[Key, Value]):
     """Read `rows` freely, but change it through `put` and `pop`, also after changing a value in place."""
 
-    def __init__(self, rows: dict[Key, Value], durable: bool) -> None:
+    def __init__(self, rows: dict[Key, Value]) -> None:
         self.rows = rows
-        self._durable = durable
-        self._unsaved: dict[Key, bool] = {}  # each changed key, and whether the file has a row for it
+        self._unsaved: dict[Key, bool] = {}  # each changed key, and whether the store has a row for it
 
     def put(self, key: Key, value: Value) -> None:
-        if self._durable:
-            self._unsaved.setdefault(key, key in self.rows)
+        self._unsaved.setdefault(key, key in self.rows)
         self.rows[key] = value
 
     def pop(self, key: Key) -> Value:
-        if self._durable and not self._unsaved.setdefault(key, True):
+        if not self._unsaved.setdefault(key, True):
             del self._unsaved[key]  # it came and went between two saves
         return self.rows.pop(key)
 
-    def changes(self) -> Iterator[tuple[bytes, bytes | None]]:
-        """Encoded. None stands for a row that is gone."""
+    def encoded(self, all_rows: bool) -> Iterator[tuple[bytes, bytes | None]]:
+        """The rows that changed, or all. None stands for a row that is gone."""
         encode = msgspec.json.Encoder().encode
-        for key in self._unsaved:
+        for key in self.rows if all_rows else self._unsaved:
             yield encode(key), encode(self.rows[key]) if key in self.rows else None
 
     def mark_saved(self) -> None:
@@ -44,12 +42,16 @@ class Table(Generic[Key, Value]):
 
 
 class Tables:
-    """All the tables of one cluster. Without a state file they live in memory alone."""
+    """All the tables of one cluster. Without a state file they are saved in memory."""
 
-    def __init__(self, file: StateFile | None = None, cluster: str = "") -> None:
-        self._file = file
-        self._cluster = cluster
+    def __init__(self, store: Store | None = None, cluster: str = "") -> None:
+        self.store = store or Store()
+        self.cluster = cluster
         self._tables: dict[str, Table[Any, Any]] = {}
+        self._times_made_anew = self.store.times_made_anew
+
+    def as_last_saved(self) -> "Tables":
+        return Tables(self.store, self.cluster)
 
     def open(
         self,
@@ -65,24 +67,30 @@ class Tables:
         if name in self._tables:  # after a reload
             return self._tables[name]
         rows = {}
-        if self._file:
-            keys, values = msgspec.json.Decoder(key_type), msgspec.json.Decoder(value_type)
-            try:
-                for encoded_key, encoded_value in self._file.records(self._cluster, name):
-                    key = keys.decode(encoded_key)
-                    rows[key] = values.decode(encoded_value)
-                    compact(key, rows[key])
-            except msgspec.DecodeError as error:
-                raise self._file.damaged(f"a row of {name} is unreadable: {error}") from None
-        self._tables[name] = table = Table(rows, durable=self._file is not None)
+        keys, values = msgspec.json.Decoder(key_type), msgspec.json.Decoder(value_type)
+        try:
+            for encoded_key, encoded_value in self.store.records(self.cluster, name):
+                key = keys.decode(encoded_key)
+                rows[key] = values.decode(encoded_value)
+                compact(key, rows[key])
+        except msgspec.DecodeError as error:
+            raise self.store.damaged(f"a row of {name} is unreadable: {error}") from None
+        self._tables[name] = table = Table(rows)
         return table
 
     def save(self) -> None:
-        """All changes or none. After a StateError, the next call tries the same changes again."""
+        """Saves all changes or none. After a StateError, the next call tries the same changes again."""
         for table in self._tables.values():
             table.release_spare_room()
-        if self._file:
-            with self._file.transaction():
-                for name, table in self._tables.items():
-                    self._file.write_records(self._cluster, name, table.changes())
-                    self._file.after_commit(table.mark_saved)
+        with self.store.transaction():
+            all_rows = self._times_made_anew != self.store.times_made_anew
+            for name, table in self._tables.items():
+                if all_rows:
+                    self.store.delete_records(self.cluster, name)
+                self.store.write_records(self.cluster, name, table.encoded(all_rows))
+            self.store.after_commit(self._mark_saved)
+
+    def _mark_saved(self) -> None:
+        self._times_made_anew = self.store.times_made_anew
+        for table in self._tables.values():
+            table.mark_saved()

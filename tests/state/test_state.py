@@ -12,6 +12,7 @@ import pytest
 from otel_slurm.model.scheduler import Diag
 from otel_slurm.state.file import StateFile
 from otel_slurm.state.requests import RequestStore, expire_unused_queues
+from otel_slurm.state.store import StateError
 from otel_slurm.support.errors import SetupError
 from tests.history.test_runs import record, running
 from tests.support.agent import RunningAgent, cli
@@ -63,9 +64,9 @@ def test_a_second_agent_is_refused(tmp_path):
 
 def test_a_newer_format_is_refused_and_left_alone(stored):
     with sqlite3.connect(stored / "state.sqlite") as connection:
-        connection.execute("PRAGMA user_version = 2")
+        connection.execute("PRAGMA user_version = 3")
     before = (stored / "state.sqlite").read_bytes()
-    assert "has format 2, but this release reads 1; upgrade" in refusal(stored)
+    assert "has format 3, but this release reads 2; upgrade" in refusal(stored)
     assert (stored / "state.sqlite").read_bytes() == before
 
 
@@ -76,7 +77,6 @@ def test_a_newer_format_is_refused_and_left_alone(stored):
         lambda content: content[: len(content) // 2],
         lambda content: b"not a database" * 1000,
         lambda content: content.replace(b"physics", b"physicz"),
-        lambda content: content.replace(b"second", b"sec0nd"),
     ],
 )
 def test_a_damaged_file_is_refused_and_left_alone(stored, damage):
@@ -90,9 +90,11 @@ def test_no_changed_byte_changes_what_is_read(stored):
     def everything():
         state = StateFile(stored)
         try:
-            return list(state.select("SELECT * FROM records")), list(
-                state.select("SELECT body FROM requests")
-            )
+            queue, requests = RequestStore(state, "otlp/metrics"), []
+            for reading in queue.unsent():
+                with contextlib.suppress(StateError):
+                    requests.append(queue.load(reading.id))
+            return list(state.select("SELECT * FROM records")), requests
         finally:
             state.close()
 
@@ -104,7 +106,9 @@ def test_no_changed_byte_changes_what_is_read(stored):
         changed[position] ^= 1 << chance.randrange(8)
         (stored / "state.sqlite").write_bytes(changed)
         try:
-            assert everything() == sound
+            records, requests = everything()
+            assert records == sound[0]
+            assert all(request in sound[1] for request in requests)
         except SetupError:
             refused += 1
     assert refused > 100

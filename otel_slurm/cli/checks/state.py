@@ -4,7 +4,9 @@ import contextlib
 
 from otel_slurm.cli.checks.findings import Finding
 from otel_slurm.config import Config
-from otel_slurm.state.file import StateError, StateFile, StateInUse
+from otel_slurm.state.file import StateFile
+from otel_slurm.state.lock import StateInUse
+from otel_slurm.state.store import StateError
 from otel_slurm.support.errors import SetupError
 
 _WITHOUT = (

@@ -46,14 +46,20 @@ class Delivery:
         self._woken = threading.Event()  # ends a pause
         self._logged_problem: str | None = None
         self._logged_warning = ""
-        self._thread = threading.Thread(target=self._run, name=f"otlp-{destination.name}", daemon=True)
-        self._thread.start()
+        self._start_thread()
 
     def reconfigure(self, destination: Destination, sender: Sender, max_bytes: int, interval: float) -> None:
-        """The queue stays, and is tried at once. A request that is under way ends with the old sender."""
+        """Tries the queue at once with new settings, also after `begin_closing`.
+
+        A request that is under way ends with the old sender.
+        """
         with self._changing_sender:
             old, self._sender, self.destination = self._sender, sender, destination
-            if old is not self._sender_in_use:
+            self._closing.clear()
+            self.queue.reopen()
+            if self._has_ended:
+                self._start_thread()
+            elif old is not self._sender_in_use:
                 old.close()
         self.queue.resize(max_bytes)
         self._backoff = Backoff(interval)
@@ -71,9 +77,19 @@ class Delivery:
         if unsent := self.queue.backlog():
             log.warning("%s: stopping with %d %s unsent", self._name, unsent, self.signal.counted)
 
+    def _start_thread(self) -> None:
+        self._has_ended = False
+        self._thread = threading.Thread(target=self._run, name=f"otlp-{self.destination.name}", daemon=True)
+        self._thread.start()
+
     def _run(self) -> None:
-        self._empty_queue()
-        self._sender.close()
+        while True:
+            self._empty_queue()
+            with self._changing_sender:
+                if self._closing.is_set():  # unless a reload has just restored the destination
+                    self._sender.close()
+                    self._has_ended = True
+                    return
 
     def _empty_queue(self) -> None:
         while entry := self.queue.take():

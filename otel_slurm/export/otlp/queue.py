@@ -3,6 +3,7 @@
 With a state directory they wait on disk, and outlast a restart.
 """
 
+import contextlib
 import logging
 import math
 import threading
@@ -15,8 +16,8 @@ from otel_slurm.config import Config, Destination
 from otel_slurm.export.otlp.metrics import METRICS
 from otel_slurm.export.otlp.signal import Signal
 from otel_slurm.model.delivery import DeliveryCounts
-from otel_slurm.state.file import StateError
 from otel_slurm.state.requests import RequestStore
+from otel_slurm.state.store import StateError
 from otel_slurm.support.units import MIB
 
 log = logging.getLogger(__name__)
@@ -67,7 +68,10 @@ class SendQueue:
         self._next_warning = 0.0
         if store:
             for stored in store.unsent():
-                count = signal.count(store.load(stored.id)) if signal.count else 1
+                count = 1  # also of a damaged batch, which is dropped when its turn comes
+                if signal.count:
+                    with contextlib.suppress(StateError):
+                        count = signal.count(store.load(stored.id))
                 self.append(QueueEntry(stored.cluster, deque(), stored.size, count, stored.id))
 
     def put(self, cluster: str, requests: Sequence[bytes]) -> None:
@@ -137,6 +141,10 @@ class SendQueue:
         with self._changed:
             self._closed = True
             self._changed.notify()
+
+    def reopen(self) -> None:
+        with self._changed:
+            self._closed = False
 
     def counts(self, cluster: str) -> DeliveryCounts:
         with self._changed:

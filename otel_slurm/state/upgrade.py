@@ -1,0 +1,31 @@
+"""Brings a state file of an earlier release to today's format, once, when it is opened.
+
+A new field with a default needs nothing here.
+"""
+
+import sqlite3
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from otel_slurm.state.layout import FORMAT_VERSION, write_record
+
+# For each format, and by the table's name: what makes a row's value of that in the format before.
+# Both are plain JSON. None deletes the row.
+_ROW_UPGRADES: dict[int, dict[str, Callable[[Any], Any]]] = {
+    2: {},
+}
+
+
+def upgrade(connection: sqlite3.Connection, version: int) -> None:
+    """Runs in the caller's transaction."""
+    for later in range(version + 1, FORMAT_VERSION + 1):
+        for kind, upgraded in _ROW_UPGRADES[later].items():
+            rows = connection.execute("SELECT cluster, key, value FROM records WHERE kind = ?", (kind,))
+            for cluster, key, value in rows.fetchall():
+                new = upgraded(msgspec.json.decode(value))
+                write_record(
+                    connection, cluster, kind, key, None if new is None else msgspec.json.encode(new)
+                )
+    connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")

@@ -273,6 +273,25 @@ tests:
         eval_time: 60m
         exp_samples: []
 
+  - name: "SlurmEventsLost: not for sent events, nor for an old loss"
+    interval: 1m
+    input_series:
+      - series: slurm_agent_export_events_total{cluster="bad", destination="otlp", outcome="rejected"}
+        values: "0x10 1x60"
+      - series: slurm_agent_export_events_total{cluster="fine", destination="otlp", outcome="sent"}
+        values: "0+1x70"
+      - series: slurm_agent_export_events_total{cluster="fine", destination="otlp", outcome="dropped"}
+        values: "4x60"
+    promql_expr_test:
+      - expr: ALERTS{alertname="SlurmEventsLost", alertstate="firing"}
+        eval_time: 20m
+        exp_samples:
+          - labels: ALERTS{alertname="SlurmEventsLost", alertstate="firing", severity="warning", cluster="bad", destination="otlp", outcome="rejected"}
+            value: 1
+      - expr: ALERTS{alertname="SlurmEventsLost", alertstate="firing"}
+        eval_time: 60m
+        exp_samples: []
+
   - name: "SlurmControllerDown: not while the backup answers"
     interval: 1m
     input_series:
@@ -566,25 +585,33 @@ tests:
         eval_time: 2m
         exp_samples: []
 
-  - name: "SlurmNodeFailsEveryJob: not for one user's script, a short streak or a drained node, and not for ever"
+  - name: "SlurmNodeFailsEveryJob: not for users' mistakes, a short streak or a drained node, and not for ever"
     interval: 1m
     input_series:
       - series: slurm_node_failure_streak{cluster="a", node="n1"}
         values: "_x5 12x90"
-      - series: slurm_node_failure_user_count{cluster="a", node="n1"}
-        values: "_x5 3x90"
+      - series: slurm_node_failure_weight{cluster="a", node="n1"}
+        values: "_x5 9x90"
       - series: slurm_node_failure_streak{cluster="a", node="script"}
         values: "500x95"
-      - series: slurm_node_failure_user_count{cluster="a", node="script"}
-        values: "1x95"
+      - series: slurm_node_failure_weight{cluster="a", node="script"}
+        values: "3x95"
+      - series: slurm_node_failure_streak{cluster="a", node="array"} # an array of 8, and a job of two other users each
+        values: "_x5 10x90"
+      - series: slurm_node_failure_weight{cluster="a", node="array"}
+        values: "_x5 5x90"
+      - series: slurm_node_failure_streak{cluster="a", node="arrays"} # two users' arrays of 40, and a third user's job
+        values: "_x5 81x90"
+      - series: slurm_node_failure_weight{cluster="a", node="arrays"}
+        values: "_x5 7x90"
       - series: slurm_node_failure_streak{cluster="a", node="short"}
         values: "9x95"
-      - series: slurm_node_failure_user_count{cluster="a", node="short"}
-        values: "5x95"
+      - series: slurm_node_failure_weight{cluster="a", node="short"}
+        values: "9x95"
       - series: slurm_node_failure_streak{cluster="a", node="drained"}
         values: "_x5 12x90"
-      - series: slurm_node_failure_user_count{cluster="a", node="drained"}
-        values: "_x5 3x90"
+      - series: slurm_node_failure_weight{cluster="a", node="drained"}
+        values: "_x5 9x90"
       - series: slurm_node_fault_age_seconds{cluster="a", node="drained", state="drained", reason="disk"}
         values: "0+60x95"
     promql_expr_test:

@@ -130,6 +130,16 @@ groups:
           summary: Readings of {{ $labels.cluster }} for {{ $labels.destination }} were {{ $labels.outcome }}
           action: If rejected, read the server's reason in the agent's log. If dropped, raise queue_mib.
 
+      - alert: SlurmEventsLost
+        expr: |
+          max by (cluster, destination, outcome) (
+            increase(slurm_agent_export_events_total{outcome=~"rejected|dropped"}[30m])
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Events of {{ $labels.cluster }} for {{ $labels.destination }} were {{ $labels.outcome }}
+          action: If rejected, read the server's reason in the agent's log. If dropped, raise events.queue_mib.
+
   - name: slurm-controller
     rules:
       - alert: SlurmControllerDown
@@ -252,11 +262,12 @@ groups:
           summary: The node {{ $labels.node }} of {{ $labels.cluster }} went out of service {{ $value }} times in 24 hours
           action: Read the reasons in `sacctmgr show event nodes=NAME` or slurmctld's log, and keep it drained until it is repaired.
 
+      # The weight counts at most 3 runs of each user, so 8 takes three users or more, and a mistyped array adds little.
       # Only a success ends a streak. So this ends when the node is drained, or after an hour with no new failure.
       - alert: SlurmNodeFailsEveryJob
         expr: |
           max by (cluster, node) (
-            slurm_node_failure_streak >= 10 and slurm_node_failure_user_count >= 3
+            slurm_node_failure_streak >= 10 and slurm_node_failure_weight >= 8
             unless slurm_node_failure_streak == slurm_node_failure_streak offset 1h
           )
           unless on (cluster, node) slurm_node_fault_age_seconds

@@ -25,6 +25,11 @@ class Events(Families):
         self.monitor.take()
         return self.monitor.events.take_batches()
 
+    def read_as_agent(self, status, time, **sources):
+        """The metrics of one reading, given what the agent's queues hold."""
+        self._next = time, (), (), (), sources
+        return self.monitor.evaluate(self.monitor.read(), status)
+
     def __call__(self, time=NOW, **sources):
         batches = self.batches(time, **sources)
         self.monitor.tables.save()

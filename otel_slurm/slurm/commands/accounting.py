@@ -1,6 +1,7 @@
 """Reads ended runs from sacct."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from otel_slurm.model.names import NONE
 from otel_slurm.model.runs import Run
@@ -9,26 +10,38 @@ from otel_slurm.slurm.commands.tables import parse_table, unguessable_delimiter
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.formats.arrays import count_tasks
 from otel_slurm.slurm.formats.jobs import exit_status, looks_like_cron, user_name
-from otel_slurm.slurm.formats.runs import END_STATES, NO_NODES, Step, with_steps
+from otel_slurm.slurm.formats.runs import END_STATES, FAR_FUTURE, NO_NODES, Step, with_use
 from otel_slurm.slurm.formats.tres import accounted_resources, split_tres
+from otel_slurm.slurm.run_use import StepsQuery
 from otel_slurm.slurm.transport import Reply
+
+Value = TypeVar("Value")
 
 _COLUMNS = (
     "JobIDRaw,JobID,State,ExitCode,UID,User,Account,Partition,QOS,Submit,Eligible,Start,End,ElapsedRaw,"
     "TimelimitRaw,NodeList,AllocTRES"
 )
 _STEP_COLUMNS = "TotalCPU,TRESUsageInTot,ConsumedEnergyRaw"
+_END_STATES = "--state=CD,CA,F,TO,NF,PR,BF,DL,OOM,RQ,RS"
 _NEWER_COLUMNS = {"FailedNode": "23.02", "Restarts": "24.11"}
 
 
-def window_command(start: int, end: int, steps: bool, version: str | None) -> tuple[str, ...]:
+def window_command(start: int, end: int, version: str | None) -> tuple[str, ...]:
     """With the end states and both times, sacct gives the runs that ended in between, and no others."""
-    selection = (f"--starttime=uts{start}", f"--endtime=uts{end}", "--state=CD,CA,F,TO,NF,PR,BF,DL,OOM,RQ,RS")
-    return _command(selection, steps, version)
+    return _command((f"--starttime=uts{start}", f"--endtime=uts{end}", _END_STATES), False, version)
 
 
-def jobs_command(job_ids: Iterable[int | str], steps: bool, version: str | None) -> tuple[str, ...]:
-    return _command((f"--jobs={','.join(map(str, job_ids))}",), steps, version)
+def jobs_command(job_ids: Iterable[int | str], version: str | None) -> tuple[str, ...]:
+    return _command(by_id(job_ids), False, version)
+
+
+def steps_command(query: StepsQuery, version: str | None) -> tuple[str, ...]:
+    return _command((*by_id(query.jobs), f"--starttime=uts{query.since}", _END_STATES), True, version)
+
+
+def by_id(job_ids: Iterable[int | str]) -> tuple[str, ...]:
+    """sacct's options that select these jobs."""
+    return f"--jobs={','.join(map(str, job_ids))}", f"--endtime=uts{FAR_FUTURE}"
 
 
 def _command(selection: tuple[str, ...], steps: bool, version: str | None) -> tuple[str, ...]:
@@ -49,37 +62,53 @@ def _command(selection: tuple[str, ...], steps: bool, version: str | None) -> tu
 
 
 def parse_runs(reply: Reply) -> Parsed[list[Run]]:
-    """The runs that have ended. A recording may have fewer columns than are asked for today."""
+    """The runs that have ended, with their use if the reply has steps."""
     runs: list[Run] = []
-    steps: list[Step] = []  # of runs[-1] only, as a window may hold a whole cluster's
-    current_job = ""  # whose step rows belong to runs[-1]
+    job_row: dict[str, str] = {}  # of runs[-1], while its steps follow
+    steps: list[Step] = []  # of runs[-1] only, as a reply may hold a whole cluster's
 
     def finish_run() -> None:
-        if current_job and runs[-1].cpu_time is not None:
-            runs[-1] = with_steps(runs[-1], steps)
+        if "TotalCPU" in job_row:
+            total_cpu = figure(values.duration, job_row["TotalCPU"])
+            energy = figure(values.optional_count, job_row.get("ConsumedEnergyRaw", ""))
+            runs[-1] = with_use(runs[-1], steps, total_cpu, energy)
+        job_row.clear()
         steps.clear()
 
     def parse(row: dict[str, str]) -> None:
-        nonlocal current_job
         job, is_step, _ = row["JobIDRaw"].partition(".")
         if not is_step:
             finish_run()
-            current_job = ""
             if run := _run(row):
                 runs.append(run)
-                current_job = job
-        elif job == current_job:
-            steps.append(_step(row))
+                job_row.update(row)
+        elif job == job_row.get("JobIDRaw"):
+            steps.append(parse_step(row))
 
     shortfalls = parse_table(reply, "JobIDRaw", parse, all_may_be_bad=True).shortfalls
     finish_run()
     return Parsed(runs, shortfalls)
 
 
-def _step(row: dict[str, str]) -> Step:
-    used = split_tres(row.get("TRESUsageInTot", ""))
-    peak = values.quantity(used.get("mem", "0")) if used else None
-    return Step(values.timestamp(row["Start"]), values.timestamp(row["End"]), peak)
+def figure(parse: Callable[[str], Value], text: str) -> Value | None:
+    """A figure of use, or None if it is unreadable, as when it has wrapped around. Its row still counts."""
+    try:
+        return parse(text)
+    except ValueError:
+        return None
+
+
+def parse_step(row: dict[str, str]) -> Step:
+    sampled = row.get("TRESUsageInTot", "")
+    used = figure(split_tres, sampled)
+    return Step(
+        start=figure(values.timestamp, row["Start"]),
+        end=figure(values.timestamp, row["End"]),
+        cpu_time=figure(values.duration, row.get("TotalCPU") or "00:00"),
+        is_sampled=used != {},
+        sampled_cpu_time=None if used is None else figure(values.duration, used.get("cpu", "00:00")),
+        peak_memory=None if used is None else figure(values.quantity, used.get("mem", "")),
+    )
 
 
 def _run(row: dict[str, str]) -> Run | None:
@@ -121,8 +150,6 @@ def _run(row: dict[str, str]) -> Run | None:
         exit_code=exit_code,
         signal=signal,
         failed_node=values.name(row.get("FailedNode")) or None,
-        cpu_time=values.duration(row["TotalCPU"]) if "TotalCPU" in row else None,
-        energy=values.optional_count(row.get("ConsumedEnergyRaw")) or None,
     )
 
 

@@ -8,13 +8,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from otel_slurm.model.cluster import SlurmSettings
+from otel_slurm.model.job_records import JobId
 from otel_slurm.model.outages import Outage
-from otel_slurm.model.runs import AccountedRuns
+from otel_slurm.model.runs import AccountedRuns, Run
 from otel_slurm.slurm.backend import Parsed, PollContext, joined
 from otel_slurm.slurm.commands import accounting, outages
 from otel_slurm.slurm.commands.tables import shorten_delimiters
 from otel_slurm.slurm.failures import AccessDenied
 from otel_slurm.slurm.formats import values
+from otel_slurm.slurm.run_use import UseFetcher
 from otel_slurm.slurm.transport import Reply
 from otel_slurm.support.errors import NotOffered, SourceError
 
@@ -25,6 +27,7 @@ DATABASE_SETTING = re.compile(r"^(PrivateData|SlurmUser) *= *(.*)", re.MULTILINE
 OPERATOR = re.compile(r"^(Operator|Administrator)$", re.MULTILINE)
 _SHOWS_WRONG_PRIVATE_DATA = "26.05"  # from then on, sacctmgr prints slurm.conf's value as slurmdbd's
 _PRIVACY_KEPT_SECONDS = 300
+_JOBS_PER_QUERY = 1000  # whose steps are asked for
 _PRIVATE_REMEDY = (
     "PrivateData in slurmdbd.conf hides this from the agent's user; "
     "grant it with `sacctmgr modify user NAME set AdminLevel=Operator`, or run as SlurmUser"
@@ -37,21 +40,27 @@ class Database:
         self._uid = uid
         self._user = user
         self._settings = SlurmSettings()  # the last that were read
+        self._use = UseFetcher(_JOBS_PER_QUERY)
         self._lock = threading.Lock()
         self._hidden: tuple[str, ...] = ()
         self._hidden_until = 0.0
 
     def runs(self, poll: PollContext) -> Parsed[AccountedRuns]:
         query, version = poll.accounting, self._slurm_settings(poll).version
-        command = accounting.window_command(query.start, query.end, query.steps, version)
-        sifting = replace(poll, sift=shorten_delimiters(command))
-        found = accounting.parse_runs(self._ask("accounting", command, sifting))
+        found = self._ask_sacct(
+            "accounting", accounting.window_command(query.start, query.end, version), poll
+        )
         if query.job_ids:
-            command = accounting.jobs_command(query.job_ids, query.steps, version)
+            command = accounting.jobs_command(query.job_ids, version)
             with contextlib.suppress(NotOffered):  # by a recording
-                by_id = accounting.parse_runs(self._ask("accounting_jobs", command, poll))
-                found = joined(found, by_id)
+                found = joined(found, self._ask_sacct("accounting_jobs", command, poll))
+        if query.steps:
+            found = self._with_use(found, version, poll)
         return Parsed(AccountedRuns(query, found.value), found.shortfalls | self._privacy("jobs", poll))
+
+    def runs_of_job(self, job: JobId, version: str | None, poll: PollContext) -> Parsed[list[Run]]:
+        listed = self._ask_sacct("accounting", accounting.jobs_command([str(job)], version), poll)
+        return self._with_use(listed, version, poll)
 
     def outages(self, poll: PollContext) -> Parsed[list[Outage]]:
         cluster = self._slurm_settings(poll).name
@@ -64,6 +73,18 @@ class Database:
             return Parsed([], {"private_data": _PRIVATE_REMEDY})
         found.shortfalls |= self._privacy("events", poll)
         return found
+
+    def _with_use(
+        self, listed: Parsed[list[Run]], version: str | None, poll: PollContext
+    ) -> Parsed[list[Run]]:
+        return self._use.add_use(
+            listed, lambda query: self._ask_sacct(query.name, accounting.steps_command(query, version), poll)
+        )
+
+    def _ask_sacct(self, name: str, command: tuple[str, ...], poll: PollContext) -> Parsed[list[Run]]:
+        return accounting.parse_runs(
+            self._ask(name, command, replace(poll, sift=shorten_delimiters(command)))
+        )
 
     def _slurm_settings(self, poll: PollContext) -> SlurmSettings:
         self._settings = poll.wait_for("config") or self._settings

@@ -18,7 +18,6 @@ from otel_slurm.model.runs import Run
 from otel_slurm.slurm.backend import PollContext, parse_rows
 from otel_slurm.slurm.commands import (
     accounted_names,
-    accounting,
     cluster,
     job_limits,
     job_list,
@@ -120,8 +119,7 @@ class CommandJobBackend(CommandBackend):
         return parse_records(reply, poll.now)
 
     def past_runs(self, job: JobId, poll: PollContext) -> list[PastRun]:
-        request = accounting.jobs_command([str(job)], steps=True, version=self._sacct_version(poll))
-        runs = accounting.parse_runs(self._ask("accounting", request, poll)).value
+        runs = self._database.runs_of_job(job, self._sacct_version(poll), poll).value
         identities: dict[int, Identity] = {}
         if runs:
             with contextlib.suppress(NotOffered):

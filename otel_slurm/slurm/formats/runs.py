@@ -1,38 +1,95 @@
 """What the two backends do alike in building runs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from otel_slurm.model.jobs import FINISHED_STATES
 from otel_slurm.model.runs import Run
+from otel_slurm.slurm.formats.values import UNSET
 
 END_STATES = (*FINISHED_STATES, "requeued", "resizing")
 _ENDED_BY_ITSELF = ("completed", "failed", "out_of_memory")
 NO_NODES = "None assigned"
+# The end of a query by job id. Without one, the asking host's own clock would cut off jobs and steps.
+FAR_FUTURE = 4_000_000_000
+
+# Slurm's counters of use can wrap around below 0. These bounds are far above any real node.
+_MOST_CPUS_OF_A_NODE = 2048
+_MOST_WATTS_OF_A_NODE = 100_000
+_MOST_BYTES = 2**56
+_STEPS_OUTLAST_SECONDS = 600  # the steps of a killed job end after it
+_LAUNCH_SECONDS = 1  # a step that failed to start is this short, and may report nothing
 
 
 class Step(NamedTuple):
+    """One step of a run. A figure that has wrapped around, or is a mark for "not set", is None."""
+
     start: int | None
     end: int | None
-    peak_memory: int | None  # None if nothing was gathered
+    cpu_time: float | None  # TotalCPU
+    is_sampled: bool  # it has TRESUsageInTot, which has the next two
+    sampled_cpu_time: float | None
+    peak_memory: int | None
 
 
-def with_steps(run: Run, steps: Sequence[Step]) -> Run:
-    measured = [step for step in steps if step.peak_memory is not None]
+def with_use(run: Run, steps: Sequence[Step], total_cpu: float | None, energy: int | None) -> Run:
+    """The run with what it used. `total_cpu` is Slurm's sum of the steps' TotalCPU."""
+    is_gathered = any(step.is_sampled for step in steps)
+    ended = run.state == "resizing" or all(_has_ended(step, run, is_gathered) for step in steps)
+    seconds = (run.end or 0) - (run.start or 0)
+    cpu_time = _cpu_time(steps, total_cpu, most_cpu_time(run.resources, seconds))
+    # The sum of only some steps would pass for the whole. Where nothing is gathered, all figures are 0.
+    lasting = [step for step in steps if run.state == "resizing" or not _is_brief(step)]
+    is_cpu_known = all(step.is_sampled or step.cpu_time for step in lasting) and (cpu_time or is_gathered)
+    is_memory_known = all(is_memory(step.peak_memory) for step in lasting)
+    sized = [step for step in steps if is_memory(step.peak_memory)]
+    most_energy = _MOST_WATTS_OF_A_NODE * _node_time(run.resources, seconds)
     return replace(
         run,
-        # Where nothing is gathered, Slurm gives a CPU time of exactly 0.
-        cpu_time=run.cpu_time if measured else run.cpu_time or None,
-        peak_memory=_peak_memory(measured, run.resources.get("memory")),
-        steps_ended=run.state == "resizing" or all(_has_ended(step, run, bool(measured)) for step in steps),
+        cpu_time=cpu_time if is_cpu_known else None,
+        peak_memory=_peak_memory(sized, run.resources.get("memory")) if is_memory_known else None,
+        energy=energy if energy and energy <= most_energy else None,
+        steps_ended=ended,
     )
+
+
+def most_cpu_time(held: Mapping[str, int], seconds: int) -> int:
+    """What a job could use at most. It may use more CPUs than it holds, where Slurm does not confine it."""
+    return _MOST_CPUS_OF_A_NODE * _node_time(held, seconds)
+
+
+def is_memory(amount: int | None) -> bool:
+    return amount is not None and amount < _MOST_BYTES and amount not in UNSET
+
+
+def _node_time(held: Mapping[str, int], seconds: int) -> int:
+    return (held.get("node") or held.get("cpu") or 1) * (seconds + _STEPS_OUTLAST_SECONDS)
+
+
+def _cpu_time(steps: Sequence[Step], total: float | None, most: int) -> float | None:
+    """Each step counts with the larger of its two figures.
+
+    Slurm 25.05.0 to 25.05.6 and 25.11.0 to 25.11.2 leave the TotalCPU of an srun step at 0.
+    """
+    for step in steps:
+        if total is None or step.cpu_time is None:
+            return None
+        if step.sampled_cpu_time is not None and step.sampled_cpu_time <= most:
+            total += max(0, step.sampled_cpu_time - step.cpu_time)
+        elif not step.cpu_time:
+            return None
+    return round(total, 3) if total is not None and total <= most else None
+
+
+def _is_brief(step: Step) -> bool:
+    return step.end is not None and step.end - (step.start or 0) <= _LAUNCH_SECONDS
 
 
 def _has_ended(step: Step, run: Run, use_is_gathered: bool) -> bool:
     """slurmdbd gives a step that still runs the job's end, so only its lack of use tells it apart."""
-    if step.peak_memory is not None or step.end != run.end:
+    if step.is_sampled or step.end != run.end:
         return bool(step.end)
     return run.state in _ENDED_BY_ITSELF and not use_is_gathered
 

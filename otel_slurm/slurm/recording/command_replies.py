@@ -10,6 +10,7 @@ from otel_slurm.slurm.commands.squeue import Layout
 from otel_slurm.slurm.commands.tables import table_rows
 from otel_slurm.slurm.formats.runs import NO_NODES
 from otel_slurm.slurm.recording.pseudonyms import Pseudonyms, Rewrite, masked, verbatim
+from otel_slurm.slurm.run_use import STEPS_REPLY
 from otel_slurm.slurm.transport import Reply
 
 # Numbers, times and Slurm's own words.
@@ -67,7 +68,9 @@ class CommandAnonymizer:
 
     def rewrite(self, name: str, reply: Reply) -> tuple[tuple[str, ...], str]:
         rewriters: dict[str, Callable[[Reply], Iterable[str]]] = {
-            **dict.fromkeys(("shares", "accounting", "usage"), self._table),
+            **dict.fromkeys(
+                ("shares", "accounting", "accounting_jobs", STEPS_REPLY, "usage", "usage_ended"), self._table
+            ),
             **dict.fromkeys(_FIRST_KEYS, lambda reply: self._records(reply, *_FIRST_KEYS[name])),
             "nodes": self._nodes,
             "config": self._config,
@@ -87,7 +90,7 @@ class CommandAnonymizer:
             return request, "".join(self._jobs(reply))
         if NOTHING_THERE.fullmatch(reply.body):
             return request, "No records in the system\n"
-        lines = rewriters.get(name, lambda reply: [masked(reply.text)])(reply)
+        lines = rewriters.get(name.partition(".")[0], lambda reply: [masked(reply.text)])(reply)
         return request, "".join(f"{line}\n" for line in lines)
 
     def _cells(self, columns: Iterable[str], cells: list[str]) -> list[str]:

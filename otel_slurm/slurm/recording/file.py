@@ -13,6 +13,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Struct
 
+from otel_slurm.slurm.recording.upgrade import upgraded
 from otel_slurm.slurm.transport import Reply, TooLarge
 from otel_slurm.support.errors import AgentError, ConfigError
 from otel_slurm.support.text import one_line
@@ -106,6 +107,7 @@ class Recording:
         except _DAMAGE as error:
             why = one_line(str(error)) or "it is cut short"
             raise ConfigError(f"{path} is not a recording made by `otel-slurm record`: {why}") from None
+        replies = upgraded(replies, manifest.failures)
         return cls(manifest.source, manifest.time, manifest.uid, replies, manifest.failures)
 
 

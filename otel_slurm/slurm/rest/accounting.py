@@ -1,6 +1,6 @@
 """Reads finished runs from the accounting database."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from urllib.parse import urlencode
 
 from msgspec import Struct
@@ -12,11 +12,12 @@ from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.formats.arrays import count_tasks
 from otel_slurm.slurm.formats.jobs import looks_like_cron
-from otel_slurm.slurm.formats.runs import END_STATES, NO_NODES, Step, with_steps
+from otel_slurm.slurm.formats.runs import END_STATES, FAR_FUTURE, NO_NODES, Step, with_use
 from otel_slurm.slurm.formats.tres import accounted_resources
 from otel_slurm.slurm.rest import fields
 from otel_slurm.slurm.rest.fields import ExitCode, Number, Words, decode_rows
 from otel_slurm.slurm.rest.replies import Envelope, rows
+from otel_slurm.slurm.run_use import StepsQuery
 from otel_slurm.support.errors import SourceError
 
 
@@ -31,8 +32,8 @@ class Tres(Struct):
 
 
 class CpuTime(Struct, frozen=True):
-    seconds: Number = None
-    microseconds: Number = None
+    seconds: Number = 0
+    microseconds: Number = 0
 
 
 class Times(Struct, frozen=True):
@@ -95,23 +96,38 @@ def window_path(version: int, cluster: str | None, query: AccountingQuery) -> st
         search["state"] = ",".join(FINISHED_STATES).upper()
     # skip_steps also turns off two defaults, so they are asked for again. Before 24.05.4 such a query
     # returns no runs at all.
-    if version >= 42 and not query.steps:
+    if version >= 42:
         search |= dict.fromkeys(("skip_steps", "show_duplicates", "disable_truncate_usage_time"), "true")
-    return "/slurmdb/{}/jobs?" + urlencode(search | ({"cluster": cluster} if cluster else {}), doseq=True)
+    return _search_path(search, cluster)
+
+
+def steps_path(version: int, cluster: str | None, query: StepsQuery) -> str:
+    jobs = query.jobs if version >= 40 else ",".join(query.jobs)
+    times = {"start_time": f"uts{query.since}", "end_time": f"uts{FAR_FUTURE}"}
+    return _search_path({"step": jobs, **times}, cluster)
+
+
+def _search_path(search: Mapping[str, object], cluster: str | None) -> str:
+    return "/slurmdb/{}/jobs?" + urlencode(
+        {**search, **({"cluster": cluster} if cluster else {})}, doseq=True
+    )
 
 
 def job_path(job_id: int | str) -> str:
     return f"/slurmdb/{{}}/job/{job_id}"
 
 
-def parse_runs(envelope: Envelope, cluster: str | None = None) -> Parsed[list[Run]]:
-    """Asked for a job id, or without a cluster's name, the database answers for all its clusters."""
+def parse_runs(envelope: Envelope, cluster: str | None = None, with_steps: bool = False) -> Parsed[list[Run]]:
+    """Asked for a job id, or without a cluster's name, the database answers for all its clusters.
+
+    Older versions send steps unasked, and cut by the window, so they are read only `with_steps`.
+    """
     clusters = set()
 
     def own_run(run: RestRun) -> Run | None:
         clusters.add(run.cluster)
         is_foreign = cluster and run.cluster and run.cluster.lower() != cluster.lower()
-        return None if is_foreign else _run(run)
+        return None if is_foreign else _run(run, with_steps)
 
     found = decode_rows(rows(envelope.jobs, "jobs"), RestRun, own_run, all_may_be_bad=True)
     if not cluster and len(clusters) > 1:
@@ -121,11 +137,11 @@ def parse_runs(envelope: Envelope, cluster: str | None = None) -> Parsed[list[Ru
     return found
 
 
-def _amount(tres: tuple[Tres, ...], key: str) -> int | None:
-    return next((fields.integer(item.count) for item in tres if item.key == key), None)
+def _amount(tres: tuple[Tres, ...], key: str, unlisted: int | None = None) -> int | None:
+    return next((fields.integer(item.count) for item in tres if item.key == key), unlisted)
 
 
-def _run(run: RestRun) -> Run | None:
+def _run(run: RestRun, with_steps: bool) -> Run | None:
     end = fields.timestamp(run.time.end)
     words = [word.lower() for word in fields.words(run.state.current)]
     state = next((word for word in ("requeued", "resizing", *FINISHED_STATES) if word in words), None)
@@ -168,10 +184,12 @@ def _run(run: RestRun) -> Run | None:
         exit_code=exit_code,
         signal=signal,
         failed_node=run.failed_node or None,
-        cpu_time=_cpu_time(run.steps or ()),
-        energy=_amount(run.tres.allocated, "energy") or None,
     )
-    return with_steps(whole, [_step(step) for step in run.steps or ()])
+    if not with_steps:
+        return whole
+    steps = [_step(step) for step in run.steps or ()]
+    total_cpu = int(sum(step.cpu_time or 0 for step in steps) * 1000) / 1000  # as sacct prints it
+    return with_use(whole, steps, total_cpu, _amount(run.tres.allocated, "energy"))
 
 
 def _count_tasks(tasks: str | None) -> int:
@@ -181,13 +199,15 @@ def _count_tasks(tasks: str | None) -> int:
     return (int(tasks, 16).bit_count() or 1) if tasks.startswith("0x") else count_tasks(tasks)[0]
 
 
-def _cpu_time(steps: Iterable[RestStep]) -> float:
-    spent = (step.time.total for step in steps)
-    seconds = sum((fields.number(t.seconds) or 0) + (fields.number(t.microseconds) or 0) / 1e6 for t in spent)
-    return int(seconds * 1000) / 1000  # as sacct prints it
-
-
 def _step(step: RestStep) -> Step:
     used = step.tres.requested.total if isinstance(step.tres.requested, Totals) else ()
-    peak = (_amount(used, "mem") or 0) if used else None
-    return Step(fields.timestamp(step.time.start), fields.timestamp(step.time.end), peak)
+    seconds, fraction = fields.number(step.time.total.seconds), fields.number(step.time.total.microseconds)
+    milliseconds = _amount(used, "cpu", unlisted=0)
+    return Step(
+        start=fields.timestamp(step.time.start),
+        end=fields.timestamp(step.time.end),
+        cpu_time=None if seconds is None or fraction is None else seconds + fraction / 1e6,
+        is_sampled=bool(used),
+        sampled_cpu_time=None if milliseconds is None else milliseconds // 1000,  # as sacct prints it
+        peak_memory=_amount(used, "mem"),
+    )

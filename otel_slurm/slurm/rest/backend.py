@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from otel_slurm.model.accounts import Limit, UserLimit
 from otel_slurm.model.cluster import Partition, SlurmSettings
 from otel_slurm.model.jobs import Job
-from otel_slurm.model.runs import AccountedRuns
+from otel_slurm.model.runs import AccountedRuns, Run
 from otel_slurm.model.scheduler import Controller
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.slurm.backend import Parsed, PollContext, joined
@@ -17,8 +17,11 @@ from otel_slurm.slurm.rest.api import Api
 from otel_slurm.slurm.rest.guard import JobGuard
 from otel_slurm.slurm.rest.ping_watch import PingWatch
 from otel_slurm.slurm.rest.replies import AuthError, Envelope, TokenOrDaemon, rows
+from otel_slurm.slurm.run_use import StepsQuery, UseFetcher
 from otel_slurm.slurm.transport import Transport
 from otel_slurm.support.errors import NotOffered, SourceError
+
+_JOBS_PER_QUERY = 400  # whose steps are asked for; proxies refuse a URL of over 8 KiB
 
 
 class RestBackend:
@@ -27,6 +30,7 @@ class RestBackend:
         self._api = Api(transport)
         self._guard = JobGuard(self._api, max_jobs)
         self._watch = PingWatch(transport, self._api)
+        self._use = UseFetcher(_JOBS_PER_QUERY)
         self._cluster_of_jobs: str | None = None
 
     def read(self, name: SourceName, poll: PollContext) -> Parsed[Any]:
@@ -136,4 +140,14 @@ class RestBackend:
                 envelope = self._from_database("accounting_jobs", accounting.job_path(job_id), poll)
                 by_id = accounting.parse_runs(envelope, own_name)
                 found = joined(found, by_id)
+        if poll.accounting.steps:
+            found = self._with_use(found, poll)
         return Parsed(AccountedRuns(poll.accounting, found.value), found.shortfalls)
+
+    def _with_use(self, listed: Parsed[list[Run]], poll: PollContext) -> Parsed[list[Run]]:
+        def ask(query: StepsQuery) -> Parsed[list[Run]]:
+            path = accounting.steps_path(self._api.version(poll), self.cluster_name(), query)
+            envelope = self._from_database(query.name, path, poll)
+            return accounting.parse_runs(envelope, self.cluster_name(), with_steps=True)
+
+        return self._use.add_use(listed, ask)

@@ -17,7 +17,7 @@ from otel_slurm.model.job_records import (
     QueuedJob,
     RunningUse,
 )
-from otel_slurm.slurm.backend import PollContext
+from otel_slurm.slurm.backend import Parsed, PollContext
 from otel_slurm.slurm.formats.binding_limits import association_limits
 from otel_slurm.slurm.job_backend import NO_SUCH_JOB
 from otel_slurm.slurm.rest import accounting, fields, job_limits, job_runs, jobs
@@ -79,7 +79,9 @@ class RestJobBackend(RestBackend):
 
     def past_runs(self, job: JobId, poll: PollContext) -> list[PastRun]:
         envelope = self._from_database("accounting", accounting.job_path(str(job)), poll)
-        return job_runs.parse_past_runs(envelope, self.cluster_name())
+        past = job_runs.parse_past_runs(envelope, self.cluster_name())
+        runs = self._with_use(Parsed([run for _, run in past]), poll).value
+        return [PastRun(identity, run) for (identity, _), run in zip(past, runs, strict=True)]
 
     def queue(self, partitions: Sequence[str], poll: PollContext) -> Queue:
         records, complete = self._all_records(poll)

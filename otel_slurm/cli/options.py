@@ -76,7 +76,7 @@ _OPTIONS = (
         help="What every destination gets; logs are the events of jobs and nodes.  [default: metrics]",
     ),
     _option("--interval", type=float, metavar="SECONDS", help="Time between readings.  [default: 60]"),
-    _option("--timeout", type=float, metavar="SECONDS", help="Of one query of Slurm.  [default: 30]"),
+    _option("--timeout", type=float, metavar="SECONDS", help="For all queries of one reading.  [default: 30]"),
     _option("--enable", multiple=True, metavar="FAMILY", help="Add a family of metrics. Repeatable."),
     _option(
         "--disable",
@@ -96,7 +96,12 @@ _OPTIONS = (
     _option(
         "--max-series", type=int, metavar="N", help="The most series for each cluster.  [default: 20000]"
     ),
-    _option("--state-dir", metavar="DIR", help="Keep counters, history and unsent readings here."),
+    _option(
+        "--state-dir",
+        metavar="DIR",
+        help="Keep counters, history and unsent readings here; empty for nowhere.  "
+        "[default: under ~/.local/state/otel-slurm]",
+    ),
     _option("--log-level", type=_choice(LEVELS), default=standard_level, help="[default: info]"),
 )
 
@@ -129,6 +134,12 @@ def service_with_config(command: Callable[..., int]) -> click.Command:
 def with_config_and_cautions(command: Callable[..., int]) -> click.Command:
     """The same for a command that reports the cautions itself. They are its second argument."""
     return with_config(command, own_cautions=True)
+
+
+def config_file() -> str | None:
+    """The running command's --config."""
+    path: str | None = click.get_current_context().params["config_file"]
+    return path
 
 
 def read_config_again() -> Config:
@@ -164,6 +175,8 @@ def _config(flags: dict[str, Any]) -> tuple[Config, list[Caution]]:
         for key in ("interval", "timeout", "max_series", "queue", "state_dir")
         if flags[key] is not None
     }
+    if flags["state_dir"] is None and os.environ.get(f"{_PREFIX}STATE_DIR") == "":  # click takes it for unset
+        settings["state_dir"] = ""
     interval = standard_interval(variables) if flags["interval"] is None else None
     if interval:
         settings["interval"] = interval

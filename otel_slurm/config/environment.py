@@ -68,7 +68,7 @@ class OtlpFlags(NamedTuple):
 def with_environment(config: Config, variables: Variables, flags: OtlpFlags) -> Config:
     if variables.is_true("OTEL_SDK_DISABLED"):
         raise ConfigError("OTEL_SDK_DISABLED is true, which would silence every metric; unset it")
-    if not config.state_dir and (directories := text("STATE_DIRECTORY")):  # systemd's
+    if config.state_dir is None and (directories := text("STATE_DIRECTORY")):  # systemd's
         config = changed(config, state_dir=directories.partition(":")[0])
     for name, (as_done, reason) in _NOT_FOLLOWED.items():
         if (value := text(name)) and value.lower() != as_done:

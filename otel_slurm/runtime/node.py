@@ -30,7 +30,7 @@ def open_node(config: Config, *, repeating: bool = True) -> NodeParts:
         raise ConfigError(f"node.slurm_conf: cannot read {config.node.slurm_conf}")
     backend = NodeBackend(config.node, conf_max_age=config.slow_interval)
     cluster = _own_cluster(config, backend)
-    config = changed(config, clusters=[cluster], state_dir=None)  # that is for the cluster's agent
+    config = changed(config, clusters=[cluster], state_dir="")  # that is for the cluster's agent
     sources: list[SourceName] = ["cgroups", "gpus"] if config.node.gpus else ["cgroups"]
     backend_settings = changed(config.node, disable=()), config.slow_interval
     privacy = PrivacyWatch(backend.private_data)

@@ -9,8 +9,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
-from otel_slurm.support.private_api import shortcut_text_attributes
-
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 
 
@@ -22,7 +20,6 @@ def tune_allocator() -> None:
         libc.mallopt(_M_MMAP_THRESHOLD, 128 * 1024)
         # It would also keep the free pages inside its heap.
         gc.callbacks.append(partial(_return_free_pages, libc.malloc_trim))
-    shortcut_text_attributes()
     # A reading makes many objects and almost no cycles, so the agent collects between readings instead.
     gc.freeze()
     gc.set_threshold(500_000)

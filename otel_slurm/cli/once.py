@@ -11,7 +11,6 @@ from otel_slurm.cli.options import with_config
 from otel_slurm.cli.single import essential_error, read_once
 from otel_slurm.config import Config
 from otel_slurm.engine.metric_set import MetricSet
-from otel_slurm.export.prometheus.exposition import Exposition
 from otel_slurm.export.prometheus.page import join_sections
 from otel_slurm.runtime.cluster_loop import open_bridge
 from otel_slurm.runtime.monitor import ClusterMonitor, open_cluster
@@ -46,7 +45,7 @@ def print_readings(monitors: Sequence[ClusterMonitor], readings: Sequence[Metric
     else:
         bridges = [open_bridge(monitor) for monitor in monitors]
         pairs = zip(bridges, readings, strict=True)
-        _print_page(join_sections(Exposition().render(bridge.collect(r)) for bridge, r in pairs))
+        _print_page(join_sections(bridge.collect(reading).page for bridge, reading in pairs))
 
 
 def _print_page(page: bytes) -> None:

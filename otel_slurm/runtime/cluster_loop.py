@@ -15,7 +15,6 @@ from otel_slurm.export.otlp.delivery import Delivery
 from otel_slurm.export.otlp.logs import LOGS
 from otel_slurm.export.otlp.metrics import METRICS, MetricsEncoder
 from otel_slurm.export.otlp.signal import Signal
-from otel_slurm.export.prometheus.exposition import Exposition
 from otel_slurm.export.prometheus.page import Page
 from otel_slurm.export.resource import agent_resource
 from otel_slurm.export.sdk import SdkBridge
@@ -44,7 +43,6 @@ class ClusterLoop:
         self._place_on_page = place_on_page
         self._deliveries: Sequence[Delivery] = ()
         self._bridge = open_bridge(monitor)
-        self._exposition = Exposition()
         self._encoder = MetricsEncoder()
         self._outbox = Outbox(monitor.tables, monitor.state, monitor.name)
         self._new_settings: deque[tuple[ClusterMonitor, Sequence[Delivery]]] = deque(maxlen=1)
@@ -118,7 +116,7 @@ class ClusterLoop:
             log.exception("the reload failed for one cluster, which keeps its old settings")
             self._reload_worked = False
             return False
-        self._monitor, self._bridge, self._exposition = monitor, open_bridge(monitor), Exposition()
+        self._monitor, self._bridge = monitor, open_bridge(monitor)
         self._last_reading = time.monotonic()  # it was not overdue at the old interval
         return True
 
@@ -140,10 +138,10 @@ class ClusterLoop:
             reading = self._saved(self._monitor.evaluate(snapshot, status), deliveries)
             private_data, awaits_settings = snapshot.private_data, "config" in snapshot.pending
             del snapshot  # the job list is the largest thing in memory
-            collection = self._bridge.collect(reading)
+            collection = self._bridge.collect(reading, with_page=bool(self._page))
             self._push(collection, deliveries)
             if self._page and not awaits_settings:  # they say who may see the page
-                self._page.publish(self._place_on_page, self._exposition.render(collection), private_data)
+                self._page.publish(self._place_on_page, collection.page, private_data)
         self._last_reading = time.monotonic()
         log.debug("%s: read %d series", reading.cluster, sum(reading.series_by_family.values()))
 

@@ -17,7 +17,6 @@ from otel_slurm.engine.spec import MetricSpec
 from otel_slurm.export.instruments import SCOPE, UNLIMITED, register_observables
 from otel_slurm.runtime.monitor import ClusterMonitor, open_cluster
 from otel_slurm.support.errors import ConfigError
-from otel_slurm.support.private_api import FallbackView
 
 log = logging.getLogger(__name__)
 
@@ -148,5 +147,9 @@ def instrument(meter_provider: MeterProvider, config: Config | None = None) -> I
 
 
 def views() -> list[View]:
-    """Lifts the SDK's limit of 2,000 series for the agent's instruments that no other view selects."""
-    return [FallbackView(meter_name=SCOPE, aggregation_cardinality_limit=UNLIMITED)]
+    """Lifts the SDK's limit of 2,000 series for the agent's instruments.
+
+    The SDK makes a stream for every view that matches. So an application with views of its own for these
+    instruments leaves this one out, and gives its readers `cardinality_limits` instead.
+    """
+    return [View(meter_name=SCOPE, aggregation_cardinality_limit=UNLIMITED)]

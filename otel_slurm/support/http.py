@@ -6,13 +6,11 @@ import os
 import socket
 import ssl
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import requests
 from requests.adapters import HTTPAdapter
 
-from otel_slurm.support.private_api import intercept_sockets
 from otel_slurm.support.text import one_line
 from otel_slurm.version import __version__
 
@@ -58,7 +56,7 @@ class DeadlineAdapter(SystemTrustAdapter):
     def get_connection_with_tls_context(self, *arguments: Any, **options: Any) -> Any:
         pool = super().get_connection_with_tls_context(*arguments, **options)
         if pool is not self._pool:
-            intercept_sockets(pool, self._open_socket)
+            pool.ConnectionCls = self._watched(pool.ConnectionCls)
             self._pool = pool
         return pool
 
@@ -78,15 +76,32 @@ class DeadlineAdapter(SystemTrustAdapter):
             self._pool.close()
         super().close()
 
-    def _open_socket(self, open_tcp: Callable[[], socket.socket]) -> socket.socket:
-        opened = self._open_unix(self._unix_socket) if self._unix_socket else open_tcp()
+    def _watched(self, usual_connection: Any) -> Any:
+        """Makes a kind of urllib3 connection whose socket this adapter can hang up."""
+        adapter = self
+
+        class WatchedConnection(usual_connection):  # type: ignore[misc]
+            def connect(self) -> None:
+                if adapter._unix_socket:
+                    self.sock = adapter._open_unix(adapter._unix_socket)
+                else:
+                    super().connect()
+
+            # After connect() would be too late: a proxy's answer and the TLS handshake can hang too.
+            def __setattr__(self, name: str, value: Any) -> None:
+                super().__setattr__(name, value)
+                if name == "sock" and value is not None:
+                    adapter._watch(value.fileno())
+
+        return WatchedConnection
+
+    def _watch(self, descriptor: int) -> None:
         with self._lock:
             if self._socket:
                 self._socket.close()
-            self._socket = opened.dup()  # TLS takes the original over
+            self._socket = socket.socket(fileno=os.dup(descriptor))  # TLS takes the original over
         if self.hung_up:
             self.hang_up()
-        return opened
 
     def _open_unix(self, path: str) -> socket.socket:
         opened = socket.socket(socket.AF_UNIX)

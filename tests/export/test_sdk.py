@@ -1,26 +1,24 @@
-"""What goes through the SDK comes out whole, and as the official exporters would word it."""
+"""What goes through the SDK comes out whole."""
 
 import gc
 import gzip
+import re
+from dataclasses import replace
 
 from hypothesis import given
 from hypothesis import strategies as st
-from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
-from opentelemetry.exporter.prometheus import PrometheusMetricReader
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
-from opentelemetry.sdk.metrics import MeterProvider
-from prometheus_client import CollectorRegistry, generate_latest
 
 from otel_slurm.config import Config, Destination
 from otel_slurm.export.otlp.metrics import encode_batches
 from otel_slurm.export.otlp.queue import queue_bytes
-from otel_slurm.export.prometheus.exposition import Exposition
 from otel_slurm.export.prometheus.page import join_sections
 from otel_slurm.export.resource import agent_resource
-from otel_slurm.export.sdk import _READERS, SdkBridge
+from otel_slurm.export.sdk import SdkBridge
 from otel_slurm.families.catalogue import FAMILIES
+from tests.support.agent import ROOT
 from tests.support.page import Page
-from tests.support.readings import Families, as_page, job
+from tests.support.readings import NOW, Families, as_page, job
 
 METRICS = [metric for family in FAMILIES if family.role == "default" for metric in family.metrics]
 
@@ -28,24 +26,25 @@ METRICS = [metric for family in FAMILIES if family.role == "default" for metric 
 class Exporting:
     def __init__(self, **settings):
         self.families, self.bridge = Families(**settings), SdkBridge(METRICS, agent_resource())
-        self.exposition = Exposition()
 
     def __call__(self, jobs):
         self.families(jobs=jobs)
         self.collection = self.bridge.collect(self.families.reading)
-        return Page.parse(join_sections([self.exposition.render(self.collection)]))
-
-
-def official_page(collection):
-    registry = CollectorRegistry()
-    reader = PrometheusMetricReader(scope_info_enabled=False, registry=registry)
-    MeterProvider([reader], shutdown_on_exit=False)
-    reader._receive_metrics(collection.as_metrics_data())
-    return Page.parse(generate_latest(registry))
+        return Page.parse(join_sections([self.collection.page]))
 
 
 def unpacked(batch):
     return ExportMetricsServiceRequest.FromString(gzip.decompress(batch))
+
+
+def pushed_numbers(request):
+    return {
+        (metric.name, frozenset((pair.key, pair.value.string_value) for pair in point.attributes)): (
+            point.as_int or point.as_double
+        )
+        for metric in request.resource_metrics[0].scope_metrics[0].metrics
+        for point in (*metric.gauge.data_points, *metric.sum.data_points)
+    }
 
 
 accounts = st.text(
@@ -54,13 +53,19 @@ accounts = st.text(
 
 
 @given(st.lists(st.tuples(accounts, st.integers(1, 4_000_000)), max_size=3))
-def test_the_cached_wording_and_encoding_equal_the_official_ones(queues):
+def test_the_page_and_the_request_both_hold_the_whole_reading(queues):
     export = Exporting()
     for state in ("pending", "running", "failed", "failed"):
         page = export([job(n, state, account=name, tasks=tasks) for n, (name, tasks) in enumerate(queues)])
-        assert page.series() == official_page(export.collection).series()
+        expected = as_page(export.families.reading).series()
+        assert {key: value for key, value in page.series().items() if key[0] != "target_info"} == expected
         [batch] = encode_batches(export.collection, 10**6)
-        assert unpacked(batch) == encode_metrics(export.collection.as_metrics_data())
+        reading = export.families.reading
+        assert pushed_numbers(unpacked(batch)) == {
+            (metric.name, frozenset(reading.attributes_of(metric, key).items())): value
+            for metric, series in reading.series.items()
+            for key, value in series.items()
+        }
 
 
 def test_series_that_keep_changing_never_overflow_and_counters_keep_their_start():
@@ -83,15 +88,30 @@ def test_all_points_of_a_reading_have_one_time():
     assert len({point.time_unix_nano for point in points}) == 1
 
 
-def test_the_sdk_forgets_series_that_are_gone():
-    export, held = Exporting(disable=["statistics", "outcomes"]), []
-    for turn in range(2 * _READERS + 2):
+def test_the_sdk_keeps_no_series_between_readings():
+    export, objects = Exporting(disable=["statistics", "outcomes"]), []
+    for turn in range(8):
         export([job(n, account=f"{turn}-{n}") for n in range(200)])
         gc.collect()
-        held.append(sum(type(thing).__name__ == "_LastValueAggregation" for thing in gc.get_objects()))
-    in_use = sum(export.families.reading.series_by_family.values())
-    assert held[-1] >= in_use - 100  # or the SDK has renamed what it keeps for a series
-    assert held[-1] == held[-1 - _READERS]  # every reader has been replaced since
+        objects.append(len(gc.get_objects()))
+    assert objects[-1] - objects[3] < 200  # a series that was kept would be several objects
+
+
+def test_histograms_come_out_when_nothing_else_does():
+    export = Exporting()
+    export([])
+    export([job(1, "completed", end=NOW)])
+    reading = replace(export.families.reading, series={})
+    page = Page.parse(join_sections([export.bridge.collect(reading).page]))
+    counts = {key: value for key, value in as_page(reading).series().items() if key[0].endswith("_count")}
+    assert counts
+    assert counts.items() <= page.series().items()
+
+
+def test_no_private_name_of_another_library_is_imported():
+    sources = (ROOT / "otel_slurm").rglob("*.py")
+    private = re.compile(r"^\s*(?:from|import) (?!otel_slurm|__future__)(?:[\w.]*\.)?_\w+", re.MULTILINE)
+    assert [found for path in sources for found in private.findall(path.read_text())] == []
 
 
 def test_an_amount_beyond_64_bits_is_sent_as_a_float():

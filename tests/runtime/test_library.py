@@ -4,7 +4,7 @@ import time
 import weakref
 
 import pytest
-from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics import MeterProvider, ObservableGauge
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.metrics.view import DropAggregation, View
 
@@ -106,16 +106,20 @@ def test_an_instrumented_provider_can_be_freed():
     assert reference() is None
 
 
-@pytest.mark.parametrize("order", [list, reversed])
-def test_the_applications_own_views_hold(order):
+def test_an_application_with_views_of_its_own_lifts_the_limit_on_its_reader(tmp_path):
     own = [
         View(instrument_name="slurm.job.pending.*", aggregation=DropAggregation()),
-        View(instrument_name="slurm.job.count", name="jobs", attribute_keys={"state"}),
+        View(instrument_name="slurm.job.count", name="jobs", attribute_keys={"queue"}),
     ]
-    reader = InMemoryMetricReader()
-    provider = MeterProvider([reader], views=list(order([*otel_slurm.views(), *own])), shutdown_on_exit=False)
-    with otel_slurm.instrument(provider, demo()):
-        names = collect(reader).keys()
+    slurm, reader = StandIn(tmp_path), InMemoryMetricReader(cardinality_limits={ObservableGauge: 10**9})
+    slurm.set_jobs(
+        [*demo_jobs(), *(demo_jobs()[4] | {"JobID": f"9{n:04}", "Account": f"a{n}"} for n in range(2500))]
+    )
+    config = otel_slurm.Config(clusters=[otel_slurm.Cluster(bin_dir=str(slurm.folder))], max_series=200_000)
+    with otel_slurm.instrument(MeterProvider([reader], views=own, shutdown_on_exit=False), config):
+        metrics = collect(reader)
+    names = metrics.keys()
+    assert len(metrics["jobs"]) == 2503  # with the demo's three accounts
     assert {"jobs", "slurm.cluster.job.count"} <= names
     assert not {"slurm.job.count", "slurm.job.pending.count", "slurm.job.pending.age"} & names
 

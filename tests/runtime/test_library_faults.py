@@ -5,29 +5,25 @@ import time
 
 import pytest
 from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 import otel_slurm
-from otel_slurm.export.instruments import SCOPE
 from otel_slurm.runtime.monitor import ClusterMonitor
-from otel_slurm.support.private_api import OnDemandReader
+from tests.runtime.test_library import collect
 from tests.support.stand_in import StandIn, demo_jobs
 
 
 @pytest.fixture
 def count_jobs(tmp_path):
     """Collects from a cluster of three jobs, whose reading is always due. None if there is no count."""
-    slurm, reader = StandIn(tmp_path), OnDemandReader()
+    slurm, reader = StandIn(tmp_path), InMemoryMetricReader()
     slurm.set_jobs([demo_jobs()[4] | {"JobID": str(n)} for n in range(3)])
     provider = MeterProvider([reader], views=otel_slurm.views(), shutdown_on_exit=False)
 
     def count(timeout_millis=60_000):
         time.sleep(1)  # the interval
-        data = reader.take(timeout_millis)
-        for scope in data.resource_metrics[0].scope_metrics if data else []:
-            for metric in scope.metrics:
-                if (scope.scope.name, metric.name) == (SCOPE, "slurm.job.count"):
-                    return sum(point.value for point in metric.data.data_points)
-        return None
+        points = collect(reader, timeout_millis).get("slurm.job.count")
+        return sum(point.value for point in points) if points else None
 
     cluster = otel_slurm.Cluster(bin_dir=str(slurm.folder))
     with otel_slurm.instrument(provider, otel_slurm.Config(clusters=[cluster], interval=1)):

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 from msgspec.structs import replace
 
 from otel_slurm.config import Cluster, Config
-from otel_slurm.export.prometheus.exposition import Exposition
 from otel_slurm.export.prometheus.page import join_sections
 from otel_slurm.families.catalogue import choose_families
 from otel_slurm.model.jobs import Job, JobSpec
@@ -25,7 +24,7 @@ def replay(path, **settings):
     config = Config(clusters=[Cluster(replay=str(path))], **settings)
     monitor = open_cluster(config, config.clusters[0], repeating=False)
     collection = open_bridge(monitor).collect(monitor.take())
-    return Page.parse(join_sections([Exposition().render(collection)]))
+    return Page.parse(join_sections([collection.page]))
 
 
 def as_page(reading):

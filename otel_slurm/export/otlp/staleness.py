@@ -31,7 +31,7 @@ def is_marker(point: object) -> bool:
 
 
 class _Pushed(NamedTuple):
-    """What is needed to end a metric's series. The SDK holds the same attributes, so they cost little."""
+    """What is needed to end a metric's series."""
 
     metric: Metric  # a histogram with all its points, any other with its first
     attributes: list[Any]
@@ -55,7 +55,7 @@ class StaleMarkers:
                 metric = metrics.get(name) or with_points(pushed.metric, [])
                 # Markers go last: older Collectors skip the points that follow one in its metric.
                 metrics[name] = with_points(metric, [*metric.data.data_points, *markers])
-        return collection._replace(metrics=list(metrics.values()))
+        return Collection(collection.resource, list(metrics.values()))
 
 
 def _time_of(metrics: Sequence[Metric]) -> int:

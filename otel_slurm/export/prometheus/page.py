@@ -6,8 +6,8 @@ import threading
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from otel_slurm.export.prometheus.exposition import Sections
 from otel_slurm.export.prometheus.privacy import only_health
+from otel_slurm.export.prometheus.sections import Sections
 
 
 def join_sections(clusters: Iterable[Sections]) -> bytes:

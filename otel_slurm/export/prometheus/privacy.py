@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from otel_slurm.config import Server
-from otel_slurm.export.prometheus.exposition import Sections
+from otel_slurm.export.prometheus.sections import Sections
 
 REMEDY = (
     "give [server] a username and password_file, or a token_file; "

@@ -117,6 +117,11 @@ def job_path(job_id: int | str) -> str:
     return f"/slurmdb/{{}}/job/{job_id}"
 
 
+def is_of_another_cluster(in_record: str | None, own: str | None) -> bool:
+    """Whether both names are known, and differ by more than letter case, which the database does not keep."""
+    return bool(in_record and own and in_record.lower() != own.lower())
+
+
 def parse_runs(envelope: Envelope, cluster: str | None = None, with_steps: bool = False) -> Parsed[list[Run]]:
     """Asked for a job id, or without a cluster's name, the database answers for all its clusters.
 
@@ -126,8 +131,7 @@ def parse_runs(envelope: Envelope, cluster: str | None = None, with_steps: bool 
 
     def own_run(run: RestRun) -> Run | None:
         clusters.add(run.cluster)
-        is_foreign = cluster and run.cluster and run.cluster.lower() != cluster.lower()
-        return None if is_foreign else _run(run, with_steps)
+        return None if is_of_another_cluster(run.cluster, cluster) else _run(run, with_steps)
 
     found = decode_rows(rows(envelope.jobs, "jobs"), RestRun, own_run, all_may_be_bad=True)
     if not cluster and len(clusters) > 1:

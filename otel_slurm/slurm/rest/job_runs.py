@@ -31,7 +31,7 @@ def parse_past_runs(envelope: Envelope, cluster: str | None) -> list[PastRun]:
         )
     found = []
     for names, row in named:
-        if cluster and names.cluster not in (cluster, None):
+        if accounting.is_of_another_cluster(names.cluster, cluster):
             continue
         for run in accounting.parse_runs(Envelope(jobs=[row])).value:
             tasks = _task_list(names.array.task or "") if run.array_task is None else str(run.array_task)

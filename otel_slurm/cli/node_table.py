@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from otel_slurm.engine.context import FamilyContext
-from otel_slurm.families.node.attributes import included_gpus, included_jobs
+from otel_slurm.families.node.attributes import named_gpus, named_jobs
 from otel_slurm.model.node_jobs import JobGpu, NodeJob
 from otel_slurm.support.grouping import group_by
 from otel_slurm.support.text import printable
@@ -19,11 +19,11 @@ _HEADINGS = ("Job", "User", "Account", "Partition", "CPUs used", "MiB used", "GP
 
 def print_node(context: FamilyContext, node: str) -> None:
     console = Console(highlight=False)
-    jobs = sorted(included_jobs(context), key=lambda job: (len(job.id), job.id))
+    jobs = sorted(named_jobs(context), key=lambda job: (len(job.id), job.id))
     found = f"{len(jobs)} job{'' if len(jobs) == 1 else 's'}"
     summary = found if context.snapshot.has("cgroups") else "its jobs could not be read"
     console.print(Text(printable(f"Node {node} of {context.snapshot.cluster}: {summary}"), "bold"))
-    gpus = group_by(included_gpus(context), lambda gpu: gpu.job.cgroup)
+    gpus = group_by(named_gpus(context), lambda gpu: gpu.job.cgroup)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in _HEADINGS:
         table.add_column(heading, overflow="fold")

@@ -13,7 +13,6 @@ import click
 from otel_slurm.cli.logs import LEVELS, standard_level, start_logging
 from otel_slurm.config import Cluster, Config, Rest, Server, load_config
 from otel_slurm.config.cautions import Caution, at_safe_pace
-from otel_slurm.config.cluster_settings import split_names
 from otel_slurm.config.environment import (
     GRAFANA_CLOUD_TOKEN,
     GRAFANA_CLOUD_VARIABLES,
@@ -22,6 +21,7 @@ from otel_slurm.config.environment import (
     standard_interval,
     with_environment,
 )
+from otel_slurm.config.patterns import split_names
 from otel_slurm.config.schema import Protocol, QueueField, changed, check_signals, not_one_of
 from otel_slurm.config.variables import Variables
 from otel_slurm.support.errors import ConfigError
@@ -76,7 +76,9 @@ _OPTIONS = (
         help="What every destination gets; logs are the events of jobs and nodes.  [default: metrics]",
     ),
     _option("--interval", type=float, metavar="SECONDS", help="Time between readings.  [default: 60]"),
-    _option("--timeout", type=float, metavar="SECONDS", help="For all queries of one reading.  [default: 30]"),
+    _option(
+        "--timeout", type=float, metavar="SECONDS", help="For all queries of one reading.  [default: 30]"
+    ),
     _option("--enable", multiple=True, metavar="FAMILY", help="Add a family of metrics. Repeatable."),
     _option(
         "--disable",

@@ -1,15 +1,33 @@
 """One cluster's settings, with the top-level ones filled in."""
 
-import fnmatch
-import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from otel_slurm.config.patterns import matcher, split_names
 from otel_slurm.config.schema import AttributeTables, Cluster, Config
 from otel_slurm.model.jobs import JobSpec
 from otel_slurm.model.runs import Run
 
-_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])")
+
+class NameFilter(NamedTuple):
+    """An include_ list and its exclude_ list."""
+
+    key: str  # "pools" or "queues"
+    include: Sequence[str]
+    exclude: Sequence[str]
+    any_case: bool
+    is_shared: bool  # the include_ list serves several clusters
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self.include or self.exclude)
+
+    def excluder(self) -> Callable[[str], bool]:
+        is_excluded = matcher(self.exclude, self.any_case)
+        if not self.include:
+            return is_excluded
+        is_included = matcher(self.include, self.any_case)
+        return lambda name: is_excluded(name) or not is_included(name)
 
 
 class ClusterSettings:
@@ -20,26 +38,31 @@ class ClusterSettings:
             own = getattr(cluster, name)
             return getattr(config, name) if own is None else own
 
+        def name_filter(key: str, any_case: bool) -> NameFilter:
+            include, exclude = (split_names(setting(f"{way}_{key}")) for way in ("include", "exclude"))
+            is_shared = getattr(cluster, f"include_{key}") is None and len(config.clusters) > 1
+            return NameFilter(key, include, exclude, any_case, is_shared)
+
         self.queue_field: str = setting("queue")
         self.max_faults = config.max_faults
-        self._node_types = split_names(setting("node_types"))
+        self._node_types = frozenset(split_names(setting("node_types")))
 
         self.attributes: Mapping[str, str] = config.attributes | cluster.attributes
         self.account_attributes: AttributeTables = config.account_attributes | cluster.account_attributes
         self.node_attributes: AttributeTables = config.node_attributes | cluster.node_attributes
 
-        pools = split_names(setting("include_pools")), split_names(setting("exclude_pools"))
-        self.excludes_pool = _excluder(*pools)
-        self.excludes_pools = any(pools)
-        self.keeps_nodes_without_pool = not pools[0]
+        self.pool_filter = pools = name_filter("pools", any_case=False)
+        self.excludes_pool = pools.excluder()
+        self.excludes_pools = pools.is_set
+        self.keeps_nodes_without_pool = not pools.include
 
-        queues = split_names(setting("include_queues")), split_names(setting("exclude_queues"))
         # Slurm takes an account's name in any letter case, and reports it in lower case.
-        self.excludes_queue = _excluder(*queues, any_case=self.queue_field == "account")
-        self.hides_users = any(queues) and self.queue_field != "partition"
+        self.queue_filter = queues = name_filter("queues", any_case=self.queue_field == "account")
+        self.excludes_queue = queues.excluder()
+        self.hides_users = queues.is_set and self.queue_field != "partition"
 
-        self.excluded_values = {"pool": self.excludes_pool} if any(pools) else {}  # by attribute
-        if any(queues):
+        self.excluded_values = {"pool": self.excludes_pool} if pools.is_set else {}  # by attribute
+        if queues.is_set:
             self.excluded_values["queue"] = self.excludes_queue
 
     def queue(self, account: str, pool: str, user: str) -> str:
@@ -78,25 +101,3 @@ class ClusterSettings:
 
     def node_type(self, features: Sequence[str]) -> str:
         return next(filter(self._node_types.__contains__, features), "default")
-
-
-def split_names(items: Sequence[str]) -> list[str]:
-    """No name of Slurm's holds a comma, so "a,b" is two, as in slurm.conf."""
-    return [name.strip() for item in items for name in _COMMA_OUTSIDE_BRACKETS.split(item) if name.strip()]
-
-
-def matcher(patterns: Sequence[str], any_case: bool = False) -> Callable[[str], bool]:
-    if not patterns:
-        return lambda name: False
-    expression = "|".join(map(fnmatch.translate, patterns))
-    match = re.compile(expression, re.IGNORECASE if any_case else 0).match
-    return lambda name: match(name) is not None
-
-
-def _excluder(
-    include: Sequence[str], exclude: Sequence[str], any_case: bool = False
-) -> Callable[[str], bool]:
-    if not include:
-        return matcher(exclude, any_case)
-    is_included, is_excluded = matcher(include, any_case), matcher(exclude, any_case)
-    return lambda name: is_excluded(name) or not is_included(name)

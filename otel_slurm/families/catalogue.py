@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from importlib import import_module
 
 from otel_slurm.config import Config
-from otel_slurm.config.cluster_settings import matcher, split_names
+from otel_slurm.config.patterns import matcher, split_names
 from otel_slurm.config.schema import not_one_of
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.narrowing import without_metrics

@@ -4,8 +4,10 @@ import time
 from pathlib import Path
 from typing import Any
 
+from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.config.node import NodeSettings
-from otel_slurm.model.node_jobs import JobGpu
+from otel_slurm.config.unmatched import NO_MATCH, find_mismatches, losses
+from otel_slurm.model.node_jobs import UNKNOWN, JobGpu, NodeJob
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.node.gpus import GpuAttributor
 from otel_slurm.node.jobs import JobReader
@@ -13,7 +15,12 @@ from otel_slurm.node.nvml import read_devices
 from otel_slurm.node.processes import ProcFs
 from otel_slurm.node.slurm_conf import GpuConf, read_gpu_conf
 from otel_slurm.slurm.backend import Parsed, PollContext
-from otel_slurm.slurm.conf_file import find_slurm_conf, read_cluster_name, read_private_data
+from otel_slurm.slurm.conf_file import (
+    find_slurm_conf,
+    read_cluster_name,
+    read_partition_names,
+    read_private_data,
+)
 from otel_slurm.support.errors import NotOffered, SourceError
 
 
@@ -26,9 +33,10 @@ class GpuConfUnreadable(SourceError):
 
 
 class NodeBackend:
-    def __init__(self, settings: NodeSettings, conf_max_age: float) -> None:
+    def __init__(self, settings: NodeSettings, conf_max_age: float, filters: ClusterSettings) -> None:
         """slurm.conf and gres.conf are read again after `conf_max_age` seconds."""
         self._settings = settings
+        self._filters = filters
         self._conf_max_age = conf_max_age
         self._jobs = JobReader(settings)
         self._gpus = GpuAttributor(ProcFs(settings.proc_root))
@@ -43,7 +51,7 @@ class NodeBackend:
 
     def read(self, name: SourceName, poll: PollContext) -> Parsed[Any]:
         if name == "cgroups":
-            return self._jobs.read()
+            return self._read_jobs()
         if name == "gpus":
             return self._read_gpus(poll)
         raise NotOffered(f"a node has no source {name}")
@@ -60,6 +68,15 @@ class NodeBackend:
 
     def close(self) -> None:
         """Nothing stays open between readings."""
+
+    def _read_jobs(self) -> Parsed[list[NodeJob]]:
+        jobs = self._jobs.read()
+        if self._filters.excluded_values:
+            pools = read_partition_names(find_slurm_conf(self._settings.slurm_conf))
+            of_jobs = {job.identity.partition for job in jobs.value} - {UNKNOWN}  # scontrol can add one
+            if problem := losses(find_mismatches(self._filters, pools and pools | of_jobs, queues=())):
+                jobs.shortfalls[NO_MATCH] = problem
+        return jobs
 
     def _read_gpus(self, poll: PollContext) -> Parsed[list[JobGpu]]:
         jobs = poll.wait_for("cgroups")

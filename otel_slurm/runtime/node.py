@@ -4,13 +4,14 @@ import hashlib
 from typing import NamedTuple
 
 from otel_slurm.config import Cluster, Config
+from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.config.schema import changed
 from otel_slurm.families.node.catalogue import choose_node_families
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.node.backend import NodeBackend
 from otel_slurm.runtime.monitor import ClusterMonitor
 from otel_slurm.runtime.poller import Poller
-from otel_slurm.slurm.conf_file import find_slurm_conf
+from otel_slurm.slurm.conf_file import find_slurm_conf, read_cluster_name
 from otel_slurm.slurm.privacy import PrivacyWatch
 from otel_slurm.support.errors import ConfigError
 
@@ -28,11 +29,17 @@ def open_node(config: Config, *, repeating: bool = True) -> NodeParts:
     families = choose_node_families(config)
     if config.node.slurm_conf and not find_slurm_conf(config.node.slurm_conf):
         raise ConfigError(f"node.slurm_conf: cannot read {config.node.slurm_conf}")
-    backend = NodeBackend(config.node, conf_max_age=config.slow_interval)
-    cluster = _own_cluster(config, backend)
+    cluster = _own_cluster(config)
+    filters = ClusterSettings(config, cluster)
+    backend = NodeBackend(config.node, config.slow_interval, filters)
     config = changed(config, clusters=[cluster], state_dir="")  # that is for the cluster's agent
     sources: list[SourceName] = ["cgroups", "gpus"] if config.node.gpus else ["cgroups"]
-    backend_settings = changed(config.node, disable=()), config.slow_interval
+    backend_settings = (
+        changed(config.node, disable=()),
+        config.slow_interval,
+        filters.pool_filter,
+        filters.queue_filter,
+    )
     privacy = PrivacyWatch(backend.private_data)
     poller = Poller(
         backend, sources, config, cluster.name, backend_settings=backend_settings, privacy=privacy
@@ -48,10 +55,10 @@ def push_offset(node: str, interval: float) -> float:
     return interval * int.from_bytes(digest[:4], "big") / 2**32
 
 
-def _own_cluster(config: Config, backend: NodeBackend) -> Cluster:
+def _own_cluster(config: Config) -> Cluster:
     if len(config.clusters) == 1:
         return config.clusters[0]
-    name = backend.cluster_name()
+    name = read_cluster_name(find_slurm_conf(config.node.slurm_conf))
     for cluster in config.clusters:
         if str(cluster.name).lower() == name:
             return cluster

@@ -78,3 +78,12 @@ def read_private_data(slurm_conf: Path | None) -> frozenset[str] | None:
     conf = ConfFile(slurm_conf)
     words = private_words(conf.value("privatedata") or "")
     return words if words or conf.is_whole else None
+
+
+def read_partition_names(slurm_conf: Path | None) -> set[str]:
+    """Every partition, or none if some may be in a file that cannot be read."""
+    conf = ConfFile(slurm_conf) if slurm_conf else None
+    if not (conf and conf.is_whole):
+        return set()
+    names = (line.get("partitionname", "DEFAULT") for line in conf.lines)
+    return {name for name in names if name.upper() != "DEFAULT"}

@@ -6,11 +6,13 @@ from otel_slurm.cli.checks.cluster import series_findings
 from otel_slurm.cli.checks.findings import Finding
 from otel_slurm.cli.checks.server import check_privacy
 from otel_slurm.cli.single import read_once
+from otel_slurm.config.unmatched import NO_MATCH
 from otel_slurm.model.node_jobs import UNKNOWN
 from otel_slurm.model.snapshot import Snapshot
 from otel_slurm.node.processes import missing_capabilities
 from otel_slurm.runtime.node import NodeParts
 
+_FAILURES = ("no_privilege", NO_MATCH)
 _READABLE_CONF = "let the agent read slurm.conf and the files that it includes"
 
 
@@ -25,7 +27,7 @@ def check_node(node: NodeParts) -> tuple[str, list[Finding]]:
         *check_privacy(node.config, node.backend.private_data(), _READABLE_CONF),
         *_gpus(node, snapshot),
         *(
-            Finding("FAIL" if reason == "no_privilege" else "warn", f"{source} is incomplete ({reason})", fix)
+            Finding("FAIL" if reason in _FAILURES else "warn", f"{source} is incomplete ({reason})", fix)
             for source, reason, fix in snapshot.shortfalls
         ),
         *series_findings(reading, node.config.max_series),

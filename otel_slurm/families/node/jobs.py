@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Point
-from otel_slurm.families.node.attributes import J, included_gpus, included_jobs, job_key
+from otel_slurm.families.node.attributes import J, job_key, named_gpus, named_jobs
 from otel_slurm.model.node_jobs import UNKNOWN, JobGpu, NodeJob
 from otel_slurm.support.grouping import group_by
 
@@ -59,7 +59,7 @@ def measure_gpus(context: FamilyContext) -> Iterator[Item]:
             values = {GPU_UTILIZATION: gpu.utilization, GPU_MEMORY: gpu.memory, GPU_ENERGY: gpu.energy}
             yield from ((metric, key, value) for metric, value in values.items() if value is not None)
 
-    yield Foldable(group_by(included_gpus(context), lambda gpu: gpu.job.cgroup), points, len)
+    yield Foldable(group_by(named_gpus(context), lambda gpu: gpu.job.cgroup), points, len)
 
 
 @family.reads("cgroups")
@@ -77,6 +77,4 @@ def measure_jobs(context: FamilyContext) -> Iterator[Item]:
         }
         return ((metric, key, value) for metric, value in values.items() if value is not None)
 
-    yield Foldable(
-        {job.cgroup: job for job in included_jobs(context)}, points, lambda job: job.cpus_held or 0
-    )
+    yield Foldable({job.cgroup: job for job in named_jobs(context)}, points, lambda job: job.cpus_held or 0)

@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 from otel_slurm.config.schema import Config, changed
+from otel_slurm.support.errors import ConfigError
 
 SHORTEST_INTERVAL = 1  # seconds between two readings of a real cluster
+_SHORTEST_REPLAY_INTERVAL = 0.001
 
 
 class Caution(NamedTuple):
@@ -31,6 +33,8 @@ def at_safe_pace(config: Config, variable: str | None = None) -> tuple[Config, l
         problem = f"interval is in seconds, so it asks for a reading every {config.interval:g} s"
         remedy = "write 60 for a minute"
     if not reads_slurm(config):
+        if config.interval < _SHORTEST_REPLAY_INTERVAL:
+            raise ConfigError(f"{problem}; {remedy}")
         return config, [Caution(problem, remedy)] if variable else []
     caution = Caution(f"{problem}, but Slurm is read at most once a second", remedy, fails_check=True)
     return changed(config, interval=SHORTEST_INTERVAL), [caution]

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from msgspec.structs import asdict
 
 from otel_slurm.config.cautions import Caution
+from otel_slurm.config.limits import LONGEST_TEXT, check_count
 from otel_slurm.config.schema import (
     DEFAULT_DESTINATION,
     LONGEST_WAIT,
@@ -176,6 +177,7 @@ def _check_resource_variables() -> None:
             os.environ.get(name, "").encode()
         except UnicodeEncodeError:
             raise ConfigError(f"{name} must be UTF-8 text") from None
+        check_count(f"characters in {name}", len(os.environ.get(name, "")), LONGEST_TEXT)
 
 
 def _server(server: Server, exporters: set[str], variables: Variables) -> Server:

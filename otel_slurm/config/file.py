@@ -41,6 +41,8 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         raise ConfigError(f"{path} is not valid TOML: {error}") from None
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
+    except ValueError:  # Python turns no number of thousands of digits into text, or back
+        raise ConfigError(f"{path}: a number is out of range: it has thousands of digits") from None
 
 
 def _read(path: Path) -> str:

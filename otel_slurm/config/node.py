@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from otel_slurm.config.limits import LONGEST_NAME, check_count, convert_fields
 from otel_slurm.support.errors import ConfigError
 
 
@@ -16,6 +17,8 @@ class NodeSettings(Struct, frozen=True, kw_only=True):
     proc_root: str = "/proc"
 
     def __post_init__(self) -> None:
+        convert_fields(self)
+        check_count("characters in a node's name", len(self.name or ""), LONGEST_NAME)
         if self.name is not None and not (self.name and self.name.isprintable()):
             raise ConfigError("a node's name must be one line of UTF-8 text")
         if not (self.cgroup_root and self.proc_root):

@@ -12,6 +12,8 @@ from otel_slurm.config.cautions import Caution
 from otel_slurm.config.schema import is_port
 from otel_slurm.support.text import one_line
 
+_MOST_CAUTIONS = 10  # for one variable
+
 
 def text(name: str) -> str | None:
     return os.environ.get(name, "").strip() or None
@@ -48,7 +50,7 @@ class Variables:
     def choices(self, choices: Collection[str], name: str) -> set[str]:
         """Of a list that is joined by commas."""
         values = {value.strip().lower() for value in (text(name) or "").split(",")} - {""}
-        for value in sorted(values.difference(choices)):
+        for value in sorted(values.difference(choices))[:_MOST_CAUTIONS]:
             self.ignore(name, f"use {' or '.join(choices)}", value)
         return values.intersection(choices)
 

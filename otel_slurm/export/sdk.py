@@ -40,8 +40,9 @@ class SdkBridge:
         reader = SharingReader()
         self._provider.add_metric_reader(reader)
         try:
-            metrics = [_with_start_times(metric, reading) for metric in self._observe(reader, reading)]
-            now = metrics[0].data.data_points[0].time_unix_nano if metrics else time.time_ns()
+            observed = self._observe(reader, reading)
+            now = observed[0].data.data_points[0].time_unix_nano if observed else time.time_ns()
+            metrics = [_with_start_times(metric, reading, now) for metric in observed]
             collection = Collection(self.resource, [*metrics, *_histograms(reading, now)])
             if with_page and collection.metrics:
                 return replace(collection, page=reader.render(collection.as_metrics_data()))
@@ -67,12 +68,13 @@ class _NoExemplars(ExemplarReservoir):
         return []
 
 
-def _with_start_times(metric: sdk.Metric, reading: MetricSet) -> sdk.Metric:
+def _with_start_times(metric: sdk.Metric, reading: MetricSet, now: int) -> sdk.Metric:
     """Gives a counter the time since which it has counted. A new reader's own would look like a reset."""
     if not isinstance(metric.data, sdk.Sum):
         return metric
     is_stored = any(stored.name == metric.name for stored in reading.stored)
     started = int(reading.stored_since * 1e9) if is_stored else _PROCESS_STARTED
+    started = min(started, now)  # the clock may have been set back
     return with_points(metric, [replace(p, start_time_unix_nano=started) for p in metric.data.data_points])
 
 
@@ -83,7 +85,7 @@ def _histograms(reading: MetricSet, now: int) -> Iterator[sdk.Metric]:
         data_points = [
             sdk.HistogramDataPoint(
                 attributes=reading.attributes_of(metric, point.key),
-                start_time_unix_nano=int(reading.stored_since * 1e9),
+                start_time_unix_nano=min(int(reading.stored_since * 1e9), now),
                 time_unix_nano=now,
                 count=sum(point.counts),
                 sum=point.sum,

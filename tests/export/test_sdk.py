@@ -3,6 +3,7 @@
 import gc
 import gzip
 import re
+import time
 from dataclasses import replace
 
 from hypothesis import given
@@ -78,6 +79,16 @@ def test_series_that_keep_changing_never_overflow_and_counters_keep_their_start(
         [endings] = [metric for metric in export.collection.metrics if metric.name == "slurm.job.endings"]
         starts |= {point.start_time_unix_nano for point in endings.data.data_points}
     assert len(starts) == 1
+
+
+def test_no_counter_starts_after_its_point_when_the_clock_was_set_back():
+    export = Exporting()
+    export([])
+    export([job(1, "completed")])
+    reading = replace(export.families.reading, stored_since=time.time() + 180)
+    points = [point for metric in export.bridge.collect(reading).metrics for point in metric.data.data_points]
+    assert any(point.start_time_unix_nano for point in points)
+    assert all((point.start_time_unix_nano or 0) <= point.time_unix_nano for point in points)
 
 
 def test_all_points_of_a_reading_have_one_time():

@@ -42,15 +42,17 @@ class StaleMarkers:
 
     def __init__(self) -> None:
         self._pushed: dict[str, _Pushed] = {}
-        self._time = 0
+        self._last_time = 0
 
     def add_to(self, collection: Collection) -> Collection:
         metrics = {metric.name: metric for metric in collection.metrics if metric.data.data_points}
-        self._time = max(_time_of(list(metrics.values())), self._time + _MILLISECOND)
+        now = _time_of(list(metrics.values()))
+        # A marker must follow its series' last point, even if the clock has been set back since.
+        marked_at, self._last_time = max(now, self._last_time + _MILLISECOND), now
         before, self._pushed = self._pushed, {name: _remember(metric) for name, metric in metrics.items()}
         for name, pushed in before.items():
             present = self._pushed[name].attributes if name in self._pushed else []
-            markers = [_marker(pushed, index, self._time) for index in _gone(pushed.attributes, present)]
+            markers = [_marker(pushed, index, marked_at) for index in _gone(pushed.attributes, present)]
             if markers:
                 metric = metrics.get(name) or with_points(pushed.metric, [])
                 # Markers go last: older Collectors skip the points that follow one in its metric.

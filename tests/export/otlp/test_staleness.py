@@ -72,6 +72,18 @@ def test_exactly_the_vanished_series_are_marked_once_and_never_as_0(readings):
         before, last_time = set(series), now
 
 
+def test_after_the_clock_is_set_back_a_marker_follows_its_series_and_no_later_one_is_in_the_future():
+    encoder, now = MetricsEncoder(), time.time_ns()
+
+    def marker_times(queues, at):
+        batches = encoder.encode(collection([("gauge", queue) for queue in queues], at), {10})[10]
+        return [point.time_unix_nano for _, point in points_in(batches) if point.flags]
+
+    marker_times("abc", now + 180 * SECOND)
+    assert marker_times("ab", now) > [now + 180 * SECOND]
+    assert marker_times("a", now + 60 * SECOND) == [now + 60 * SECOND]
+
+
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory, needs_collector, needs_prometheus):
     """A Collector that writes to Prometheus, and serves a page too."""

@@ -1,34 +1,46 @@
 """The otel-slurm command."""
 
+import difflib
 import os
 import sys
+from importlib import import_module
 from typing import NoReturn
 
 import click
 
-from otel_slurm.cli import before_sdk  # noqa: F401
-from otel_slurm.cli.check import check
-from otel_slurm.cli.inventory import inventory
-from otel_slurm.cli.job import job
-from otel_slurm.cli.node import node
-from otel_slurm.cli.once import once
-from otel_slurm.cli.record import record
-from otel_slurm.cli.run import run
 from otel_slurm.support.errors import AgentError, ConfigError
 from otel_slurm.support.text import printable, redact
 from otel_slurm.version import __version__
 
+# Each is a function in the module of the same name, in this folder.
+_COMMANDS = ("check", "inventory", "job", "node", "once", "record", "run")
 
-@click.group(
-    commands=[run, node, once, check, job, inventory, record],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+
+class _LazyGroup(click.Group):
+    """Imports only the command that is called."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            close = difflib.get_close_matches(cmd_name, _COMMANDS, n=1)
+            if close and not ctx.resilient_parsing:
+                ctx.fail(f"No such command {cmd_name!r}. Did you mean {close[0]!r}?")
+            return None
+        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="otel-slurm")
 def commands() -> None:
     """The OpenTelemetry metrics agent for Slurm clusters."""
 
 
 def main() -> NoReturn:
+    # The OTLP encoder imports the SDK's tracing, which raises if this is not a number. We make no spans.
+    os.environ.pop("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", None)
     try:
         status = commands.main(prog_name="otel-slurm", standalone_mode=False)
         sys.stdout.flush()

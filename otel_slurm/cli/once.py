@@ -11,8 +11,6 @@ from otel_slurm.cli.options import with_config
 from otel_slurm.cli.single import essential_error, read_once
 from otel_slurm.config import Config
 from otel_slurm.engine.metric_set import MetricSet
-from otel_slurm.export.prometheus.page import join_sections
-from otel_slurm.runtime.cluster_loop import open_bridge
 from otel_slurm.runtime.monitor import ClusterMonitor, open_cluster
 from otel_slurm.support.text import printable
 
@@ -43,6 +41,9 @@ def print_readings(monitors: Sequence[ClusterMonitor], readings: Sequence[Metric
     if output == "json":
         click.echo(json.dumps({"clusters": list(map(_as_json, readings))}, indent=1))
     else:
+        from otel_slurm.export.prometheus.page import join_sections
+        from otel_slurm.runtime.cluster_loop import open_bridge
+
         bridges = [open_bridge(monitor) for monitor in monitors]
         pairs = zip(bridges, readings, strict=True)
         _print_page(join_sections(bridge.collect(reading).page for bridge, reading in pairs))

@@ -12,7 +12,6 @@ from otel_slurm.slurm.job_backend import JobBackend
 from otel_slurm.slurm.recording.file import Recording
 from otel_slurm.slurm.recording.transports import Recorder, Replay
 from otel_slurm.slurm.rest.backend import RestBackend
-from otel_slurm.slurm.rest.client import RestClient
 from otel_slurm.slurm.rest.one_job import RestJobBackend
 from otel_slurm.slurm.transport import Transport
 from otel_slurm.support.units import MIB
@@ -56,7 +55,11 @@ def connect_for_job(config: Config, cluster: Cluster) -> tuple[JobBackend, float
 def _transport(config: Config, cluster: Cluster) -> Transport:
     withhold_secret_variables(config)
     max_bytes = config.max_reply_mib * MIB
-    return RestClient(cluster.rest, max_bytes) if cluster.rest else Runner(cluster, max_bytes)
+    if not cluster.rest:
+        return Runner(cluster, max_bytes)
+    from otel_slurm.slurm.rest.client import RestClient  # requests is slow to import
+
+    return RestClient(cluster.rest, max_bytes)
 
 
 def _live(transport: Transport, config: Config, cluster: Cluster, user_names: bool) -> Backend:

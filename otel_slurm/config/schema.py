@@ -303,7 +303,7 @@ class Config(Struct, frozen=True, kw_only=True):
     slow_interval: float = 300
     timeout: float = 30
     history: HistoryMode = "auto"
-    max_catch_up: float = 7 * 86400
+    max_catch_up: float = 366 * 86400
     state_dir: str | None = None
     enable: Sequence[str] = ()
     disable: Sequence[str] = ()

@@ -1,5 +1,6 @@
 """The queries behind one answer. Each is made once, and one that fails costs only its own part."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -14,6 +15,7 @@ from otel_slurm.model.job_records import BindingLimit, JobId, JobRecord, PastRun
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.runtime.poller import Poller
 from otel_slurm.slurm.backend import PollContext, describe
+from otel_slurm.slurm.clock import SlurmClock
 from otel_slurm.slurm.connect import connect_for_job
 from otel_slurm.slurm.formats.job_ids import is_meant
 from otel_slurm.support.errors import NotOffered, SourceError
@@ -31,12 +33,17 @@ class Lookup:
     def __init__(self, config: Config, cluster: Cluster) -> None:
         # A job in a partition that the metrics leave out is still somebody's job.
         self._config, self._cluster = config, changed(cluster, exclude_pools=[])
-        self._backend, self._recorded_at = connect_for_job(config, cluster)
+        self._backend, recorded_at = connect_for_job(config, cluster)
+        self._clock = SlurmClock(recorded_at)
         self._answers: dict[Hashable, Any] = {}
         self.unknown: dict[str, str] = {}
         self.failed: set[str] = set()  # the parts that are unknown through a fault
-        self.time = time.time()
-        self.now = self._recorded_at or self.time  # on Slurm's clock, or the recording's
+        if not self._clock.is_known:
+            # The statistics tell the controller's time. If it is down, the next query says so.
+            with contextlib.suppress(SourceError, NotOffered, ValueError, LookupError):
+                self._backend.read("diag", PollContext(config.timeout / 5, self._clock))
+        self.now = self._clock.at(time.monotonic())  # on the controller's clock, or the recording's
+        self.time = self.now + self._clock.replay_shift()
 
     def close(self) -> None:
         self._backend.close()
@@ -94,7 +101,8 @@ class Lookup:
 
     def _read_nodes(self) -> FamilyContext:
         """As the metrics see them, so that idle means the same in both."""
-        poller = Poller(self._backend, _SOURCES_OF_IDLE, self._config, recorded_at=self._recorded_at)
+        poller = Poller(self._backend, _SOURCES_OF_IDLE, self._config)
+        poller.clock = self._clock
         snapshot = poller.read()
         if not snapshot.has("nodes"):
             status = snapshot.status.get("nodes")
@@ -110,7 +118,7 @@ class Lookup:
 
     def _try(self, part: str, query: Callable[[PollContext], Value]) -> Value | None:
         try:
-            return query(PollContext(self._config.timeout, self.now))
+            return query(PollContext(self._config.timeout, self._clock))
         except NotOffered as error:
             self.note_unknown(part, str(error))
         except SourceError as error:

@@ -26,7 +26,7 @@ class AccountingCursor:
         self._delivered_until = 0
 
     def window(self, position: int, now: int) -> tuple[int, int]:
-        """After a gap it stops short of the present, so that slurmdbd gets one small query a reading."""
+        """After a gap it stops short of the present, so that slurmdbd gets only small queries."""
         start = position - _SLACK
         return start, max(start + 1, min(now, position + self._width))
 
@@ -35,6 +35,10 @@ class AccountingCursor:
         self.records_are_queued = records > 0
         if not records:
             self._queue_empty_at = self._queue_empty_at or now
+
+    def forget_proof(self) -> None:
+        """The times at which the controller's queue was empty say nothing once its clock is set back."""
+        self._queue_empty_at, self._delivered_until = None, 0
 
     def note_failure(self) -> None:
         """Perhaps the window held too much."""
@@ -49,9 +53,11 @@ class AccountingCursor:
         # Without sdiag, hours in which nothing ended give no proof, and would stop history for good.
         if query.end - position >= _WIDEST and not self.records_are_queued:
             proven = max(proven, position + _WIDEST // 2)
-        if len(ends) > self._runs_per_query and proven >= query.end - _SLACK:
+        # A reading that catches up has read several windows, and the last is the best guide to the next.
+        in_last_window = sum(end >= query.end - self._width - _SLACK for end in ends)
+        if in_last_window > self._runs_per_query and proven >= query.end - _SLACK:
             self._width = max(1, self._width // 2)
-        elif len(ends) < self._runs_per_query // 4 or proven <= position:
+        elif in_last_window < self._runs_per_query // 4 or proven <= position:
             self._width = min(_WIDEST, self._width * 4)
         self._width = max(self._width, self._narrowest)
-        return max(position, min(proven, query.end))
+        return max(position, min(proven, query.end, now))

@@ -14,7 +14,7 @@ MISSED_ENDINGS = Shortfall(
 PARTIAL_RUNS = Shortfall(
     "jobs",
     "partial_runs",
-    "jobs were requeued, and only accounting knows when their earlier runs ended and why; "
+    "jobs were requeued or resized, and no record tells when their earlier runs ended and why; "
     "their time is counted up to the last reading that saw them",
 )
 MISSED_OUTAGES = Shortfall(
@@ -34,12 +34,40 @@ SKIPPED_TIME = Shortfall(
     "accounting could not be read for longer than max_catch_up, or for more runs than the agent can "
     "remember, so the oldest part is skipped",
 )
+UNSEEN_RUNS = Shortfall(
+    "accounting",
+    "unseen_runs",
+    "jobs ran and were purged between two readings, and slurmrestd before v0.0.40 lists only the last run "
+    "of each; if they were requeued or resized, the earlier runs are missing",
+)
+UNTRACKED_RESOURCES = Shortfall(
+    "accounting",
+    "untracked_resources",
+    "jobs ran and were purged between two readings, and accounting does not record their GPUs or licences; "
+    "add those to AccountingStorageTRES",
+)
+CLOCK_SET_BACK = Shortfall(
+    "accounting",
+    "clock_set_back",
+    "history had reached a time that is now in the future, and goes on from the present; short jobs that "
+    "ended while a clock was wrong may be missing",
+)
 NO_ACCOUNTING = Shortfall(
     "accounting",
     "not_offered",
     'history is set to "accounting", but this cluster has none; set it to "auto"',
 )
-_ALL = (MISSED_ENDINGS, PARTIAL_RUNS, MISSED_OUTAGES, MISSING_RECORDS, SKIPPED_TIME, NO_ACCOUNTING)
+_ALL = (
+    MISSED_ENDINGS,
+    PARTIAL_RUNS,
+    MISSED_OUTAGES,
+    MISSING_RECORDS,
+    SKIPPED_TIME,
+    UNSEEN_RUNS,
+    UNTRACKED_RESOURCES,
+    CLOCK_SET_BACK,
+    NO_ACCOUNTING,
+)
 
 
 class Gaps:
@@ -51,4 +79,6 @@ class Gaps:
 
     def current(self, now: int) -> list[Shortfall]:
         noticed = self._noticed.rows
+        for reason in [reason for reason, time in noticed.items() if time > now]:  # a clock was set back
+            self._noticed.put(reason, now)
         return [gap for gap in _ALL if gap.reason in noticed and now - noticed[gap.reason] < _FLAGGED_SECONDS]

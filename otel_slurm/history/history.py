@@ -1,5 +1,7 @@
 """One cluster's history: what to ask accounting for, and what each snapshot shows to have happened."""
 
+from msgspec.structs import replace
+
 from otel_slurm.history.changes import Changes
 from otel_slurm.history.failures import NodeFailures
 from otel_slurm.history.gaps import Gaps
@@ -22,6 +24,10 @@ class History:
         return query._replace(outages_since=self._outages.since(int(now), query.start))
 
     def update(self, snapshot: Snapshot) -> Changes:
+        if snapshot.time_is_guessed and (reached := self._runs.latest_known_time(snapshot)):
+            snapshot = replace(
+                snapshot, time=reached
+            )  # so that no wait ends, and nothing is skipped, by a guess
         now, changes = int(snapshot.time), Changes()
         self._runs.update(snapshot, changes)
         position = self._runs.position(now)

@@ -22,6 +22,7 @@ from otel_slurm.state.tables import Tables
 
 # In other states, such as completing, squeue hides whether it shows the old run or the next.
 _CLOCK_RUNS = frozenset(("running", "stopped", "signaling", "resizing"))
+_ROUNDING = 2  # seconds by which two job lists may differ, without a run being saved again
 
 
 class Listing(NamedTuple):
@@ -47,6 +48,7 @@ class RunLedger:
         self._open = tables.open("open_runs", int, FollowedRun, partial(share_equal_parts, {}))  # by job id
         self._unconfirmed = tables.open("unconfirmed_runs", int, list[FollowedRun])
         self._closed = tables.open("closed_runs", _RunKey, int)  # when each ended
+        self.saw_resize = False  # in the last job list
         for followed in self._open.rows.values():
             if followed.clock_start is not None and last_listing:
                 followed.count_until(last_listing - followed.clock_start)  # as before the restart
@@ -55,7 +57,7 @@ class RunLedger:
 
     def read_listing(self, jobs: Iterator[Job], listing: Listing, changes: Changes) -> None:
         """`jobs` are those that are not pending."""
-        unlisted = set(self._open.rows)
+        unlisted, self.saw_resize = set(self._open.rows), False
         for job in jobs:
             followed = self._open.rows.get(job.id)
             if followed and _is_a_later_run(job, followed.run):
@@ -104,17 +106,21 @@ class RunLedger:
 
     def _update(self, followed: FollowedRun, job: Job, listing: Listing, changes: Changes) -> None:
         spec, elapsed = job.spec, job.elapsed or 0
-        if spec.state in _CLOCK_RUNS:
-            # Mostly they are the same object, which `!=` would still compare item by item.
-            if spec.resources is not followed.run.resources and spec.resources != followed.run.resources:
-                followed.resize(run_of(job, listing.asked_at))
+        is_ticking = spec.state in _CLOCK_RUNS
+        # Mostly they are the same object, which `!=` would still compare item by item.
+        has_changed = (
+            spec.resources is not followed.run.resources and spec.resources != followed.run.resources
+        )
+        if has_changed and (is_ticking or spec.state == "suspended"):
+            followed.resize(run_of(job, listing.asked_at))
+            self._open.put(job.id, followed)
+            self.saw_resize = True
+        if is_ticking and job.elapsed is not None:
+            clock_start = _clock_start(followed.clock_start, job.start, elapsed, listing)
+            if clock_start != followed.clock_start:
+                followed.clock_start = clock_start
                 self._open.put(job.id, followed)
-            if followed.clock_start is None or listing.asked_at - followed.clock_start > elapsed:
-                # For a job that has been suspended, err on the low side: a counter cannot take time back.
-                never_suspended = job.start and listing.asked_at - job.start <= elapsed
-                followed.clock_start = job.start if never_suspended else listing.answered_by - elapsed
-                self._open.put(job.id, followed)
-            changes.consumed.append(followed.count_until(listing.asked_at - (followed.clock_start or 0)))
+            changes.consumed.append(followed.count_until(listing.asked_at - clock_start))
             return
         self._stop_clock(followed)
         if (spec.finished or spec.state == "suspended") and job.nodes and elapsed != followed.seconds:
@@ -181,7 +187,7 @@ class RunLedger:
         else:
             submit = record.submit
             before_origin = max(0, origin - (record.start or origin))
-        seconds = max(0, record.elapsed - before_origin)
+        seconds = recorded = max(0, record.elapsed - before_origin)
         for counted in followed.counted() if followed else ():
             if _charged_as(counted.run) == _charged_as(record):
                 seconds -= counted.seconds  # one entry, so that the listed run is freed at once
@@ -193,7 +199,7 @@ class RunLedger:
             return
         is_open = self._open.rows.get(record.id) is followed
         if record.state == "resizing":  # it goes on, and its next record will set the rest right
-            followed.earlier, followed.held_since = (), followed.seconds
+            changes.consumed.append(followed.go_on_after_record(recorded))
             followed.last_listed = max(followed.last_listed, record.end)
             if is_open:
                 self._open.put(record.id, followed)
@@ -206,12 +212,31 @@ class RunLedger:
             self._remove_unconfirmed(followed)
         self._closed.put(_RunKey(record.id, followed.run.submit), record.end)
 
+    def highest_closed_id(self) -> int:
+        return max((key.id for key in self._closed.rows), default=0)
+
+    def set_back(self, now: int) -> None:
+        """Ends the waits that would begin in the future, after a clock was set back."""
+        for followed in self.unconfirmed():
+            if followed.over_by > now:
+                followed.over_by = now
+                self.save_unconfirmed(followed)
+
     def forget(self, horizon: int) -> None:
         for key in [key for key, end in self._closed.rows.items() if end < horizon]:
             self._closed.pop(key)
 
 
 _charged_as = attrgetter("account", "user", "partition", "qos", "resources", "billing")
+
+
+def _clock_start(known: int | None, start: int | None, elapsed: int, listing: Listing) -> int:
+    """When a running job would have started, had it never been suspended."""
+    if start and listing.asked_at - start <= elapsed:
+        return start
+    # The list was made at some moment between these. The latest errs on the low side, as a counter must.
+    earliest, latest = listing.asked_at - elapsed, listing.answered_by - elapsed
+    return known if known is not None and earliest <= known <= latest + _ROUNDING else latest
 
 
 def _is_a_later_run(job: Job, run: Run) -> bool:

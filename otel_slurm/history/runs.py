@@ -1,14 +1,12 @@
 """The history of runs: joins each job list with what accounting has recorded.
 
-Four times matter, in this order. Nothing before the *origin* is counted. What ended before the *horizon* is
-forgotten, and ignored if a source still shows it. Every record that ended before *accounted_until* has been
-read. The last query went on to *read_until*, but late records may still arrive in that stretch.
+position.py says how far both have been read. The last query went on beyond that, to *read_until*, but late
+records may still arrive in that stretch. All times are on the controller's clock.
 """
 
 import math
 from typing import NamedTuple
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from otel_slurm.history import gaps
@@ -17,7 +15,9 @@ from otel_slurm.history.cursor import AccountingCursor
 from otel_slurm.history.endings import Endings
 from otel_slurm.history.followed import FollowedRun
 from otel_slurm.history.ledger import Listing, RunLedger
+from otel_slurm.history.position import Position
 from otel_slurm.history.purges import PurgeWatch
+from otel_slurm.history.untracked import UntrackedResources
 from otel_slurm.model.names import NONE
 from otel_slurm.model.runs import AccountedRuns, AccountingQuery, Run
 from otel_slurm.model.snapshot import Snapshot
@@ -40,14 +40,6 @@ class HistorySettings(NamedTuple):
     look_back: int = 0  # a single reading also gets the records of this many seconds before it
 
 
-class Position(Struct):
-    origin: int  # when history began; nothing before it is counted
-    accounted_until: int  # every record that ended before this has been read
-    horizon: int = 0  # see Listing
-    last_listing: int | None = None
-    has_read_accounting: bool = False
-
-
 class RunHistory:
     def __init__(self, tables: Tables, settings: HistorySettings, flags: gaps.Gaps) -> None:
         self._settings = settings
@@ -56,12 +48,12 @@ class RunHistory:
         saved = self._saved.rows.get("runs")
         self._ledger = RunLedger(tables, saved.last_listing if saved else None)
         self._endings = Endings(tables)
+        self._untracked = UntrackedResources(tables)
         self._cursor = AccountingCursor(settings.runs_per_query, settings.interval)
         self._purges = PurgeWatch()
         self._read_until = 0
         self._counted_until = 0  # as far as the last query went, less the records that must be read again
-        self._first_reading: int | None = None
-        self._has_listed = False
+        self._first_listing = math.inf
         self._caught_up = saved is None
         self._skipped_until = 0
         # Records without a partition, and when each was first seen.
@@ -71,20 +63,38 @@ class RunHistory:
 
     def position(self, now: int) -> Position:
         if "runs" not in self._saved.rows:
-            self._saved.put("runs", Position(now, now - self._settings.look_back))
+            self._saved.put("runs", self._first_position(now))
         return self._saved.rows["runs"]
 
+    def _first_position(self, now: int) -> Position:
+        return Position(now, now - self._settings.look_back)
+
+    def latest_known_time(self, snapshot: Snapshot) -> int | None:
+        """The time that the controller's clock has surely reached. None if history is new."""
+        position = self._saved.rows.get("runs")
+        records = snapshot.accounting.runs if snapshot.accounting else ()
+        return max([position.latest, *(record.end or 0 for record in records)]) if position else None
+
     def next_query(self, now: int) -> AccountingQuery:
-        position = self.position(now)
-        self._skip_ahead_if_too_far_behind(position, now)
-        start, end = self._cursor.window(position.accounted_until, now)
-        if self._settings.look_back:
-            end = now
-        return AccountingQuery(start, end, self._overdue_jobs(position), self._settings.steps)
+        """It changes nothing, because `now` may be a guess: the reading has only begun."""
+        settings, position = self._settings, self._saved.rows.get("runs") or self._first_position(now)
+        start, end = self._cursor.window(min(now, self._oldest_to_read(position, now)), now)
+        return AccountingQuery(
+            start,
+            now if settings.look_back else end,
+            self._overdue_jobs(position),
+            settings.steps,
+            catch_up_to=now,
+            runs_per_query=settings.runs_per_query,
+        )
 
     def update(self, snapshot: Snapshot, changes: Changes) -> None:
         now = int(snapshot.time)
         position = self.position(now)
+        if position.is_ahead_of(now):
+            self._set_back(position, snapshot)
+        self._skip_ahead_if_too_far_behind(position, now)
+        self._untracked.read_snapshot(snapshot)
         position.has_read_accounting |= snapshot.has("accounting")
         expects_records = self._expects_records(snapshot, position)
         changes.known = snapshot.has("jobs") or (expects_records and snapshot.has("accounting"))
@@ -109,7 +119,8 @@ class RunHistory:
             self._cursor.note_queue(snapshot.diag.stats.get("dbd_agent_queue_size", 0), now)
         if expects_records:
             read_until = 0 if self._cursor.records_are_queued else self._read_until
-            changes.lag = max(0, now - max(read_until, position.accounted_until))
+            lag = max(0, now - max(read_until, position.accounted_until))
+            changes.lag = None if snapshot.time_is_guessed else lag
         else:
             position.accounted_until = max(position.accounted_until, now - self._settings.look_back)
 
@@ -128,11 +139,21 @@ class RunHistory:
 
     def _note_catching_up(self, snapshot: Snapshot, position: Position, expects_records: bool) -> None:
         """The saved state may be a backup, and then only the two sources together make up for its age."""
-        self._first_reading = self._first_reading or int(snapshot.time)
-        self._has_listed |= snapshot.has("jobs")
+        if snapshot.has("jobs"):
+            self._first_listing = min(self._first_listing, int(snapshot.time))
         counted_until = 0 if self._cursor.records_are_queued else self._counted_until
-        has_records = max(counted_until, position.accounted_until) >= self._first_reading
-        self._caught_up |= not expects_records or (has_records and self._has_listed)
+        has_records = max(counted_until, position.accounted_until) >= self._first_listing
+        self._caught_up |= has_records or not expects_records
+
+    def _set_back(self, position: Position, snapshot: Snapshot) -> None:
+        now = int(snapshot.time)
+        highest_id = max([self._ledger.highest_closed_id(), *(job.id for job in snapshot.jobs)])
+        if not position.set_back(now, highest_id):
+            self._flags.flag(gaps.CLOCK_SET_BACK, now)
+        self._ledger.set_back(now)
+        self._cursor.forget_proof()
+        self._read_until = self._counted_until = self._skipped_until = 0
+        self._stubs, self._asked_by_id = {}, {}
 
     def _expects_records(self, snapshot: Snapshot, position: Position) -> bool:
         """Also while slurmdbd is down, if it has been read before: the records will come."""
@@ -161,7 +182,7 @@ class RunHistory:
         if expects_records:
             self._purges = PurgeWatch()
             return
-        if changes.requeues:
+        if changes.requeues or self._ledger.saw_resize:
             self._flags.flag(gaps.PARTIAL_RUNS, now)
         gap = listing.answered_by - listing.previous if listing.previous else 0
         if self._purges.may_have_missed(snapshot, gap, changes):
@@ -172,36 +193,46 @@ class RunHistory:
         resized = set()
         for record in sorted(found.runs, key=lambda run: (run.end, run.submit)):
             assert record.end
-            is_before_origin = record.end < position.origin
             if self._settings.look_back and record.start and record.end >= found.query.start:
                 changes.measured.append(record)
                 continue
             if self._ledger.is_closed(record):
                 continue
             followed = self._ledger.find(record, position.last_listing or now)
-            if not followed and (is_before_origin or record.end < position.horizon):
+            if not followed and position.has_passed(record):
                 continue
             if self._may_yet_change(record, now):
                 unsettled.append(record.end)
                 continue
             if followed:
+                self._untracked.compare(record, followed.run)
                 record = _completed(record, followed.run)
-            elif (
-                record.start and record.start >= position.origin and (record.id, record.submit) not in resized
-            ):
-                changes.started.append(record)
+            elif record.start:
+                self._flag_unseen(record, found, now)
+                if record.start >= position.origin and (record.id, record.submit) not in resized:
+                    changes.started.append(record)
             if record.state == "resizing":
                 resized.add((record.id, record.end))
             self._close(record, followed, position, now, changes)
         self._advance(found, unsettled, position, now)
 
+    def _flag_unseen(self, record: Run, found: AccountedRuns, now: int) -> None:
+        """No job list has shown this run, so only its record tells of it."""
+        if self._untracked.may_be_missing_from(record):
+            self._flags.flag(gaps.UNTRACKED_RESOURCES, now)
+        if not found.has_earlier_runs and record.id not in found.query.job_ids:
+            self._flags.flag(gaps.UNSEEN_RUNS, now)
+
     def _advance(self, found: AccountedRuns, unsettled: list[int], position: Position, now: int) -> None:
         """Not past the `unsettled` ends, whose records must be read again."""
         self._stubs = {key: seen for key, seen in self._stubs.items() if now - seen < _REMEMBER_SECONDS}
-        self._read_until = found.query.end
-        self._counted_until = min([found.query.end, *unsettled])
         self._asked_by_id = dict.fromkeys(found.query.job_ids, position.accounted_until)
         self._endings.note_looked_up(found.query.job_ids, position.accounted_until)
+        # A window that was planned for another position, or with a wrong clock, would leave a hole.
+        if found.query.start > position.accounted_until:
+            return
+        self._read_until = min(found.query.end, now)
+        self._counted_until = min([self._read_until, *unsettled])
         proven = self._cursor.advance(position.accounted_until, found.query, found.runs, now)
         if position.last_listing and self._readings_without_jobs <= _READINGS_WAITED_FOR_JOBS:
             # Slurm dates the end of a suspended job back to its suspension. The next list shows such a job,
@@ -295,11 +326,14 @@ class RunHistory:
         too_many_to_ask = len(self._asked_by_id) >= self._settings.jobs_per_query
         return followed.over_by < (position.horizon if too_many_to_ask else self._skipped_until)
 
-    def _skip_ahead_if_too_far_behind(self, position: Position, now: int) -> None:
+    def _oldest_to_read(self, position: Position, now: int) -> int:
         oldest = now - self._settings.max_catch_up - self._settings.look_back
         if len(self._ledger.unconfirmed()) > _MOST_UNCONFIRMED and self._read_until < now - _REMEMBER_SECONDS:
             oldest = max(oldest, position.accounted_until + (now - position.accounted_until) // 10)
-        if position.accounted_until < oldest:
+        return max(oldest, position.accounted_until)
+
+    def _skip_ahead_if_too_far_behind(self, position: Position, now: int) -> None:
+        if position.accounted_until < (oldest := self._oldest_to_read(position, now)):
             position.accounted_until = self._skipped_until = oldest
             if position.has_read_accounting and self._settings.mode != "readings":
                 self._flags.flag(gaps.SKIPPED_TIME, now)

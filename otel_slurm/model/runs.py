@@ -53,11 +53,14 @@ class AccountingQuery(NamedTuple):
     job_ids: tuple[int, ...] = ()  # all runs of these jobs too, whenever they ended
     steps: bool = False  # read the steps, which have the use of CPU and memory
     outages_since: int = 0
+    catch_up_to: int = 0  # if this is after `end`, further windows follow, as far as time allows
+    runs_per_query: int = 0  # that each of those should hold at most
 
 
 class AccountedRuns(NamedTuple):
     query: AccountingQuery
     runs: Sequence[Run]
+    has_earlier_runs: bool = True  # a window also shows the runs that a requeue or a resize ended
 
 
 class StepUsage(Struct, frozen=True):

@@ -33,18 +33,45 @@ SourceName = Literal[
     "cgroups",
     "gpus",
 ]
-ESSENTIAL: tuple[SourceName, ...] = ("jobs", "nodes")
-FROM_ACCOUNTING: tuple[SourceName, ...] = ("accounting", "outages")
-# These are read each slow_interval, and all others at every reading.
-ON_SLOW_INTERVAL: tuple[SourceName, ...] = (
-    "config",
-    "partitions",
-    "reservations",
-    "licenses",
-    "shares",
-    "limits",
-    "usage",
-)
+
+
+class Source(NamedTuple):
+    """One thing to ask Slurm for. Its answer is the Snapshot's field of the same name."""
+
+    name: SourceName
+    cadence: Literal["interval", "slow_interval"] = "interval"  # the setting that says how often it is asked
+    essential: bool = False  # a reading waits for it, and fails without it
+    from_accounting: bool = False  # history says what to ask it for
+    slow_before: str = ""  # before this release of Slurm it is costly, and goes each slow_interval
+
+    def is_slow(self, version: str | None) -> bool:
+        return self.cadence == "slow_interval" or (version is not None and version < self.slow_before)
+
+
+SOURCES: Mapping[SourceName, Source] = {
+    source.name: source
+    for source in (
+        Source("jobs", essential=True),
+        Source("nodes", essential=True),
+        Source("diag"),
+        Source("ping"),
+        Source("config", "slow_interval"),
+        Source("partitions", "slow_interval"),
+        Source("reservations", "slow_interval"),
+        Source("licenses", "slow_interval"),
+        Source("shares", "slow_interval"),
+        Source("limits", "slow_interval"),
+        Source("user_limits", "slow_interval"),
+        Source("accounting", from_accounting=True),
+        Source("outages", from_accounting=True, slow_before="23.11"),  # it scans the whole table of events
+        Source("usage", "slow_interval"),
+        Source("job_names"),
+        Source("cgroups"),
+        Source("gpus"),
+    )
+}
+ESSENTIAL = tuple(name for name, source in SOURCES.items() if source.essential)
+FROM_ACCOUNTING = tuple(name for name, source in SOURCES.items() if source.from_accounting)
 
 
 class Shortfall(NamedTuple):
@@ -66,7 +93,9 @@ class Snapshot(Struct, kw_only=True):
     """A field named after a source means something only where `has` says so."""
 
     cluster: str
-    time: float
+    time: float  # when the reading began, on the controller's clock
+    time_is_guessed: bool = False  # the controller has not answered yet, so `time` is only the host's
+    host_ahead: int | None = None  # the host's clock less the controller's, in seconds
     clock_offset: float = 0.0  # moves the times of a recording to now
     status: Mapping[SourceName, SourceStatus] = {}
     fresh: frozenset[SourceName] = frozenset()  # the sources that answered, or failed, for this reading

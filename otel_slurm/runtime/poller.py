@@ -15,8 +15,10 @@ from typing import Any
 
 from otel_slurm.config import Config
 from otel_slurm.model.runs import AccountingQuery
-from otel_slurm.model.snapshot import ESSENTIAL, ON_SLOW_INTERVAL, Snapshot, SourceName, SourceStatus
+from otel_slurm.model.snapshot import SOURCES, Snapshot, SourceName, SourceStatus
 from otel_slurm.slurm.backend import Backend, Parsed, PollContext, describe
+from otel_slurm.slurm.catch_up import read_accounting
+from otel_slurm.slurm.clock import SlurmClock
 from otel_slurm.slurm.formats.jobs import with_gpu_types
 from otel_slurm.slurm.privacy import PrivacyWatch
 from otel_slurm.slurm.shortfalls import ShortfallFinder
@@ -97,7 +99,8 @@ class Poller:
         self._config = config
         self._name = name
         self._name_in_slurm: str | None = None
-        self._recorded_at = recorded_at
+        self.clock = SlurmClock(recorded_at)
+        self._version: str | None = None  # of Slurm
         self._awaited = set(wait_for or ()).intersection(wanted) or set(wanted)
         self._states = {source: _SourceState() for source in wanted}
         self._shortfalls = ShortfallFinder()
@@ -105,11 +108,9 @@ class Poller:
 
     def read(self, plan: Callable[[float], AccountingQuery] = lambda _: AccountingQuery()) -> Snapshot:
         """`plan` gets the time, and says what to ask accounting for."""
-        wall = time.time()
-        now = self._recorded_at or wall
         fresh = self._collect_finished()  # in the background since the last reading
-        self._start_due_sources(now, plan(now), just_finished=fresh)
-        self._wait()
+        poll = self._start_due_sources(plan, just_finished=fresh)
+        self._wait(poll)
         fresh |= self._collect_finished()
 
         outcomes = {name: state.outcome for name, state in self._states.items() if state.outcome}
@@ -117,8 +118,10 @@ class Poller:
         not_offered = frozenset(name for name, outcome in outcomes.items() if isinstance(outcome, NotOffered))
         snapshot = Snapshot(
             cluster="",
-            time=now,
-            clock_offset=wall - now,
+            time=poll.now,
+            time_is_guessed=not self.clock.is_known and "jobs" not in parsed,
+            host_ahead=self.clock.offset(),
+            clock_offset=self.clock.replay_shift(),
             status={name: self._states[name].status() for name in outcomes if name not in not_offered},
             fresh=frozenset(fresh),
             not_offered=not_offered,
@@ -143,7 +146,7 @@ class Poller:
         if self._backend_settings != previous._backend_settings:
             previous.close()
             return
-        self._backend, self._recorded_at = previous._backend, previous._recorded_at
+        self._backend, self.clock, self._version = previous._backend, previous.clock, previous._version
         self._name_in_slurm, self._shortfalls = previous._name_in_slurm, previous._shortfalls
         self._privacy = previous._privacy
         for name in self._states.keys() & previous._states.keys():
@@ -154,16 +157,17 @@ class Poller:
 
     def _release(self, parsed: Mapping[SourceName, Parsed[Any]]) -> None:
         """Forgets the large answers, so that two job lists are never in memory at once."""
-        for name in parsed.keys() & ESSENTIAL:
-            self._states[name].outcome = None
+        for name in parsed:
+            if SOURCES[name].essential:
+                self._states[name].outcome = None
         if "accounting" in parsed:
             self._states["accounting"].outcome = Parsed(None, parsed["accounting"].shortfalls)
 
     def _start_due_sources(
-        self, now: float, accounting: AccountingQuery, just_finished: Collection[SourceName]
-    ) -> None:
+        self, plan: Callable[[float], AccountingQuery], just_finished: Collection[SourceName]
+    ) -> PollContext:
         attempts: dict[SourceName, _Attempt] = {}
-        earlier = {name: self._states[name].outcome for name in self._states.keys() & ON_SLOW_INTERVAL}
+        earlier = {name: state.outcome for name, state in self._states.items() if self._is_slow(name)}
 
         def value_of(name: SourceName, seconds: float = math.inf) -> Any:
             if attempt := attempts.get(name):
@@ -171,22 +175,52 @@ class Poller:
             outcome = attempt.outcome if attempt else earlier.get(name)
             return outcome.value if isinstance(outcome, Parsed) else None
 
-        poll = PollContext(self._config.timeout, now, accounting, value_of)
-        for name, state in self._states.items():
-            # A late answer is used before the source is asked again. A late failure need not be.
-            has_unused_answer = name in just_finished and isinstance(state.outcome, Parsed)
-            if state.due <= poll.began and not state.attempt and not has_unused_answer:
-                read = partial(self._backend.read, name, poll)
-                state.attempt = attempts[name] = _Attempt(name, read, poll.timeout)
-        # Those that others wait for start first.
-        for name in sorted(attempts, key=lambda name: (name != "config", name != "jobs")):
-            attempts[name].start()
+        def start(names: Collection[SourceName], poll: PollContext) -> None:
+            for name in names:
+                attempts[name] = _Attempt(name, partial(self._ask, name, poll), poll.remaining())
+                self._states[name].attempt = attempts[name]
+            # Those that others wait for start first.
+            for name in sorted(names, key=lambda name: (name != "config", name != "diag", name != "jobs")):
+                attempts[name].start()
 
-    def _wait(self) -> None:
+        poll = PollContext(self._config.timeout, self.clock, wait_for=value_of)
+        due = [name for name in self._states if self._is_due(name, poll, just_finished)]
+        start([name for name in due if not SOURCES[name].from_accounting], poll)
+        if planned := [name for name in due if SOURCES[name].from_accounting]:
+            poll.wait_for_clock()
+            poll = replace(poll, accounting=plan(poll.now))
+            start(planned, poll)
+        return poll
+
+    def _is_due(self, name: SourceName, poll: PollContext, just_finished: Collection[SourceName]) -> bool:
+        state = self._states[name]
+        # A late answer is used before the source is asked again. A late failure need not be.
+        has_unused_answer = name in just_finished and isinstance(state.outcome, Parsed)
+        return state.due <= poll.began and not state.attempt and not has_unused_answer
+
+    def _is_slow(self, name: SourceName) -> bool:
+        return SOURCES[name].is_slow(self._version)
+
+    def _ask(self, name: SourceName, poll: PollContext) -> Parsed[Any]:
+        if name == "accounting":
+            return read_accounting(self._backend, poll, self._catch_up_seconds)
+        return self._backend.read(name, poll)
+
+    @property
+    def _catch_up_seconds(self) -> float:
+        """How long a reading may spend on catching up. slurmdbd gets most of the interval to itself."""
+        return min(self._config.interval / 4, self._config.timeout / 2)
+
+    def _wait(self, poll: PollContext) -> None:
         for name, state in self._states.items():
             if state.attempt and name in self._awaited:
                 state.attempt.wait(until=state.attempt.deadline)
         until = time.monotonic() + _WAIT_FOR_OTHERS
+        accounting = self._states.get("accounting")
+        is_catching_up = poll.accounting.catch_up_to > poll.accounting.end
+        # An answer that came late would leave the next reading without a query. A failing one is no progress.
+        if is_catching_up and accounting and accounting.attempt and not accounting.status().error:
+            accounting.attempt.wait(poll.began + self._catch_up_seconds + _WAIT_FOR_OTHERS)
         for state in self._states.values():
             if state.attempt and not state.was_late:
                 state.attempt.wait(until)
@@ -195,7 +229,7 @@ class Poller:
     def _collect_finished(self) -> set[SourceName]:
         """Returns the sources that have a new outcome."""
         finished = set()
-        for name, state in self._states.items():
+        for name, state in sorted(self._states.items(), key=lambda item: item[0] != "config"):
             attempt = state.attempt
             if attempt and not (attempt.is_alive() and time.monotonic() < attempt.deadline):
                 self._keep_outcome(name, state, attempt)
@@ -216,7 +250,9 @@ class Poller:
             state.outcome = SourceError("the answer came too late")  # it would pass for the present
         if isinstance(state.outcome, Parsed):
             state.success = attempt.began + state.duration
+            if name == "config":
+                self._version = state.outcome.value.version
         # A failed source is tried at the next reading. Half an interval absorbs the timer's jitter.
-        is_slow = name in ON_SLOW_INTERVAL or isinstance(state.outcome, NotOffered)
-        if is_slow and not isinstance(state.outcome, SourceError) and name not in ESSENTIAL:
+        is_slow = self._is_slow(name) or isinstance(state.outcome, NotOffered)
+        if is_slow and not isinstance(state.outcome, SourceError) and not SOURCES[name].essential:
             state.due = attempt.began + self._config.slow_interval - self._config.interval / 2

@@ -7,6 +7,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from otel_slurm.model.runs import AccountingQuery
 from otel_slurm.model.snapshot import Shortfall, SourceName
+from otel_slurm.slurm.clock import SlurmClock
 from otel_slurm.support.errors import SourceError
 from otel_slurm.support.text import one_line
 
@@ -19,13 +20,29 @@ class PollContext:
     """What all the queries of one reading share, above all their deadline."""
 
     timeout: float
-    now: float = field(default_factory=time.time)  # in a replay, the time of the recording
+    clock: SlurmClock = field(default_factory=SlurmClock)
     accounting: AccountingQuery = field(default_factory=AccountingQuery)
     # Another source's value; None if it failed. A second argument is the most seconds to wait.
     wait_for: Callable[..., Any] = lambda *_: None
     # A command's transport may give this each piece of output, the last one empty, and keep only the results.
     sift: Callable[[bytes], bytes] = bytes
     began: float = field(default_factory=time.monotonic)
+
+    @property
+    def now(self) -> float:
+        """When the reading began, on the controller's clock."""
+        return self.clock.at(self.began)
+
+    def note_time(self, seconds: int | None) -> None:
+        """Sets the clock by the controller's time in a reply that has just arrived."""
+        self.clock.note(seconds, self.began)
+
+    def wait_for_clock(self, seconds: float = 0) -> None:
+        """Gives the sources that tell the controller's time so long, and longer while it is unknown."""
+        self.wait_for("diag", seconds)
+        for source in ("config", "diag"):
+            if not self.clock.is_known:
+                self.wait_for(source, self.began + self.timeout / 5 - time.monotonic())
 
     def remaining(self) -> float:
         return self.began + self.timeout - time.monotonic()

@@ -3,7 +3,7 @@
 import contextlib
 import resource
 
-from otel_slurm.history.runs import Position
+from otel_slurm.history.position import Position
 from otel_slurm.state.file import StateFile
 from otel_slurm.state.tables import Tables
 from tests.examples import promql
@@ -29,8 +29,9 @@ def pretend_it_stopped_long_ago(directory, seconds):
 
 
 def test_a_long_stop_and_then_a_full_disk(tmp_path, lab, needs_prometheus):
+    config = f"interval = 1\nmax_catch_up = {7 * DAY}"
     with (
-        RunningAgent(tmp_path, "--interval", 1, "--state-dir", tmp_path / "state", env=lab.env) as agent,
+        RunningAgent(tmp_path, "--state-dir", tmp_path / "state", config=config, env=lab.env) as agent,
         Prometheus(tmp_path, [scrape_job("agent", agent.port)]) as store,
     ):
         store.wait_until(lambda: store.query('slurm_agent_source_up{source="accounting"} == 1'), "a reading")

@@ -18,6 +18,7 @@ from otel_slurm.slurm.recording.file import Recording
 from tests.support.agent import RECORDINGS
 
 _PATH = re.compile(r"/(slurm|slurmdb)/v0\.0\.(\d+)/([^?]*).*")
+_CONTROLLER_TIME = re.compile(rb'("req_time":\s*(?:\{[^}]*"number":\s*)?)\d+')
 _NAMES = {
     ("slurmdb", "jobs"): "accounting",
     ("slurm", "jobs/state/"): "job_states",
@@ -53,6 +54,7 @@ class FakeRestd(ThreadingHTTPServer):
         self.token_file = folder / f"token-{self.server_port}"
         self.token_file.write_text(made_up_token())
         self.answers = {}
+        self.clock_ahead = 0  # the controller's, in seconds
         self.requests = []  # (name, version, token)
         self.released = threading.Event()
         self.install(recording)
@@ -104,9 +106,11 @@ class _Request(BaseHTTPRequestHandler):
 
     def as_recorded(self):
         reply = self.server.replies.get(self.name)
-        self.answer(
-            *((reply.status, reply.body) if reply else (404, b"Unable to find requested URL endpoint."))
-        )
+        if reply:  # a recorded time would set the agent's clock back at each reading
+            now = int(time.time() + self.server.clock_ahead)
+            self.answer(reply.status, _CONTROLLER_TIME.sub(rb"\g<1>%d" % now, reply.body))
+        else:
+            self.answer(404, b"Unable to find requested URL endpoint.")
 
     def answer(self, status, body, headers=None):
         """`body` is bytes or a document. A header of None is left out."""

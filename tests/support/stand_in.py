@@ -26,6 +26,8 @@ _SCONTROL = {
     "users=root": "limits",
     "flags=assoc,qos": "limits",
 }
+# A recorded sdiag would set the agent's clock back at each reading.
+_TELL_THE_TIME = 'sed "s/^sdiag output at .*/sdiag output at now ($(date +%s))/"'
 # Prints the fields that were asked for, with the delimiters that were asked for.
 _SQUEUE = """
 import sys
@@ -66,7 +68,8 @@ class StandIn:
 
     def answer(self, source, text):
         self._write(f"{source}.txt", text)
-        self.behave(source, f"exec cat {self.folder}/{source}.txt")
+        program = _TELL_THE_TIME if source == "diag" else "cat"
+        self.behave(source, f"exec {program} {self.folder}/{source}.txt")
 
     def set_jobs(self, jobs):
         fields = list(demo_jobs()[0])

@@ -12,6 +12,7 @@ from otel_slurm.runtime.monitor import ClusterMonitor, open_cluster
 from otel_slurm.support.errors import AgentError, SetupError
 
 _OLDEST, _NEWEST = "22.05", "26.05"
+_CLOCK_TOLERANCE = 2  # seconds
 
 
 def check_cluster(config: Config, cluster: Cluster) -> tuple[str, list[Finding]]:
@@ -25,6 +26,7 @@ def check_cluster(config: Config, cluster: Cluster) -> tuple[str, list[Finding]]
     reading = monitor.evaluate(snapshot)
     return snapshot.cluster, [
         *_version(snapshot),
+        *_clock(snapshot),
         *source_findings(snapshot, monitor),
         *_privileges(snapshot),
         *_privacy(snapshot, config),
@@ -45,6 +47,20 @@ def _version(snapshot: Snapshot) -> Iterator[Finding]:
             yield Finding(
                 "FAIL", f"the {controller.mode} controller is down", f"start slurmctld on {controller.host}"
             )
+
+
+def _clock(snapshot: Snapshot) -> Iterator[Finding]:
+    if (ahead := snapshot.host_ahead) is None:
+        return
+    if abs(ahead) <= _CLOCK_TOLERANCE:
+        yield Finding("ok", "this host's clock agrees with the controller's")
+    else:
+        yield Finding(
+            "warn",
+            f"this host's clock is {abs(ahead)} s {'ahead of' if ahead > 0 else 'behind'} the controller's; "
+            "history and ages use the controller's, but pushed points carry this host's time",
+            "synchronize both clocks with NTP; munge refuses requests from about five minutes on",
+        )
 
 
 def source_findings(snapshot: Snapshot, monitor: ClusterMonitor) -> Iterator[Finding]:

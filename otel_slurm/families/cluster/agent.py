@@ -35,6 +35,12 @@ HISTORY_LAG = family.gauge(
     (),
     "How far behind the present accounting has been read. Absent where history comes from readings alone.",
 )
+CLOCK_OFFSET = family.gauge(
+    "slurm.agent.clock.offset",
+    "s",
+    (),
+    "The agent's clock less the controller's, to the second. History and ages use the controller's.",
+)
 RELOADED = family.gauge(
     "slurm.agent.config.reload.successful",
     "",
@@ -69,6 +75,8 @@ def describe_agent(context: FamilyContext) -> Iterator[Point]:
         yield INCOMPLETE, (shortfall.source, shortfall.reason), 1
     if context.changes.lag is not None:
         yield HISTORY_LAG, (), context.changes.lag
+    if context.snapshot.host_ahead is not None:
+        yield CLOCK_OFFSET, (), context.snapshot.host_ahead
     if context.agent:
         yield RELOADED, (), int(context.agent.reload_worked)
         yield from _delivered(context.agent.readings, EXPORTS, BACKLOG)

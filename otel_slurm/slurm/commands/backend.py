@@ -14,9 +14,10 @@ from otel_slurm.model.cluster import SlurmSettings
 from otel_slurm.model.jobs import Job
 from otel_slurm.model.nodes import Node
 from otel_slurm.model.runs import StepUsage
-from otel_slurm.model.scheduler import Controller
+from otel_slurm.model.scheduler import Controller, Diag
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.slurm.backend import Parsed, PollContext
+from otel_slurm.slurm.clock import host_lead
 from otel_slurm.slurm.commands import (
     assoc_mgr,
     cluster,
@@ -27,6 +28,7 @@ from otel_slurm.slurm.commands import (
     sshare,
     sstat,
     stderr,
+    time_used,
 )
 from otel_slurm.slurm.commands.database import Database
 from otel_slurm.slurm.conf_file import conf_places, read_cluster_name
@@ -38,6 +40,8 @@ from otel_slurm.slurm.transport import Reply, TimedOut, Transport
 from otel_slurm.support.errors import NotOffered, SourceError
 from otel_slurm.support.text import one_line
 
+_CONFIG_TIME = re.compile(r"Configuration data as of (\d{1,11})\n", re.ASCII)  # when the controller answered
+_WAIT_FOR_SDIAG = 0.5  # seconds; it tells whether the host has slept since the last reading
 _NO_ACCOUNTING = re.compile(r"accounting storage is disabled|not running a supported \w+ plugin")
 
 
@@ -83,7 +87,7 @@ class CommandBackend:
             "jobs": lambda: self._jobs(poll),
             "job_names": lambda: plain(squeue.names_command(), squeue.parse_job_names),
             "nodes": lambda: self._nodes(poll),
-            "diag": lambda: plain(sdiag.COMMAND, sdiag.parse_diag),
+            "diag": lambda: self._diag(poll),
             "ping": lambda: self._ping(poll),
             "config": lambda: self._settings(poll),
             "partitions": lambda: plain(cluster.PARTITIONS, cluster.parse_partitions),
@@ -124,13 +128,20 @@ class CommandBackend:
         if self._is_first_list:  # the version decides the columns, and a change of those costs a whole parse
             self._is_first_list = False
             poll.wait_for("config", poll.timeout / 5)
-        parser = self._job_parser
+        parser, lead_before = self._job_parser, host_lead()
         command = squeue.jobs_command(self._user_names, self._federated, self._version, parser.separator)
         reply = self._ask("jobs", command, replace(poll, sift=parser.sieve(command, poll.now)))
         asked_for_siblings, self._federated = self._federated, squeue.has_federated_jobs(reply)
-        return (
-            self._jobs(poll) if self._federated and not asked_for_siblings else parser.parse(reply, poll.now)
-        )
+        if self._federated and not asked_for_siblings:
+            return self._jobs(poll)
+        parsed = parser.parse(reply, poll.now)
+        poll.wait_for_clock(_WAIT_FOR_SDIAG)
+        return Parsed(time_used.with_true_elapsed(parsed.value, poll, lead_before), parsed.shortfalls)
+
+    def _diag(self, poll: PollContext) -> Parsed[Diag]:
+        reply = self._ask("diag", sdiag.COMMAND, poll)
+        poll.note_time(sdiag.controller_time(reply))
+        return sdiag.parse_diag(reply)
 
     def _nodes(self, poll: PollContext) -> Parsed[list[Node]]:
         parser = self._node_parser
@@ -151,7 +162,10 @@ class CommandBackend:
         return Parsed(controllers)
 
     def _settings(self, poll: PollContext) -> Parsed[SlurmSettings]:
-        settings = cluster.parse_settings(self._ask("config", cluster.CONFIG, poll))
+        reply = self._ask("config", cluster.CONFIG, poll)
+        if written := _CONFIG_TIME.match(reply.text):
+            poll.note_time(int(written[1]))
+        settings = cluster.parse_settings(reply)
         uid, self._version = self._caller.uid, settings["SLURM_VERSION"]
         self._is_slurm_user = uid == 0 or settings.get("SlurmUser", "").endswith(f"({uid})")
         hidden = private_data = private_words(settings.get("PrivateData", ""))

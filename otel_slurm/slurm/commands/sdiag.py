@@ -34,12 +34,18 @@ _EXITS = {
     "Hit table size limit (bf_node_space_size)": "bf_node_space_size",
     "Timeout (bf_max_time)": "bf_max_time",
 }
+_NOW = re.compile(r"^sdiag output at .*\((\d{1,11})\)", re.MULTILINE | re.ASCII)
 _SINCE = re.compile(r"^Data since .*\((\d{1,20})\)", re.MULTILINE | re.ASCII)
 _NUMBER = re.compile(r"\s*([^:\s][^:]*): *(\d{1,20})\s*", re.ASCII)
 RPC_ROW = re.compile(
     r"\s*(\S(?:.{0,254}?\S)??) *\( *(\d+)\) count:(\d{1,20}) .{0,80}?total_time:(\d{1,20})", re.ASCII
 )
 _UNREAD_REMEDY = "left out {} rows of the RPC tables; report it with `otel-slurm record --anonymize`"
+
+
+def controller_time(reply: Reply) -> int | None:
+    match = _NOW.search(reply.text)
+    return int(match[1]) if match else None
 
 
 def parse_diag(reply: Reply) -> Parsed[Diag]:

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 
 from otel_slurm.slurm.backend import PollContext
 from otel_slurm.slurm.rest.replies import Envelope, NoSuchPath, Release, TokenOrDaemon, open_reply
+from otel_slurm.slurm.rest.scheduler import controller_time
 from otel_slurm.slurm.transport import Reply, Transport
 from otel_slurm.support.errors import NotOffered, SourceError
 
@@ -90,7 +91,9 @@ class Api:
         return self.get("ping", _PING, poll, shared=shared)
 
     def diag(self, poll: PollContext, shared: bool = True) -> Envelope:
-        return self.get("diag", "/slurm/{}/diag", poll, shared=shared)
+        envelope = self.get("diag", "/slurm/{}/diag", poll, shared=shared)
+        poll.note_time(controller_time(envelope))
+        return envelope
 
     def _open(self, reply: Reply, version: int) -> Envelope:
         envelope = open_reply(reply)

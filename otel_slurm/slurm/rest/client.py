@@ -9,7 +9,7 @@ from otel_slurm.config import Rest
 from otel_slurm.slurm.backend import PollContext
 from otel_slurm.slurm.failures import RestUnreachable
 from otel_slurm.slurm.rest.replies import AuthError
-from otel_slurm.slurm.rest.token import Token, claims, expires_within
+from otel_slurm.slurm.rest.token import Token, claims, expires_before
 from otel_slurm.slurm.transport import Reply, TimedOut, TooLarge
 from otel_slurm.support.errors import SourceError
 from otel_slurm.support.http import DeadlineAdapter, new_session, read_body, root_cause, root_error
@@ -42,7 +42,7 @@ class RestClient:
             self._token.distrust(token)
             if (renewed := self._token.get(poll)) != token:
                 token, reply = renewed, self._get(request[0], renewed, poll)
-        if reply.status in _MAY_BE_THE_TOKEN and expires_within(token, 0):
+        if reply.status in _MAY_BE_THE_TOKEN and expires_before(token, poll.now):
             raise AuthError(f"its expiry time has passed, and slurmrestd answered {reply.status}")
         return reply
 

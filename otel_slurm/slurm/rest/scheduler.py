@@ -36,6 +36,10 @@ class Tables(Struct):
     rpcs_by_user: list[Rpc] | None = None
 
 
+class _Answered(Struct):
+    req_time: Number = None
+
+
 class Ping(Struct):
     hostname: str
     ping: str | None = None
@@ -45,6 +49,11 @@ class Ping(Struct):
     primary: bool | None = None
     latency: Number = None
     status: str | int | None = None
+
+
+def controller_time(envelope: Envelope) -> int | None:
+    """When slurmctld answered the request for its statistics."""
+    return fields.timestamp(decode_object(envelope.statistics, _Answered, "statistics").req_time)
 
 
 def parse_diag(envelope: Envelope) -> Parsed[Diag]:

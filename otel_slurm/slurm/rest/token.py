@@ -4,7 +4,6 @@ import base64
 import json
 import logging
 import threading
-import time
 from typing import Any
 
 from otel_slurm.config import Rest
@@ -42,7 +41,9 @@ class Token:
                 raise TokenProblem(str(error)) from None
         with self._lock:
             due = (
-                not self._from_command or self._distrusted or expires_within(self._from_command, _RENEW_EARLY)
+                not self._from_command
+                or self._distrusted
+                or expires_before(self._from_command, poll.now + _RENEW_EARLY)
             )
             if due and self._ran_for != poll.began:
                 self._ran_for = poll.began
@@ -66,7 +67,7 @@ class Token:
             self._from_command, self._distrusted, self._failure = self._run_command(poll), False, None
         except (ConfigError, SourceError) as error:
             # `scontrol token` fails while the controller is down, which the old token can still show.
-            if self._from_command and expires_within(self._from_command, 0):
+            if self._from_command and expires_before(self._from_command, poll.now):
                 self._from_command = None
             if self._from_command and not self._failure:
                 log.warning("cannot renew the token, so the old one stays in use: %s", error)
@@ -97,6 +98,7 @@ def claims(token: str) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
-def expires_within(token: str, seconds: float) -> bool:
+def expires_before(token: str, moment: float) -> bool:
+    """`moment` is on the clock of the controller, which judges the token."""
     expiry = claims(token).get("exp")
-    return isinstance(expiry, int | float) and expiry < time.time() + seconds
+    return isinstance(expiry, int | float) and expiry < moment

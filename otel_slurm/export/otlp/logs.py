@@ -11,6 +11,7 @@ from typing import Any
 
 from opentelemetry.exporter.otlp.proto.common.log_encoder import encode_logs
 from opentelemetry.logs import SeverityNumber
+from opentelemetry.metrics import NoOpMeterProvider
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.sdk.logs import (
     LoggerProvider,
@@ -61,7 +62,10 @@ class _Encoder(threading.local):
     def __init__(self) -> None:
         self._keeper = _Keeper()
         self._provider = LoggerProvider(
-            Resource.get_empty(), shutdown_on_exit=False, log_record_limits=_NO_LIMITS
+            Resource.get_empty(),
+            shutdown_on_exit=False,
+            log_record_limits=_NO_LIMITS,
+            meter_provider=NoOpMeterProvider(),
         )
         self._provider.add_log_record_processor(self._keeper)
         self._logger = self._provider.get_logger(SCOPE, __version__)

@@ -23,7 +23,7 @@ docs: $(VENV)/.test
 	$(BIN)/python examples/grafana/generate.py
 
 golden: $(VENV)/.test
-	$(BIN)/python -m tests.golden.outputs
+	$(BIN)/python -m tests.golden.files
 
 benchmark: $(VENV)/.test
 	$(BIN)/python -m benchmarks.cost $(ARGS)

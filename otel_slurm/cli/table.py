@@ -15,6 +15,7 @@ from otel_slurm.engine.tally import merged
 from otel_slurm.families.cluster import capacity
 from otel_slurm.model.names import ANY
 from otel_slurm.model.node_states import FAULT_STATES, RESOURCE_STATES, node_state
+from otel_slurm.model.snapshot import Snapshot, SourceName
 from otel_slurm.support.grouping import group_by
 from otel_slurm.support.text import printable
 
@@ -28,9 +29,9 @@ def print_overview(context: FamilyContext) -> None:
     jobs: Counter[str] = Counter()
     for cohort in context.cohorts:
         jobs[cohort.spec.state] += cohort.tasks
-    console.print(_text(f"Jobs:  {_counts(jobs) if snapshot.has('jobs') else 'could not be read'}"))
+    console.print(_text(f"Jobs:  {_overview(snapshot, 'jobs', jobs)}"))
     nodes = Counter(map(node_state, context.nodes))
-    console.print(_text(f"Nodes: {_counts(nodes) if snapshot.has('nodes') else 'could not be read'}"))
+    console.print(_text(f"Nodes: {_overview(snapshot, 'nodes', nodes)}"))
     amounts = summed(capacity.measure_resources(context)) if snapshot.has("nodes") else {}
     for table in (
         _resources(amounts),
@@ -74,7 +75,7 @@ def _pools(context: FamilyContext, amounts: Series) -> Table:
         return f"{free:,} of {sum(amount for _, amount in found):,}" if found else "-"
 
     def jobs(cohorts: Sequence[Cohort], pool: str) -> str:
-        if not context.snapshot.has("jobs"):
+        if not context.snapshot.has("jobs") or context.snapshot.is_short("jobs", "private_data"):
             return "?"
         return f"{sum(cohort.tasks for cohort in cohorts if pool in cohort.pools):,}"
 
@@ -165,8 +166,14 @@ def _text(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def _counts(counts: Counter[str]) -> str:
-    return ", ".join(f"{count:,} {state}" for state, count in counts.most_common()) or "none"
+def _overview(snapshot: Snapshot, source: SourceName, counts: Counter[str]) -> str:
+    """The counts by state. It says "none" only where nothing can be hidden."""
+    if not snapshot.has(source):
+        return "could not be read"
+    seen = ", ".join(f"{count:,} {state}" for state, count in counts.most_common())
+    if snapshot.is_short(source, "private_data"):
+        return f"{seen}, and PrivateData hides the others" if seen else "unknown, as PrivateData hides them"
+    return seen or ("none" if snapshot.config.hidden is not None else "no visible ones")
 
 
 def _total(cohorts: Iterable[Cohort], resource: str) -> int:

@@ -80,8 +80,8 @@ class BindingLimit(Struct, frozen=True, kw_only=True):
 
 
 class RunningUse(NamedTuple):
-    cpu_time: float
-    memory: int
+    cpu_time: float | None
+    memory: int | None
 
 
 class PastRun(NamedTuple):

@@ -1,9 +1,11 @@
 """Runs of jobs, and what they used."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
+
+Amount = TypeVar("Amount", int, float)
 
 
 class Run(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
@@ -64,7 +66,16 @@ class AccountedRuns(NamedTuple):
 
 
 class StepUsage(Struct, frozen=True):
+    """What a step of a running job has used. A figure that has wrapped around is None."""
+
     job_id: int
     step: str
-    cpu_time: float
-    memory: int
+    cpu_time: float | None
+    memory: int | None  # at present, so 0 once the step has ended
+
+
+def known_sum(amounts: Iterable[Amount | None]) -> Amount | None:
+    """None if any of them is unknown."""
+    listed = list(amounts)
+    known = [amount for amount in listed if amount is not None]
+    return sum(known) if len(known) == len(listed) else None

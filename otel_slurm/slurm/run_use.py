@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from otel_slurm.model.jobs import Job
 from otel_slurm.model.runs import Run
 from otel_slurm.slurm.backend import Parsed
 
@@ -48,18 +49,19 @@ class UseFetcher:
         return Parsed([_with_use(run, measured.get(_key(run))) for run in listed.value], shortfalls)
 
 
+def accounting_id(job: Job | Run) -> str:
+    """What selects just this job. One task of an array has the array's own id, which would select all."""
+    has_id_of_array = job.id == job.array_id and job.array_task is not None
+    return f"{job.id}_{job.array_task}" if has_id_of_array else str(job.id)
+
+
 def _key(run: Run) -> tuple[int, int, int | None]:
     return run.id, run.submit, run.end
 
 
 def _query(runs: Sequence[Run], number: int, since: int) -> StepsQuery:
-    # One task of an array has the array's own id, which would select all its tasks.
-    jobs = (
-        f"{run.id}_{run.array_task}" if run.id == run.array_id and run.array_task is not None else str(run.id)
-        for run in runs
-    )
     name = STEPS_REPLY if number == 1 else f"{STEPS_REPLY}.{number}"
-    return StepsQuery(name, list(dict.fromkeys(jobs)), since)
+    return StepsQuery(name, list(dict.fromkeys(map(accounting_id, runs))), since)
 
 
 def _without_lost_use(runs: Iterable[Run]) -> Iterator[Run]:

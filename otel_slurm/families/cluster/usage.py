@@ -1,4 +1,4 @@
-"""What running jobs really use, measured by sstat."""
+"""What running jobs really use, measured by sstat and, for the steps that have ended, by sacct."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Point, Q
 from otel_slurm.model.jobs import Job
-from otel_slurm.model.runs import StepUsage
+from otel_slurm.model.runs import StepUsage, known_sum
 from otel_slurm.support.grouping import group_by, joined
 
 family = Family(
@@ -36,31 +36,36 @@ class _Sample:
         self._time = 0.0
         self._steps: Sequence[StepUsage] = ()
         self._jobs: list[JobUsage] = []
+        self._cpu_times: dict[int, dict[str, float]] = {}  # by job and step
 
     def jobs(self, context: FamilyContext) -> list[JobUsage]:
         steps, now = context.snapshot.usage, context.snapshot.time
         if steps is not self._steps:
             running = {job.id: (cohort, job) for cohort in context.running for job in cohort.jobs}
-            before = group_by(self._steps, lambda step: step.job_id)
-            self._jobs = [
-                JobUsage(*running[id], _amounts(running[id][1], own, before.get(id, ()), now - self._time))
-                for id, own in group_by(steps, lambda step: step.job_id).items()
-                if id in running
-            ]
+            before, self._cpu_times, self._jobs = self._cpu_times, {}, []
+            for id, own in group_by(steps, lambda step: step.job_id).items():
+                if id in running:
+                    cohort, job = running[id]
+                    amounts = {
+                        "memory": known_sum(step.memory for step in own),
+                        "cpu": self._cpus(job, own, before.get(id, {}), now - self._time),
+                    }
+                    known = {resource: amount for resource, amount in amounts.items() if amount is not None}
+                    self._jobs.append(JobUsage(cohort, job, known))
             self._time, self._steps = now, steps
         return self._jobs
 
-
-def _amounts(
-    job: Job, steps: Sequence[StepUsage], before: Sequence[StepUsage], gap: float
-) -> dict[str, float]:
-    """For a run that was not measured before, the CPUs are the mean since its start."""
-    period: float = job.elapsed or 0
-    earlier = {}
-    if before and 0 < gap < period:
-        period, earlier = gap, {step.step: step.cpu_time for step in before}
-    spent = sum(max(0, step.cpu_time - earlier.get(step.step, 0)) for step in steps)
-    return {"memory": sum(step.memory for step in steps), **({"cpu": spent / period} if period else {})}
+    def _cpus(
+        self, job: Job, steps: Sequence[StepUsage], before: dict[str, float], gap: float
+    ) -> float | None:
+        """The mean since the last measurement, or since the start of a run that was not measured then."""
+        cpu_times = {step.step: step.cpu_time for step in steps if step.cpu_time is not None}
+        if len(cpu_times) < len(steps) or not job.elapsed:
+            return None
+        period, earlier = (gap, before) if before and 0 < gap < job.elapsed else (job.elapsed, {})
+        # A step that has just ended may be in neither sstat nor accounting, and comes back later.
+        self._cpu_times[job.id] = earlier | cpu_times
+        return sum(max(0, spent - earlier.get(step, 0)) for step, spent in cpu_times.items()) / period
 
 
 def usage_by_queue(

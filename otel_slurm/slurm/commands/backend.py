@@ -23,6 +23,7 @@ from otel_slurm.slurm.commands import (
     cluster,
     job_list,
     nodes,
+    running_use,
     sdiag,
     squeue,
     sshare,
@@ -32,9 +33,10 @@ from otel_slurm.slurm.commands import (
 )
 from otel_slurm.slurm.commands.database import Database
 from otel_slurm.slurm.conf_file import conf_places, read_cluster_name
-from otel_slurm.slurm.failures import cause_of
+from otel_slurm.slurm.failures import AccessDenied, cause_of
 from otel_slurm.slurm.formats import scheduling, values
 from otel_slurm.slurm.formats.privacy import private_words
+from otel_slurm.slurm.run_use import accounting_id
 from otel_slurm.slurm.silence import all_down, controller_answered
 from otel_slurm.slurm.transport import Reply, TimedOut, Transport
 from otel_slurm.support.errors import NotOffered, SourceError
@@ -186,9 +188,11 @@ class CommandBackend:
         )
 
     def _is_operator(self, poll: PollContext) -> bool:
-        return assoc_mgr.is_operator(
-            self._ask("admin_level", assoc_mgr.user_command(self._caller.name), poll)
-        )
+        try:
+            reply = self._ask("admin_level", assoc_mgr.user_command(self._caller.name), poll)
+        except AccessDenied:  # PrivateData=usage or users refuses a user whom accounting does not know
+            return False
+        return assoc_mgr.is_operator(reply)
 
     def _shares(self, poll: PollContext) -> Parsed[list[Share]]:
         return sshare.parse_shares(self._ask("shares", sshare.shares_command(self._user_names), poll))
@@ -206,12 +210,7 @@ class CommandBackend:
         chosen = sstat.largest(running, self._max_usage_jobs)
         if not chosen:
             return Parsed([])
-        reply = self._ask("usage", sstat.steps_command(chosen), poll)
-        parsed = sstat.parse_steps(reply)
-        # Allocations without a step are no fault: nothing runs in them.
-        if not parsed.value and (sstat.lists_steps(reply) or parsed.shortfalls):
-            said = one_line(reply.stderr) or "is JobAcctGatherType set?"
-            raise SourceError(f"sstat measured no job: {said}")
+        parsed = running_use.measure(self._ask, {job.id: accounting_id(job) for job in chosen}, poll)
         if len(running) > len(chosen):
             remedy = f"only the {len(chosen)} largest running jobs are measured; raise max_usage_jobs"
             parsed.shortfalls["usage_capped"] = remedy

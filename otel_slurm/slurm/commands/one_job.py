@@ -14,18 +14,17 @@ from otel_slurm.model.job_records import (
     QueuedJob,
     RunningUse,
 )
-from otel_slurm.model.runs import Run
+from otel_slurm.model.runs import Run, known_sum
 from otel_slurm.slurm.backend import PollContext, parse_rows
 from otel_slurm.slurm.commands import (
     accounted_names,
     cluster,
     job_limits,
     job_list,
+    running_use,
     squeue,
-    sstat,
 )
 from otel_slurm.slurm.commands.backend import CommandBackend
-from otel_slurm.slurm.commands.tables import parse_table
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.formats.arrays import count_tasks
 from otel_slurm.slurm.formats.reasons import classify_reason
@@ -144,26 +143,15 @@ class CommandJobBackend(CommandBackend):
         return job_limits.parse_binding_limits(reply, record, qos)
 
     def running_use(self, job_id: int, poll: PollContext) -> RunningUse | None:
-        parsed = sstat.parse_steps(self._ask("usage", sstat.steps_command([job_id]), poll))
-        if parsed.shortfalls:
-            raise SourceError("; ".join(parsed.shortfalls.values()))
+        parsed = running_use.measure(self._ask, {job_id: str(job_id)}, poll)
+        if problem := parsed.shortfalls.get("usage_partial") or parsed.shortfalls.get("bad_rows"):
+            raise SourceError(problem)
         if not (steps := [step for step in parsed.value if step.job_id == job_id]):
             return None
-        cpu_time = sum(step.cpu_time for step in steps) + self._cpu_time_of_ended_steps(job_id, poll)
-        return RunningUse(cpu_time, sum(step.memory for step in steps))
-
-    def _cpu_time_of_ended_steps(self, job_id: int, poll: PollContext) -> float:
-        """sstat lists only the steps that still run. Their job's row in sacct sums the others."""
-
-        def parse(row: dict[str, str]) -> float | None:
-            is_present_run = row["JobIDRaw"] == str(job_id) and not values.timestamp(row["End"])
-            return values.duration(row["TotalCPU"]) if is_present_run else None
-
-        request = ("sacct", "--local", "--parsable2", f"--jobs={job_id}", "--format=JobIDRaw,End,TotalCPU")
-        try:
-            return sum(parse_table(self._ask("ended_steps", request, poll), "JobIDRaw", parse).value)
-        except NotOffered:
-            return 0
+        cpu_time = (
+            None if parsed.shortfalls.get("usage_lacks_steps") else known_sum(step.cpu_time for step in steps)
+        )
+        return RunningUse(cpu_time, known_sum(step.memory for step in steps))
 
     def _sacct_version(self, poll: PollContext) -> str | None:
         """It decides which columns there are. The controller would know too, but may be down."""

@@ -68,19 +68,27 @@ def _node_time(held: Mapping[str, int], seconds: int) -> int:
     return (held.get("node") or held.get("cpu") or 1) * (seconds + _STEPS_OUTLAST_SECONDS)
 
 
-def _cpu_time(steps: Sequence[Step], total: float | None, most: int) -> float | None:
-    """Each step counts with the larger of its two figures.
+def cpu_time_of_step(step: Step, most: int) -> float | None:
+    """The larger of the step's two figures. One that is above `most` has wrapped around.
 
     Slurm 25.05.0 to 25.05.6 and 25.11.0 to 25.11.2 leave the TotalCPU of an srun step at 0.
     """
+    if step.cpu_time is None or step.cpu_time > most:
+        return None
+    if step.sampled_cpu_time is None or step.sampled_cpu_time > most:
+        return step.cpu_time or None
+    return max(step.cpu_time, step.sampled_cpu_time)
+
+
+def _cpu_time(steps: Sequence[Step], total: float | None, most: int) -> float | None:
+    """Slurm's total, which is rounded only once, and what the steps' TotalCPU lack."""
+    if total is None or total > most:
+        return None
     for step in steps:
-        if total is None or step.cpu_time is None:
+        if (spent := cpu_time_of_step(step, most)) is None:
             return None
-        if step.sampled_cpu_time is not None and step.sampled_cpu_time <= most:
-            total += max(0, step.sampled_cpu_time - step.cpu_time)
-        elif not step.cpu_time:
-            return None
-    return round(total, 3) if total is not None and total <= most else None
+        total += spent - (step.cpu_time or 0)
+    return round(total, 3)
 
 
 def _is_brief(step: Step) -> bool:

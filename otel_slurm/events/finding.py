@@ -101,7 +101,9 @@ class _Describer:
 
     def job_start(self, run: Run, time: int) -> Event:
         body = f"{_job(run)} started on {run.nodes}."
-        return self._event(JOB_STARTED, f"{run.id}/{run.submit}", time, "INFO", body, self._of_run(run))
+        return self._event(
+            JOB_STARTED, f"{run.id}/{run.submit}", time, "INFO", body, self._of_run(run), run.account
+        )
 
     def job_end(self, run: Run, time: int) -> Event:
         severity, outcome = _ENDINGS.get(run.state, _UNKNOWN_ENDING)
@@ -119,7 +121,7 @@ class _Describer:
             "tasks": run.tasks if run.tasks > 1 else None,
         }
         body = f"{_job(run)} {outcome}{_circumstances(run)}."
-        return self._event(JOB_ENDED, f"{run.id}/{run.submit}", time, severity, body, attributes)
+        return self._event(JOB_ENDED, f"{run.id}/{run.submit}", time, severity, body, attributes, run.account)
 
     def outage_start(self, outage: Outage, time: int) -> Event:
         reason = f": {printable(outage.reason)}" if outage.reason else "."
@@ -159,13 +161,20 @@ class _Describer:
         return {"node": outage.node, "state": outage.state, "reason": outage.reason, "set_by": set_by}
 
     def _event(
-        self, spec: EventSpec, subject: str, time: int, severity: Severity, body: str, attributes: Attributes
+        self,
+        spec: EventSpec,
+        subject: str,
+        time: int,
+        severity: Severity,
+        body: str,
+        attributes: Attributes,
+        account: str | None = None,
     ) -> Event:
         """`subject` names the run or the outage by what Slurm says of it, so that every agent agrees."""
         known = {name: value for name, value in attributes.items() if value is not None and value != ""}
         known.update(self._site.attributes, cluster=self._cluster)
         event_id = f"{self._cluster}/{subject}/{spec.name.removeprefix('slurm.')}"
-        return Event(spec.name, event_id, time + self._clock_offset, severity, body, known)
+        return Event(spec.name, event_id, time + self._clock_offset, severity, body, known, account)
 
 
 def _job(run: Run) -> str:

@@ -24,6 +24,7 @@ class Event(Struct, frozen=True, gc=False):
     severity: Severity
     body: str
     attributes: dict[str, str | int]
+    account: str | None = None  # of a job; it is not sent, but tells whether later settings exclude the job
 
 
 class EventBatch(Struct, frozen=True):
@@ -39,7 +40,7 @@ def pack(events: Iterable[Event], most: int, observed: float, one_of_several: st
     encode = msgspec.msgpack.Encoder().encode
 
     def packed(batch: list[Event]) -> bytes:
-        return _COUNT.pack(len(batch)) + zlib.compress(encode(EventBatch(batch, observed, one_of_several)), 3)
+        return pack_batch(EventBatch(batch, observed, one_of_several))
 
     batch: list[Event] = []
     size = 0
@@ -51,6 +52,10 @@ def pack(events: Iterable[Event], most: int, observed: float, one_of_several: st
             batch, size = [], 0
     if batch:
         yield packed(batch)
+
+
+def pack_batch(batch: EventBatch) -> bytes:
+    return _COUNT.pack(len(batch.events)) + zlib.compress(msgspec.msgpack.encode(batch), 3)
 
 
 def unpack(packed: bytes) -> EventBatch:

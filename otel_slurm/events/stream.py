@@ -6,9 +6,14 @@ from otel_slurm.config import Cluster, Config
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.events.finding import find_events
 from otel_slurm.events.records import Event, pack
-from otel_slurm.state.tables import Tables
+from otel_slurm.state.tables import Table, Tables
 
 _EVENTS_PER_BATCH = 1000
+
+
+def left_over_events(tables: Tables) -> Table[str, Event]:
+    """The events that had not been queued yet when a state file of format 1 was last saved."""
+    return tables.open("held_events", str, Event)
 
 
 class EventStream:
@@ -17,7 +22,7 @@ class EventStream:
         self._one_of_several = cluster.name if len(config.clusters) > 1 else None
         sizes = [destination.batch_size for destination in config.destinations_for("logs")]
         self._batch_size = min([_EVENTS_PER_BATCH, *sizes])
-        self._left_over = tables.open("held_events", str, Event)  # a state file of format 1 may have some
+        self._left_over = left_over_events(tables)
         self._batches: list[bytes] = []
 
     def read(self, context: FamilyContext) -> None:

@@ -25,7 +25,7 @@ class _Requeues(Struct, gc=False):
     unlisted_since: int | None = None
 
 
-class _Undecided(Struct):
+class Undecided(Struct):
     run: Run
     unlisted_since: int | None = None
 
@@ -33,7 +33,7 @@ class _Undecided(Struct):
 class Endings:
     def __init__(self, tables: Tables) -> None:
         self._requeues = tables.open("requeues", int, _Requeues)  # by job id
-        self._undecided = tables.open("undecided_runs", int, _Undecided)
+        self._undecided = tables.open("undecided_runs", int, Undecided)
 
     def was_requeued_after(self, run: Run) -> bool:
         requeues = self._requeues.rows.get(run.id)
@@ -82,7 +82,7 @@ class Endings:
         elif finish_reported or record.state in ("resizing", None):
             pass
         elif record.state in _MAYBE_REQUEUED:
-            self._undecided.put(record.id, _Undecided(record))
+            self._undecided.put(record.id, Undecided(record))
         else:
             changes.finished.append(record)
 
@@ -101,7 +101,7 @@ class Endings:
             elif job or run.array_id in pending_arrays:
                 continue
             elif undecided.unlisted_since is None:
-                self._undecided.put(job_id, _Undecided(run, now))
+                self._undecided.put(job_id, Undecided(run, now))
             elif accounted_until >= undecided.unlisted_since:  # a later run would have shown by now
                 changes.finished.append(self._undecided.pop(job_id).run)
 

@@ -1,19 +1,21 @@
 """A delivery for each destination and signal. One whose destination keeps its name keeps its queue."""
 
 import logging
+import sys
 import time
 from collections.abc import Sequence
 
 from otel_slurm.config import Config, Destination
+from otel_slurm.events.screen import EventScreen
 from otel_slurm.export.otlp.delivery import Delivery
 from otel_slurm.export.otlp.destination import open_sender
 from otel_slurm.export.otlp.logs import LOGS
 from otel_slurm.export.otlp.metrics import METRICS
-from otel_slurm.export.otlp.queue import queue_bytes
+from otel_slurm.export.otlp.queue import SendQueue, queue_bytes
 from otel_slurm.export.otlp.sender import Sender
 from otel_slurm.export.otlp.signal import Signal
 from otel_slurm.state.file import StateFile
-from otel_slurm.state.requests import UNUSED_QUEUE_DAYS, RequestStore, expire_unused_queues
+from otel_slurm.state.requests import UNUSED_QUEUE_DAYS, RequestStore, expire_unused_queues, stored_queues
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,8 @@ class Deliveries:
         return list(self._by_queue.values())
 
     def update(self, config: Config, senders: Senders) -> None:
+        screen = EventScreen(config)
+        self._screen_waiting_events(screen)
         before, self._by_queue = self._by_queue, {}
         oldest_kept = time.monotonic() - UNUSED_QUEUE_DAYS * 86400
         self._removed = {queue: kept for queue, kept in self._removed.items() if kept[1] > oldest_kept}
@@ -56,7 +60,15 @@ class Deliveries:
                 delivery.reconfigure(destination, sender, max_bytes, config.interval)
             else:
                 store = RequestStore(self._state, queue) if self._state else None
-                delivery = Delivery(destination, sender, max_bytes, config.interval, store, signal)
+                delivery = Delivery(
+                    destination,
+                    sender,
+                    max_bytes,
+                    config.interval,
+                    store,
+                    signal,
+                    screen if signal is LOGS else None,
+                )
             self._by_queue[queue] = delivery
         for queue, removed in before.items():
             log.info(
@@ -69,3 +81,15 @@ class Deliveries:
             self._removed[queue] = removed, time.monotonic()
         if self._state:
             expire_unused_queues(self._state, self._by_queue.keys(), time.time())
+
+    def _screen_waiting_events(self, screen: EventScreen) -> None:
+        """Also those for a destination that is gone, which stay in the state file for some days."""
+        deliveries = self._by_queue | {queue: delivery for queue, (delivery, _) in self._removed.items()}
+        for delivery in deliveries.values():
+            if delivery.signal is LOGS:
+                delivery.queue.screen_with(screen)
+        if not self._state:
+            return
+        for queue in stored_queues(self._state) - deliveries.keys():
+            if queue.endswith(f"/{LOGS.name}"):
+                SendQueue(queue, sys.maxsize, RequestStore(self._state, queue), LOGS).screen_with(screen)

@@ -45,6 +45,13 @@ class RequestStore:
             connection.execute("INSERT INTO requests VALUES (?, ?, ?, ?, ?)", row)
         return id
 
+    def replace(self, id: int, requests: Sequence[bytes]) -> None:
+        """The row keeps its place in the queue. Raises StateError."""
+        body = msgspec.msgpack.encode(requests)
+        with self._file.transaction() as connection:
+            statement = "UPDATE requests SET body = ?, checksum = ? WHERE id = ?"
+            connection.execute(statement, (body, zlib.crc32(body), id))
+
     def load(self, id: int) -> list[bytes]:
         rows = list(self._file.select("SELECT body, checksum FROM requests WHERE id = ?", id))
         if not rows or not isinstance(rows[0][0], bytes) or zlib.crc32(rows[0][0]) != rows[0][1]:
@@ -63,11 +70,15 @@ class RequestStore:
         del self._to_delete[:count]
 
 
+def stored_queues(file: StateFile) -> set[str]:
+    return {queue for (queue,) in file.select("SELECT DISTINCT queue FROM requests")}
+
+
 def expire_unused_queues(file: StateFile, in_use: Collection[str], now: float) -> None:
     """A destination may be missing by mistake, so its queue is kept for some days before it is deleted."""
     tables = Tables(file, NO_CLUSTER)
     unused_since = tables.open("unused_queues", str, float)
-    unused = {queue for (queue,) in file.select("SELECT DISTINCT queue FROM requests")} - set(in_use)
+    unused = stored_queues(file) - set(in_use)
     if not unused and not unused_since.rows:
         return
     with contextlib.suppress(StateError), file.transaction() as connection:

@@ -17,6 +17,14 @@ class Table(Generic[Key, Value]):
     def __init__(self, rows: dict[Key, Value]) -> None:
         self.rows = rows
         self._unsaved: dict[Key, bool] = {}  # each changed key, and whether the store has a row for it
+        self._redacted: Callable[[Value], Value] = lambda value: value
+
+    def redact_with(self, redacted: Callable[[Value], Value]) -> None:
+        """From now on, saves what `redacted` makes of each row. The rows in memory stay whole."""
+        self._redacted = redacted
+        for key, value in self.rows.items():
+            if redacted(value) != value:
+                self._unsaved.setdefault(key, True)
 
     def put(self, key: Key, value: Value) -> None:
         self._unsaved.setdefault(key, key in self.rows)
@@ -31,7 +39,7 @@ class Table(Generic[Key, Value]):
         """The rows that changed, or all. None stands for a row that is gone."""
         encode = msgspec.json.Encoder().encode
         for key in self.rows if all_rows else self._unsaved:
-            yield encode(key), encode(self.rows[key]) if key in self.rows else None
+            yield encode(key), encode(self._redacted(self.rows[key])) if key in self.rows else None
 
     def mark_saved(self) -> None:
         self._unsaved.clear()

@@ -10,11 +10,19 @@ from typing import Any
 import msgspec
 
 from otel_slurm.state.layout import FORMAT_VERSION, write_record
+from otel_slurm.support.text import pseudonym
 
-# For each format, and by the table's name: what makes a row's value of that in the format before.
-# Both are plain JSON. None deletes the row.
-_ROW_UPGRADES: dict[int, dict[str, Callable[[Any], Any]]] = {
-    2: {},
+
+def _streak_without_names(node: str, streak: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 does not say how many of the runs were each user's, so only the one that is certain counts."""
+    users = streak.pop("users", ())
+    return streak | {"runs_by_user": {pseudonym(user, node): 1 for user in users}}
+
+
+# For each format, and by the table's name: what makes a row's value of its key and its older value.
+# All are plain JSON. None deletes the row.
+_ROW_UPGRADES: dict[int, dict[str, Callable[[Any, Any], Any]]] = {
+    2: {"failure_streaks": _streak_without_names},
 }
 
 
@@ -24,7 +32,7 @@ def upgrade(connection: sqlite3.Connection, version: int) -> None:
         for kind, upgraded in _ROW_UPGRADES[later].items():
             rows = connection.execute("SELECT cluster, key, value FROM records WHERE kind = ?", (kind,))
             for cluster, key, value in rows.fetchall():
-                new = upgraded(msgspec.json.decode(value))
+                new = upgraded(msgspec.json.decode(key), msgspec.json.decode(value))
                 write_record(
                     connection, cluster, kind, key, None if new is None else msgspec.json.encode(new)
                 )

@@ -8,7 +8,7 @@ from otel_slurm.config import Destination
 from otel_slurm.export.otlp.destination import attempt
 from otel_slurm.export.otlp.hold import EMPTY_REQUEST, Hold
 from otel_slurm.export.otlp.metrics import METRICS
-from otel_slurm.export.otlp.queue import QueueEntry, SendQueue
+from otel_slurm.export.otlp.queue import QueueEntry, Screen, SendQueue
 from otel_slurm.export.otlp.retry import Backoff
 from otel_slurm.export.otlp.sender import Accepted, DestinationFault, Outcome, Rejected, Retryable, Sender
 from otel_slurm.export.otlp.signal import Signal
@@ -32,11 +32,12 @@ class Delivery:
         interval: float,
         store: RequestStore | None = None,
         signal: Signal = METRICS,
+        screen: Screen | None = None,
     ) -> None:
         self.destination = destination
         self.signal = signal
         self._name = destination.name if signal is METRICS else f"{destination.name} ({signal.name})"
-        self.queue = SendQueue(self._name, max_bytes, store, signal)
+        self.queue = SendQueue(self._name, max_bytes, store, signal, screen)
         self._sender = sender
         self._sender_in_use: Sender | None = None
         self._changing_sender = threading.Lock()

@@ -98,7 +98,7 @@ def _resource(one_of_several: str | None, late_stream: str | None) -> Resource:
     resource = agent_resource(one_of_several)
     if not late_stream:
         return resource
-    instance = f"{resource.attributes['service.instance.id']}/{late_stream}"
+    instance = f"{resource.attributes['service.instance.id']!s}/{late_stream}"
     return resource.merge(Resource({"service.instance.id": instance}))
 
 

@@ -9,7 +9,7 @@ import math
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from otel_slurm.config import Config, Destination
@@ -26,6 +26,9 @@ _BYTES_PER_POINT = 25  # compressed, with room to spare
 _KEPT_SECONDS = 2 * 3600
 _LARGEST_DEFAULT = 1024 * MIB
 _WARNING_PAUSE = 600
+
+# Gets a cluster's name and one of its queued requests, and gives what the settings allow of it, if anything.
+Screen = Callable[[str, bytes], bytes | None]
 
 
 def queue_bytes(config: Config, destination: Destination, signal: Signal = METRICS) -> int:
@@ -54,12 +57,18 @@ class SendQueue:
     """An entry that was taken counts against the size until it is settled, but is never dropped."""
 
     def __init__(
-        self, name: str, max_bytes: int, store: RequestStore | None = None, signal: Signal = METRICS
+        self,
+        name: str,
+        max_bytes: int,
+        store: RequestStore | None = None,
+        signal: Signal = METRICS,
+        screen: Screen | None = None,
     ) -> None:
         self._store = store
         self._name = name
         self._max_bytes = max_bytes
         self._signal = signal
+        self._screen = screen
         self._changed = threading.Condition()
         self._waiting: deque[QueueEntry] = deque()
         self._bytes = 0
@@ -102,9 +111,10 @@ class SendQueue:
 
     def append(self, entry: QueueEntry) -> None:
         with self._changed:
-            self._waiting.append(entry)
             self._bytes += entry.size
             self._counts[entry.cluster, "backlog"] += entry.count
+            if self._passes_screen(entry):  # its reading may have begun under older settings
+                self._waiting.append(entry)
             self._drop_oldest()
             self._changed.notify()
 
@@ -116,7 +126,8 @@ class SendQueue:
                 try:
                     if self._store and entry.stored_id and not entry.requests:
                         entry.requests.extend(self._store.load(entry.stored_id))
-                    return entry
+                    if self._passes_screen(entry):  # it may have been under way during a reload
+                        return entry
                 except StateError as error:
                     log.error("%s: dropping %s from the queue: %s", self._name, self._signal.entry, error)
                     self._remove(entry, dropped=entry.count)
@@ -131,6 +142,12 @@ class SendQueue:
         with self._changed:
             self._remove(entry, sent=entry.count - entry.rejected, rejected=entry.rejected)
             self._next_warning = 0
+
+    def screen_with(self, screen: Screen | None) -> None:
+        """Applies new settings to all that waits, in the state file too."""
+        with self._changed:
+            self._screen = screen
+            self._waiting = deque(filter(self._passes_screen, self._waiting))
 
     def resize(self, max_bytes: int) -> None:
         with self._changed:
@@ -157,6 +174,32 @@ class SendQueue:
         """One field of DeliveryCounts, for all clusters."""
         with self._changed:
             return sum(count for (_, counted), count in self._counts.items() if counted == field)
+
+    def _passes_screen(self, entry: QueueEntry) -> bool:
+        """Cuts the entry down to what the screen allows. If that is nothing, the entry is removed."""
+        if not self._screen:
+            return True
+        requests = list(entry.requests)
+        if not requests and self._store and entry.stored_id:
+            try:
+                requests = self._store.load(entry.stored_id)
+            except StateError:
+                return True  # it is tried again when it is taken
+        allowed = [kept for request in requests if (kept := self._screen(entry.cluster, request))]
+        if not allowed:
+            self._remove(entry)
+        elif allowed != requests:
+            self._replace_requests(entry, allowed)
+        return bool(allowed)
+
+    def _replace_requests(self, entry: QueueEntry, requests: Sequence[bytes]) -> None:
+        new = self.in_memory(entry.cluster, requests)
+        self._bytes += new.size - entry.size
+        self._counts[entry.cluster, "backlog"] += new.count - entry.count
+        entry.requests, entry.size, entry.count = new.requests, new.size, new.count
+        if self._store and entry.stored_id:
+            with contextlib.suppress(StateError):  # on a full disk, the next start screens the row again
+                self._store.replace(entry.stored_id, requests)
 
     def _drop_oldest(self) -> None:
         while self._bytes > self._max_bytes and len(self._waiting) > 1:

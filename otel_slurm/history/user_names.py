@@ -1,0 +1,35 @@
+"""Keeps out of the state file the users' names that nothing needs.
+
+A run that is loaded without its user gets the name again from the job list or from its record.
+"""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from otel_slurm.history.endings import Undecided
+from otel_slurm.history.followed import FollowedRun
+from otel_slurm.model.outages import Outage
+from otel_slurm.model.runs import Run
+from otel_slurm.state.tables import Tables
+
+
+def save_only_needed_names(tables: Tables, needs_user: Callable[[Run], bool], needs_set_by: bool) -> None:
+    """Also takes the others out of the rows that were saved before, even if history is off now."""
+
+    def of_run(run: Run) -> Run:
+        return replace(run, user="") if run.user and not needs_user(run) else run
+
+    def of_followed(followed: FollowedRun) -> FollowedRun:
+        earlier = tuple(replace(part, run=of_run(part.run)) for part in followed.earlier)
+        return replace(followed, run=of_run(followed.run), earlier=earlier)
+
+    def of_outages(outages: list[Outage]) -> list[Outage]:
+        return outages if needs_set_by else [replace(outage, set_by=None) for outage in outages]
+
+    tables.open("open_runs", int, FollowedRun).redact_with(of_followed)
+    tables.open("unconfirmed_runs", int, list[FollowedRun]).redact_with(
+        lambda runs: [*map(of_followed, runs)]
+    )
+    tables.open("undecided_runs", int, Undecided).redact_with(lambda row: replace(row, run=of_run(row.run)))
+    tables.open("outages", str, list[Outage]).redact_with(of_outages)

@@ -8,6 +8,7 @@ from otel_slurm.explain import words
 from otel_slurm.explain.advice import advise
 from otel_slurm.explain.lookup import Lookup
 from otel_slurm.explain.report import RunReport
+from otel_slurm.history.followed import run_of
 from otel_slurm.model.job_records import JobRecord
 from otel_slurm.model.jobs import Job
 from otel_slurm.model.runs import Run
@@ -20,7 +21,7 @@ _HIGHEST_SIGNAL = 64  # above it are Slurm's own marks, such as 125 for out of m
 def all_runs(record: JobRecord, past: Sequence[Run], lookup: Lookup, measure: bool) -> list[RunReport]:
     """`past` is oldest first."""
     job = record.job
-    runs, present = list(past), _from_controller(job)
+    runs, present = list(past), _present_run(job, int(lookup.now))
     if runs and _is_same_run(runs[-1], job):
         present = _joined(present, runs.pop())
     elif measure and job.spec.state == "running" and (use := lookup.running_use(job.id)):
@@ -45,25 +46,15 @@ def _is_same_run(run: Run, job: Job) -> bool:
     return has_ended and run.submit >= (job.submit or 0) and run.state not in ("requeued", "resizing")
 
 
-def _from_controller(job: Job) -> Run:
-    spec = job.spec
-    # Some releases forget the nodes of a job that was cancelled.
-    ran = bool(job.nodes) or (spec.finished and bool(job.elapsed or spec.signal))
-    return Run(
-        id=job.id,
-        submit=job.submit or 0,
-        account=spec.account,
-        partition=spec.partitions[0],
-        qos=spec.qos[0],
-        user=spec.user,
+def _present_run(job: Job, now: int) -> Run:
+    """The job's run as history would take it, and also how far it has come if it is not over."""
+    run, spec = run_of(job, now), job.spec
+    return replace(
+        run,
         state=spec.state,
-        nodes=job.nodes,
-        start=job.start if ran and spec.state != "pending" else None,
+        start=None if spec.state == "pending" else run.start,
         end=job.end,
         elapsed=job.elapsed or 0,
-        resources=spec.resources,
-        gpus=spec.gpus,
-        time_limit=spec.time_limit,
         exit_code=spec.exit_code,
         signal=spec.signal,
     )

@@ -64,7 +64,9 @@ def share_equal_parts(first_seen: dict[Any, Any], job_id: int, followed: Followe
 
 def run_of(job: Job, now: int) -> Run:
     """As much of a run as the job list tells."""
-    spec, ran = job.spec, bool(job.nodes)
+    spec = job.spec
+    # Some releases forget the nodes of a job that was cancelled. A requeued job may keep an old signal.
+    ran = bool(job.nodes) or (spec.finished and bool(job.elapsed or (spec.signal and not spec.restarts)))
     ran_to_its_end = ran and spec.finished
     seems_cron = spec.restarts > 0 and looks_like_cron(job.submit, job.eligible)
     return Run(

@@ -1,43 +1,60 @@
-"""The running totals behind counters and histograms. They never fall, and the state file keeps them."""
+"""The running totals behind counters and histograms. The state file keeps them.
 
-import logging
-import math
+A reading has three steps. Families `add` what happened. They `offer` the series to the budget, like those
+of a gauge. Then `publish` shows the growth in the series that the budget kept, and moves that of the others
+to OTHER. Only growth that has not been shown ever moves, so each second counts once, and no series falls.
+"""
+
 import time
 from bisect import bisect_left
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import add, sub
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from otel_slurm.engine.spec import OTHER, HistogramPoint, Key, MetricSpec, Point
+from otel_slurm.engine.spec import OTHER, Foldable, HistogramPoint, Key, MetricSpec, Point, SeriesId
 from otel_slurm.model.names import NONE
 from otel_slurm.state.tables import Tables
+from otel_slurm.support.grouping import group_by, joined
 
-log = logging.getLogger(__name__)
-
+# The attributes that name a member. Its owner is folded first, so that the sums by pool stay whole.
 _OWNER = ("queue", "user")
-_POOL = ("pool", "priority_class")
+_MEMBER = (*_OWNER, "pool", "priority_class", "rpc")
+_NAMING_USERS = ("user:", "slurm.user.")  # how the stored names of such totals begin
 
-# A counter's series stays for good, so each family may spend only a share of max_series on each kind. The
-# shares are separate, so that detail cannot use up the room of an account that has yet to appear. A new
-# series whose share is spent is folded: first its pool, then its owner instead, then both.
-_OWNER_AND_POOL, _ONLY_OWNER, _ONLY_POOL = "queue+pool", "queue", "pool"  # the state file has these names
-_SHARES = {_OWNER_AND_POOL: 0.1, _ONLY_OWNER: 0.2, _ONLY_POOL: 0.2}
-_KEPT_FOR_NEW_ACCOUNTS = 0.1  # the share that counters of detail leave free
-_FOLDING_STEPS = ((), _POOL, _OWNER, _POOL + _OWNER)
+# In seconds that the agent has run, so that neither a long stop nor a jump of the clock ends a series.
+_HALF_LIFE = 3600  # of a member's size
+_ENDS_AFTER = 7 * 86400
+_FORGOTTEN_AFTER = 90 * 86400
 
 
 class _Total(Struct, array_like=True, gc=False):
     value: int | float = 0
-    shown: int | float | None = None  # the highest value so far; None until it has been published
+    shown: int | float | None = None  # the value that was last published
     counts: list[int] = []  # of a histogram's buckets
+    shown_counts: list[int] = []
+    ended: bool = False  # it was folded, or is long idle
+    hold: int = 0  # the readings for which it is yet to stay as it was shown
+    recent: float = 0  # its growth, fading with the half-life
+    idle: float = 0  # seconds since it was last added to
+    started: float | None = None  # None if it started with the store
+
+    def __post_init__(self) -> None:
+        if len(self.shown_counts) < len(self.counts):  # it is new, or from a file that lacks the field
+            self.shown_counts = [count if self.shown == self.value else 0 for count in self.counts]
+
+    @property
+    def has_series(self) -> bool:
+        return self.shown is not None and not self.ended
 
 
 class _Stored(Struct):
     started: float
     totals: dict[str, list[tuple[Key, _Total]]] = {}  # by metric name
-    spent: dict[str, int] = {}  # series, by family and kind
+    forgot_at: float | None = None  # a total that is new since then may have had a higher value before
 
 
 @dataclass(frozen=True)
@@ -45,138 +62,236 @@ class CounterRules:
     """What the settings say about counters."""
 
     max_series: int
+    metrics: Collection[MetricSpec]  # those that are on; no other is counted
     queue_field: str = "account"
-    per_account: Collection[str] = ()  # the families whose series for each queue are no detail
-    off: Collection[MetricSpec] = ()  # these are not counted, and spend no share
-    # By attribute. What was counted before its queue or pool was excluded stays stored, but unseen.
+    # By attribute. What was counted before its account or pool was excluded stays stored, but unseen.
     excluded: Mapping[str, Callable[[str], bool]] = field(default_factory=dict)
 
 
 class CounterStore:
     def __init__(self, rules: CounterRules, repeating: bool, tables: Tables) -> None:
-        self.repeating = repeating  # false for a single reading, which holds no new series at 0
-        self.folded: dict[str, set[str]] = defaultdict(set)  # names by family; cleared for each reading
-        self.metrics: set[MetricSpec] = set()
+        self.repeating = repeating  # false for a single reading
+        self.metrics: set[MetricSpec] = set()  # all that were ever offered
         self._rules = rules
         self._table = tables.open("counters", str, _Stored)
         stored = self._table.rows.get("all") or _Stored(time.time())
-        self.started = stored.started
-        self._spent = Counter(stored.spent)
-        self._room_for_detail = math.inf
-        self._totals: dict[str, dict[Key, _Total]] = defaultdict(dict)
-        self._totals.update({name: dict(totals) for name, totals in stored.totals.items()})
-        # What histograms have seen since the last reading.
-        self._observed: dict[tuple[MetricSpec, Key], list[float]] = defaultdict(list)
-        self._warn_of_a_lowered_budget()
+        self.started, self._forgot_at = stored.started, stored.forgot_at
+        self._totals = {name: dict(totals) for name, totals in stored.totals.items()}
+        self._totals_of = {m: self._totals.setdefault(self._stored_name(m), {}) for m in rules.metrics}
+        self._time: float | None = None
+        self._offered: list[SeriesId] = []
+        self._observed: dict[SeriesId, list[float]] = defaultdict(
+            list
+        )  # by histograms, and not yet handed on
+        self._forget_users_not_needed()
 
-    def prepare_to_save(self) -> None:
-        totals = {name: list(totals.items()) for name, totals in self._totals.items()}
-        self._table.put("all", _Stored(self.started, totals, self._spent))
-
-    def note_room_for_detail(self, series: int) -> None:
-        """What the budget had left after the accounts. New counters of detail must fit into it."""
-        self._room_for_detail = series - _KEPT_FOR_NEW_ACCOUNTS * self._rules.max_series
-
-    def place(self, key: Key, *metrics: MetricSpec) -> Key:
-        """The key to count under, the same for all of `metrics`: this one, or a folded one."""
-        metrics = tuple(metric for metric in metrics if metric not in self._rules.off)
-        if not metrics:
-            return key
-        first = metrics[0]
-        known = self._totals_of(first)
-        if key in known:
-            return key
-        width = sum(metric.width for metric in metrics)
-        wanted = dict(zip(first.attributes, key, strict=True))
-        for names in _FOLDING_STEPS:
-            attributes = {name: OTHER if name in names else value for name, value in wanted.items()}
-            placed = tuple(attributes.values())
-            if placed in known or self._spend(first, _kind(attributes), width):
-                break
-        if placed != key:
-            self.folded[first.family].add(wanted.get("queue") or wanted.get("user") or wanted.get("pool", ""))
-        for metric in metrics:
-            self._totals_of(metric).setdefault(placed, _Total())
-        return placed
+    def begin_reading(self, now: float) -> None:
+        """Ages the totals, and forgets the longest idle of those that have no series."""
+        seconds = min(max(0, now - (self._time or now)), _HALF_LIFE)
+        self._time, self._offered, fading = now, [], 0.5 ** (seconds / _HALF_LIFE)
+        ended = []
+        for totals in self._totals.values():
+            for key, total in list(totals.items()):
+                total.recent *= fading
+                total.idle += seconds
+                total.ended |= total.idle > _ENDS_AFTER
+                if total.idle > _FORGOTTEN_AFTER:
+                    self._forget(totals, key)
+                elif total.ended and total.value <= (total.shown or 0):
+                    ended.append((totals, key, total))
+        # Members that never had a series must not crowd out the totals that others will go on from.
+        for alike in group_by(ended, lambda row: row[2].shown is None).values():
+            alike.sort(key=lambda row: (row[2].idle, -row[2].recent))
+            for totals, key, _ in alike[self._rules.max_series :]:
+                self._forget(totals, key)
 
     def add(self, metric: MetricSpec, key: Key, amount: float) -> None:
-        """An amount below 0 is set against later growth."""
-        if metric not in self._rules.off:
-            self._totals_of(metric)[self.place(key, metric)].value += amount
+        """Counts an amount. One below 0 is set against later growth."""
+        if metric in self._totals_of:
+            total = self._touch(metric, key)
+            total.value += amount
+            total.recent += max(0, amount)
 
     def observe(self, metric: MetricSpec, key: Key, value: float) -> None:
-        if metric in self._rules.off:
-            return
-        key = self.place(key, metric)
-        total = self._totals_of(metric)[key]
-        total.counts = total.counts or [0] * (len(metric.bounds) + 1)
-        total.counts[bisect_left(metric.bounds, value)] += 1
-        total.value += value
-        self._observed[metric, key].append(value)
+        """Counts a value in a histogram."""
+        if metric in self._totals_of:
+            total = self._touch(metric, key)
+            total.counts[bisect_left(metric.bounds, value)] += 1
+            total.value += value
+            total.recent += 1
+            self._observed[metric, key].append(value)
 
     def has_grown(self, metric: MetricSpec) -> bool:
-        return any(total.value for total in self._totals_of(metric).values())
+        return any(total.value for total in self._totals_of.get(metric, {}).values())
 
-    def points(self, *metrics: MetricSpec) -> Iterator[Point | HistogramPoint]:
+    def forget(self, metric: MetricSpec, unwanted: Callable[[Key], bool] = lambda _: True) -> None:
+        """Deletes totals. If they are added to again, they begin from 0, with a new start time."""
+        for key in list(filter(unwanted, self._totals_of.get(metric, ()))):
+            self._forget(self._totals_of[metric], key)
+
+    def offer(
+        self, *metrics: MetricSpec, shows: Callable[[Key], bool] = lambda _: True, of_accounts: bool = False
+    ) -> Iterator[Foldable[Sequence[SeriesId]]]:
+        """The breakdowns of these metrics. Those that name the same members are folded together."""
         self.metrics.update(metrics)
-        for metric in metrics:
-            for key, total in self._visible_totals(metric):
-                held_at_zero = metric.first_zero and self.repeating and total.shown is None
-                total.shown = 0 if held_at_zero else max(total.value, total.shown or 0)
-                if metric.bounds:
-                    counts = (0,) * len(total.counts) if held_at_zero else tuple(total.counts)
-                    yield HistogramPoint(
-                        metric, key, counts, total.shown, self._observed.pop((metric, key), ())
-                    )
-                else:
-                    yield metric, key, total.shown
+        offered = [(m, key) for m in metrics for key in self._visible_keys(m) if shows(key)]
+        self._offered += offered
+        for alike in group_by(offered, _kind_of_member).values():
+            yield self._breakdown(alike, of_accounts)
 
-    def _visible_totals(self, metric: MetricSpec) -> Iterable[tuple[Key, _Total]]:
-        totals: Iterable[tuple[Key, _Total]] = self._totals_of(metric).items()
+    def publish(
+        self, kept: Collection[SeriesId], spare: int, hold: int, failed: Collection[str] = ()
+    ) -> Iterator[Point | HistogramPoint]:
+        """The points of the series that the budget kept. Those of `failed` families wait.
+
+        `increase` sees only steps between two samples. So a series that begins or returns stays as it was
+        for `hold` readings, and one that ends repeats its last value, as far as the `spare` room goes.
+        """
+        folded = [each for each in self._offered if each not in kept and each[0].family not in failed]
+        showing = [each for each in kept if each[0] in self.metrics]
+        present = {metric for metric, _ in showing}
+        # The active first, who need that room most. Last those that the others are folded into.
+        for metric, key in sorted(folded, key=lambda each: (each[1].count(OTHER), self._total(*each).idle)):
+            total = self._total(metric, key)
+            self._move_growth(metric, key)
+            if total.has_series and metric.width <= spare and metric in present:
+                spare -= metric.width
+                yield self._point(metric, key)
+            total.ended = True
+        for metric, key in showing:
+            total = self._totals_of[metric].get(key) or self._touch(metric, key)
+            if not total.has_series:
+                total.hold, total.shown, total.ended = hold, total.shown or 0, False
+                total.idle = 0 if total.idle > _ENDS_AFTER else total.idle
+            if total.hold:
+                total.hold -= 1
+            else:
+                total.shown, total.shown_counts = max(total.value, total.shown or 0), list(total.counts)
+            yield self._point(metric, key)
+
+    def take_up_later(self, later: Tables) -> None:
+        """Goes on from what a later copy of the totals had shown, once a restored backup has caught up."""
+        stored = later.open("counters", str, _Stored).rows.get("all")
+        metric_named = {self._stored_name(metric): metric for metric in self._totals_of}
+        for name, rows in stored.totals.items() if stored else ():
+            totals = self._totals.setdefault(name, {})
+            for key, theirs in sorted(rows, key=lambda row: row[0].count(OTHER)):
+                own = totals.get(key) or _Total(counts=[0] * len(theirs.counts))
+                total = totals[key] = replace(theirs, value=own.value, counts=own.counts)
+                if not theirs.ended or name not in metric_named:
+                    total.value = max(own.value, theirs.shown or 0)
+                    total.counts = list(map(max, own.counts, theirs.shown_counts))
+                else:  # what the catch-up gave it has been shown under OTHER
+                    self._move_growth(metric_named[name], key)
+        self._forget_users_not_needed()
+
+    def later_starts(self) -> dict[SeriesId, float]:
+        """When the series began that may have begun anew from 0."""
+        every = ((m, key, total) for m in self.metrics for key, total in self._totals_of.get(m, {}).items())
+        return {(metric, key): total.started for metric, key, total in every if total.started}
+
+    def prepare_to_save(self) -> None:
+        totals = {name: list(totals.items()) for name, totals in self._totals.items() if totals}
+        self._table.put("all", _Stored(self.started, totals, self._forgot_at))
+
+    def _breakdown(self, offered: Sequence[SeriesId], of_accounts: bool) -> Foldable[Sequence[SeriesId]]:
+        """A member's size is its largest share of the recent growth in any one resource or state."""
+        recent: dict[SeriesId, float] = defaultdict(float)
+        shares = {}
+        for metric, key in offered:
+            shares[metric, key] = self._total(metric, key).recent, (metric, _folded(metric, key, _MEMBER))
+            recent[shares[metric, key][1]] += shares[metric, key][0]
+
+        def size(member: Sequence[SeriesId]) -> float:
+            return max(own / max(1, recent[column]) for own, column in map(shares.__getitem__, member))
+
+        def points(name: str, member: Sequence[SeriesId]) -> Iterator[Point]:
+            """They only claim the room. The values are known when the budget has decided."""
+            return ((m, _folded(m, key, _MEMBER) if name == OTHER else key, 0) for m, key in member)
+
+        members = group_by(offered, _member)
+        had_series = {name for name, own in members.items() if any(self._total(*s).has_series for s in own)}
+        return Foldable(members, points, size, joined, had_series=had_series, of_accounts=of_accounts)
+
+    def _move_growth(self, metric: MetricSpec, key: Key) -> None:
+        """Hands what a folded series has not shown to the one that it is folded into."""
+        # A new series for the pool would get its room in the next reading, and a single reading has none.
+        into = _folded(metric, key, _OWNER) if self.repeating else key
+        into = _folded(metric, key, _MEMBER) if into == key else into
+        total = self._total(metric, key)
+        amount, counts = total.value - (total.shown or 0), list(map(sub, total.counts, total.shown_counts))
+        if into != key and (amount or any(counts)):
+            other = self._touch(metric, into)
+            other.value += amount
+            other.counts = list(map(add, other.counts, counts))
+            other.recent += sum(counts) or max(0, amount)
+            total.value, total.counts = total.shown or 0, list(total.shown_counts)
+            if observed := self._observed.pop((metric, key), None):
+                self._observed[metric, into] += observed
+
+    def _point(self, metric: MetricSpec, key: Key) -> Point | HistogramPoint:
+        total = self._total(metric, key)
+        if not metric.bounds:
+            return metric, key, total.shown or 0
+        observed = self._observed.pop((metric, key), ())
+        return HistogramPoint(metric, key, tuple(total.shown_counts), total.shown or 0, observed)
+
+    def _total(self, metric: MetricSpec, key: Key) -> _Total:
+        return self._totals_of[metric][key]
+
+    def _touch(self, metric: MetricSpec, key: Key) -> _Total:
+        """The total to add to."""
+        totals = self._totals_of[metric]
+        if key not in totals:
+            empty = [0] * (len(metric.bounds) + 1) if metric.bounds else []
+            totals[key] = _Total(counts=empty, started=self._forgot_at)
+        totals[key].idle = 0
+        return totals[key]
+
+    def _visible_keys(self, metric: MetricSpec) -> list[Key]:
+        keys = [key for key, total in self._totals_of.get(metric, {}).items() if total.idle <= _ENDS_AFTER]
         for place, name in enumerate(metric.attributes):
             if excludes := self._rules.excluded.get(name):
-                values = {key[place] for key, _ in totals} - {OTHER, NONE}
-                hidden = set(filter(excludes, values))
-                totals = [(key, total) for key, total in totals if key[place] not in hidden]
-        return totals
+                hidden = set(filter(excludes, {key[place] for key in keys} - {OTHER, NONE}))
+                keys = [key for key in keys if key[place] not in hidden]
+        return keys
 
-    def _totals_of(self, metric: MetricSpec) -> dict[Key, _Total]:
-        return self._totals[self._stored_name(metric.name, metric)]
-
-    def _stored_name(self, name: str, metric: MetricSpec) -> str:
-        """Each meaning of `queue` has totals and shares of its own, so that a change cannot mix them."""
+    def _stored_name(self, metric: MetricSpec) -> str:
+        """Each meaning of `queue` has totals of its own, so that a change cannot mix them."""
         field = self._rules.queue_field
-        return f"{field}:{name}" if field != "account" and "queue" in metric.attributes else name
+        return (
+            f"{field}:{metric.name}" if field != "account" and "queue" in metric.attributes else metric.name
+        )
 
-    def _spend(self, metric: MetricSpec, kind: str | None, series: int) -> bool:
-        """False if there is no room for them."""
-        if kind is None:
-            return True
-        share = self._stored_name(f"{metric.family}/{kind}", metric)
-        if self._spent[share] + series > _SHARES[kind] * self._rules.max_series:
-            return False
-        is_detail = kind != _ONLY_POOL and metric.family not in self._rules.per_account
-        if is_detail and series > self._room_for_detail:
-            return False
-        self._room_for_detail -= series
-        self._spent[share] += series
-        return True
+    def _forget_users_not_needed(self) -> None:
+        in_use = set(map(self._stored_name, self._totals_of))
+        excludes = self._rules.excluded.get("queue")
+        for name, totals in self._totals.items():
+            for key in list(totals) if name.startswith(_NAMING_USERS) else ():
+                is_excluded = excludes and name.startswith("user:") and key[0] != OTHER and excludes(key[0])
+                if name not in in_use or is_excluded:
+                    self._forget(totals, key)
 
-    def _warn_of_a_lowered_budget(self) -> None:
-        for share, series in self._spent.items():
-            family, _, kind = share.partition("/")
-            if series > _SHARES[kind] * self._rules.max_series:
-                log.warning(
-                    "%d series of the family %s were counted under a higher max_series, and keep their room; "
-                    "if accounts are folded for that, raise it again or disable the family",
-                    series,
-                    family.rpartition(":")[2],
-                )
+    def _forget(self, totals: dict[Key, _Total], key: Key) -> None:
+        if totals.pop(key).shown:
+            self._forgot_at = time.time()
 
 
-def _kind(attributes: Mapping[str, str]) -> str | None:
-    """Which share a series counts against. None if it names neither an owner nor a pool."""
-    named = {name for name, value in attributes.items() if value != OTHER}
-    if named.intersection(_OWNER):
-        return _OWNER_AND_POOL if named.intersection(_POOL) else _ONLY_OWNER
-    return _ONLY_POOL if named.intersection(_POOL) else None
+def _folded(metric: MetricSpec, key: Key, attributes: Collection[str]) -> Key:
+    return tuple(
+        OTHER if name in attributes else value for name, value in zip(metric.attributes, key, strict=True)
+    )
+
+
+def _names(series: SeriesId) -> dict[str, str]:
+    """The attributes that tell whose series it is."""
+    pairs = zip(series[0].attributes, series[1], strict=True)
+    return {name: value for name, value in pairs if name in _MEMBER and value != OTHER}
+
+
+def _member(series: SeriesId) -> str:
+    return "\n".join(_names(series).values()) or OTHER
+
+
+def _kind_of_member(series: SeriesId) -> tuple[str, ...]:
+    return tuple(_names(series))

@@ -13,7 +13,7 @@ from otel_slurm.engine.counters import CounterRules, CounterStore
 from otel_slurm.engine.family import Family, FamilyReport
 from otel_slurm.engine.folding import FamilyFailed
 from otel_slurm.engine.metric_set import MetricSet
-from otel_slurm.engine.spec import Key, MetricSpec, summed
+from otel_slurm.engine.spec import HistogramPoint, Key, MetricSpec, summed
 from otel_slurm.history.changes import Changes
 from otel_slurm.model.delivery import AgentStatus
 from otel_slurm.model.snapshot import Shortfall, Snapshot
@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 _BUG = "this is a bug in otel-slurm; please report it with the log"
 _TARGET_INFO = 1  # the series that Prometheus makes of the resource
+# Readings for which a new counter stays at 0. A scraper with the agent's interval may miss one, but not two.
+_HELD_BY_AGENT = 2
 
 
 class Evaluator:
@@ -37,12 +39,9 @@ class Evaluator:
         """Where metrics must be dropped for lack of series, those of later `families` go first."""
         self._families = families
         self._settings = ClusterSettings(config, cluster)
+        metrics = [metric for family in families for metric in family.metrics if metric.kind != "gauge"]
         rules = CounterRules(
-            config.max_series,
-            self._settings.queue_field,
-            per_account={family.name for family in families if family.per_account},
-            off={metric for family in families for metric in family.off},
-            excluded=self._settings.excluded_values,
+            config.max_series, metrics, self._settings.queue_field, self._settings.excluded_values
         )
         self._counters = CounterStore(rules, repeating, tables or Tables())
         self._reporter_series = {
@@ -64,20 +63,27 @@ class Evaluator:
         self._last_shortfalls = previous._last_shortfalls
 
     def evaluate(
-        self, snapshot: Snapshot, changes: Changes | None = None, agent: AgentStatus | None = None
+        self,
+        snapshot: Snapshot,
+        changes: Changes | None = None,
+        agent: AgentStatus | None = None,
+        withhold: bool = False,
     ) -> MetricSet:
+        """With `withhold`, counters count, but the reading has none of them. Their growth waits."""
         context = self.context(snapshot)
         context.changes = changes or Changes()
         context.agent = agent
         context.shortfalls = self._last_shortfalls = self._shortfalls(snapshot, context.changes)
 
-        self._counters.folded.clear()
+        self._counters.begin_reading(snapshot.time)
         fitted, failed = self._fit(context)
-        self._counters.note_room_for_detail(fitted.room_for_detail)
+        if withhold:
+            histograms = []
+            fitted.series = {id: v for id, v in fitted.series.items() if id[0] not in self._counters.metrics}
+        else:
+            hold = _HELD_BY_AGENT if agent else int(self._counters.repeating)
+            histograms = self._publish_counters(fitted, failed, hold)
         self._counters.prepare_to_save()
-        for family, names in self._counters.folded.items():
-            fitted.folded[family] += len(names)
-            fitted.limited_by[family] = "max_series"
 
         reports = self._reports(fitted, failed)
         for reporter in (reporter for family in self._families for reporter in family.reporters):
@@ -85,12 +91,13 @@ class Evaluator:
 
         series: dict[MetricSpec, dict[Key, float]] = defaultdict(dict)
         for (metric, key), value in fitted.series.items():
-            series[metric][key] = value
+            if metric.kind != "histogram":
+                series[metric][key] = value
         return MetricSet(
             cluster=snapshot.cluster,
             time=snapshot.time + snapshot.clock_offset,
             series=dict(series),
-            histograms=fitted.histograms,
+            histograms=histograms,
             status=snapshot.status,
             shortfalls=[*context.shortfalls, *(Shortfall(name, "internal_error", _BUG) for name in failed)],
             series_by_family={family: report.series for family, report in reports.items()},
@@ -98,8 +105,24 @@ class Evaluator:
             dropped=fitted.dropped,
             stored=self._counters.metrics,
             stored_since=self._counters.started,
+            later_starts=self._counters.later_starts(),
             attributes=self._settings.attributes,
         )
+
+    def take_up_later(self, later: Tables) -> None:
+        """From now on, no counter is below what it had shown in these tables."""
+        self._counters.take_up_later(later)
+
+    def _publish_counters(self, fitted: Fitted, failed: Sequence[str], hold: int) -> list[HistogramPoint]:
+        """Gives their values to the series for which the budget kept room."""
+        histograms = []
+        for point in list(self._counters.publish(fitted.series, fitted.spare, hold, failed)):
+            if isinstance(point, HistogramPoint):
+                histograms.append(point)
+                fitted.series[point.metric, point.key] = point.sum
+            else:
+                fitted.series[point[0], point[1]] = point[2]
+        return histograms
 
     def _shortfalls(self, snapshot: Snapshot, changes: Changes) -> list[Shortfall]:
         """A source that failed keeps its last shortfalls, because nothing shows that they are fixed."""
@@ -131,10 +154,10 @@ class Evaluator:
 
     def _reports(self, fitted: Fitted, failed: Sequence[str]) -> dict[str, FamilyReport]:
         series = dict(self._reporter_series)
-        for metric, count in fitted.series_by_metric().items():
-            series[metric.family] += count
+        for metric, _ in fitted.series:
+            series[metric.family] += metric.width
         return {
-            family: FamilyReport(count, fitted.folded[family], family in failed)
+            family: FamilyReport(count, len(fitted.folded[family]), family in failed)
             for family, count in series.items()
         }
 
@@ -142,4 +165,4 @@ class Evaluator:
 def _outputs(family: Family, context: FamilyContext) -> Iterator[Output]:
     for producer in family.producers:
         if all(context.snapshot.has(source) for source in producer.needs):
-            yield Output.of(producer, family.name, family.per_account, producer.function(context))
+            yield Output(producer, family.name, family.per_account, list(producer.function(context)))

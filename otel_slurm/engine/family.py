@@ -60,7 +60,6 @@ class Family:
     producers: list[Producer] = field(default_factory=list)
     reporters: list[Reporter] = field(default_factory=list)
     find_unused: Unused = lambda _: ()
-    off: frozenset[MetricSpec] = frozenset()  # what the settings took out of `metrics`
 
     def gauge(self, name: str, unit: str, attributes: Sequence[str], description: str) -> MetricSpec:
         """A gauge for which "gone" means unknown, such as an age or a limit."""
@@ -79,13 +78,13 @@ class Family:
 
     def event_counter(self, name: str, unit: str, attributes: Sequence[str], description: str) -> MetricSpec:
         """A counter whose series appear with their first event. `increase` needs a 0 before that."""
-        return self._declare(name, "counter", unit, attributes, description, first_zero=True)
+        return self._declare(name, "counter", unit, attributes, description)
 
     def histogram(
         self, name: str, attributes: Sequence[str], bounds: tuple[int, ...], description: str
     ) -> MetricSpec:
         """A histogram of seconds."""
-        return self._declare(name, "histogram", "s", attributes, description, first_zero=True, bounds=bounds)
+        return self._declare(name, "histogram", "s", attributes, description, bounds=bounds)
 
     def reads(
         self,

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from otel_slurm.engine.spec import HistogramPoint, Key, MetricSpec, Point
+from otel_slurm.engine.spec import HistogramPoint, Key, MetricSpec, Point, SeriesId
 from otel_slurm.model.snapshot import Shortfall, SourceName, SourceStatus
 
 
@@ -22,6 +22,11 @@ class MetricSet:
     stored: Collection[MetricSpec] = ()
     stored_since: float = 0
     attributes: Mapping[str, str] = field(default_factory=dict)  # the site's own, for every series
+    later_starts: Mapping[SeriesId, float] = field(default_factory=dict)  # where not `stored_since`
+
+    def start_of(self, metric: MetricSpec, key: Key) -> float:
+        """Since when a stored series has counted. One that begins anew from 0 has a new start."""
+        return self.later_starts.get((metric, key), self.stored_since)
 
     def attributes_of(self, metric: MetricSpec, key: Key) -> dict[str, str]:
         """All the attributes of one series."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Foldable, HistogramPoint, Item, MetricSpec
+from otel_slurm.engine.spec import Foldable, Item, MetricSpec
 
 
 def without_metrics(family: Family, unwanted: Collection[MetricSpec]) -> Family:
@@ -22,7 +22,7 @@ def without_metrics(family: Family, unwanted: Collection[MetricSpec]) -> Family:
         for reporter in family.reporters
     ]
     metrics = [metric for metric in family.metrics if metric not in off]
-    return replace(family, metrics=metrics, producers=producers, reporters=reporters, off=off)
+    return replace(family, metrics=metrics, producers=producers, reporters=reporters)
 
 
 def _filtered(function: Callable[..., Iterable[Item]], off: frozenset[MetricSpec]) -> Callable[..., Any]:
@@ -30,7 +30,7 @@ def _filtered(function: Callable[..., Iterable[Item]], off: frozenset[MetricSpec
         for item in function(*arguments):
             if isinstance(item, Foldable):
                 yield _narrowed(item, off)
-            elif (item.metric if isinstance(item, HistogramPoint) else item[0]) not in off:
+            elif item[0] not in off:
                 yield item
 
     return items

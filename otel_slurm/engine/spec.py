@@ -1,7 +1,8 @@
 """A metric's declaration, and what a family's functions give for it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 Member = TypeVar("Member")
@@ -20,7 +21,6 @@ class MetricSpec:
     attributes: tuple[str, ...]
     description: str
     final_zero: bool = False  # a series that vanishes is sent once more, as 0
-    first_zero: bool = False  # a new series is sent as 0 first
     bounds: tuple[int, ...] = ()  # of a histogram's buckets
     open_ended: bool = False  # a key goes on with the name and the value of each further attribute
 
@@ -29,7 +29,7 @@ class MetricSpec:
         suffix = _UNIT_SUFFIXES.get(self.unit, "") + ("_total" if self.kind == "counter" else "")
         return self.name.replace(".", "_") + suffix
 
-    @property
+    @cached_property
     def width(self) -> int:
         """Series for each set of attributes: a histogram has its buckets, +Inf, the sum and the count."""
         return len(self.bounds) + 3 if self.bounds else 1
@@ -46,6 +46,11 @@ def summed(points: Iterable[Point]) -> Series:
     for metric, key, value in points:
         series[metric, key] = series.get((metric, key), 0) + value
     return series
+
+
+def cost_of(series: Iterable[SeriesId]) -> int:
+    """How many series they are to Prometheus."""
+    return sum([metric.width for metric, _ in series])
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,8 @@ class Foldable(Generic[Member]):
     size: Callable[[Member], float] = lambda _: 1
     merge: Callable[[Iterable[Member]], Member] | None = None  # folds the rest into OTHER; None cuts it
     cap: Cap | None = None
+    of_accounts: bool = False  # a part of the accounts' totals, of which each account keeps all or none
+    had_series: Collection[str] | None = None  # given by counters, which remember that across a restart
 
 
-Item = Point | HistogramPoint | Foldable[Any]
+Item = Point | Foldable[Any]

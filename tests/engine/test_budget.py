@@ -284,7 +284,7 @@ def test_a_family_that_raises_leaves_the_others_their_final_zeros():
     count = Family("sound", "").amount("count", "", ("queue",), "")
 
     def output(name, members, points):
-        return Output.of(name, name, False, [Foldable(dict.fromkeys(members, 1), points)])
+        return Output(name, name, False, [Foldable(dict.fromkeys(members, 1), points)])
 
     def sound(members):
         return output("sound", members, lambda queue, jobs: [(count, (queue,), jobs)])

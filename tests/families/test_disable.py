@@ -4,7 +4,7 @@ import pytest
 
 from otel_slurm import Cluster, Config, ConfigError
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Foldable, HistogramPoint
+from otel_slurm.engine.spec import Foldable
 from otel_slurm.families.catalogue import FAMILIES, choose_families, sources_of
 from otel_slurm.runtime.monitor import open_cluster
 from tests.support.agent import RECORDINGS, once
@@ -125,7 +125,7 @@ def metrics_in(items):
             for name, member in item.members.items():
                 yield from metrics_in(item.points(name, member))
         else:
-            yield item.metric if isinstance(item, HistogramPoint) else item[0]
+            yield item[0]
 
 
 @pytest.mark.parametrize("profile", ["vpenso", "ubccr"])

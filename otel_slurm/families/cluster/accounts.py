@@ -1,6 +1,7 @@
 """Each account's jobs, resources and longest wait: what it keeps when its detail is folded."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from otel_slurm.engine.cohorts import Cohort
 from otel_slurm.engine.context import FamilyContext
@@ -38,7 +39,7 @@ def sum_accounts(context: FamilyContext) -> Iterator[Item]:
             yield WAIT, (queue,), context.now - earliest
         yield from sum_points(queue, sums)
 
-    yield breakdown(context.tallied(_jobs_by_queue), points, COUNT)
+    yield replace(breakdown(context.tallied(_jobs_by_queue), points, COUNT), of_accounts=True)
 
 
 def _jobs_by_queue(cohort: Cohort) -> Iterator[Entry]:

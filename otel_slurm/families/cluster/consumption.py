@@ -45,7 +45,8 @@ def count_consumption(context: FamilyContext) -> Iterator[Item]:
     whole_runs = (Consumption(run, run.elapsed) for run in changes.ended if run.state)
     count_resource_time(counters, BY_OUTCOME, whole_runs, settings, _outcome)
     if changes.known and counters.repeating:
-        yield from counters.points(BY_QUEUE, BY_POOL, BY_OUTCOME)
+        yield from counters.offer(BY_QUEUE, of_accounts=True)
+        yield from counters.offer(BY_POOL, BY_OUTCOME)
 
 
 def _outcome(run: Run, queue: str) -> Key:

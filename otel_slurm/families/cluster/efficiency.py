@@ -39,7 +39,7 @@ def add_runs(context: FamilyContext) -> Iterator[Item]:
     for run in context.changes.measured:
         if not (queue := context.settings.queue_of(run)):
             continue
-        key = counters.place((queue, run.partition, run.qos), *family.metrics)
+        key = (queue, run.partition, run.qos)
         counters.add(RUNS, key, 1)
         if run.cpu_time is not None and run.elapsed:
             counters.add(CPU_USED, key, run.cpu_time)
@@ -48,8 +48,7 @@ def add_runs(context: FamilyContext) -> Iterator[Item]:
             # As floats: a terabyte for a year is beyond OTLP's integers.
             counters.add(MEMORY_USED, key, float(run.peak_memory * run.elapsed))
             counters.add(MEMORY_ALLOCATED, key, float(run.resources["memory"] * run.elapsed))
-    yield from counters.points(RUNS)
     # Where Slurm gathers no use, it is unknown, not 0.
-    for used, allocated in ((CPU_USED, CPU_ALLOCATED), (MEMORY_USED, MEMORY_ALLOCATED)):
-        if counters.has_grown(allocated):
-            yield from counters.points(used, allocated)
+    pairs = ((CPU_USED, CPU_ALLOCATED), (MEMORY_USED, MEMORY_ALLOCATED))
+    known = [metric for pair in pairs if counters.has_grown(pair[1]) for metric in pair]
+    yield from counters.offer(RUNS, *known)

@@ -48,4 +48,4 @@ def count_outcomes(context: FamilyContext) -> Iterator[Item]:
             if run.start:
                 counters.observe(RUN, (run.partition, run.qos, run.state), run.elapsed)
     if changes.known:
-        yield from counters.points(ENDINGS, REQUEUES, WAIT, RUN)
+        yield from counters.offer(ENDINGS, REQUEUES, WAIT, RUN)

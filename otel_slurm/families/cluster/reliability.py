@@ -54,7 +54,7 @@ def count_outages(context: FamilyContext) -> Iterator[Item]:
         for pool in pools.get(outage.node, ()):
             context.counters.add(OUTAGES, (pool,), 1)
     if context.counters.repeating:
-        yield from context.counters.points(OUTAGES)
+        yield from context.counters.offer(OUTAGES)
     yield _worst(context, recent, lambda node, count: [(NODE_OUTAGES, (node,), count)], float)
 
 

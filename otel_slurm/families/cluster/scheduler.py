@@ -147,7 +147,7 @@ def describe_scheduler(context: FamilyContext) -> Iterator[Item]:
         context.remembered(LastDiag).growth(context, _daily(diag), _lasting(diag)).items()
     ):
         context.counters.add(metric, key, in_unit(metric, grown))
-    yield from context.counters.points(CYCLES, EXITS, BACKFILLS, SUBMISSIONS, RPC_CALLS, RPC_TIME)
+    yield from context.counters.offer(CYCLES, EXITS, BACKFILLS, SUBMISSIONS, RPC_CALLS, RPC_TIME)
 
 
 @family.reads("ping", gives=[CONTROLLER_UP])

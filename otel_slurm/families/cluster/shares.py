@@ -57,7 +57,7 @@ def describe_shares(context: FamilyContext) -> Iterator[Item]:
             if value is not None:
                 yield metric, (account, share.parent), value
 
-    yield Foldable(account_shares(context), points, weight)
+    yield Foldable(account_shares(context), points, weight, of_accounts=True)
 
 
 @family.reads("shares", gives=[ANCESTOR])
@@ -69,4 +69,4 @@ def describe_tree(context: FamilyContext) -> Iterator[Item]:
             if ancestor == account or ancestor != "root":
                 yield ANCESTOR, (account, ancestor), 1
 
-    yield Foldable(account_shares(context), points, weight)
+    yield Foldable(account_shares(context), points, weight, of_accounts=True)

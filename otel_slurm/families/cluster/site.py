@@ -49,7 +49,7 @@ def describe_accounts(context: FamilyContext) -> Iterator[Item]:
         yield ACCOUNT_INFO, (account, *tables.pairs(lineage(account, parent_of))), 1
 
     with_jobs = {cohort.spec.account: True for cohort in context.cohorts}
-    yield Foldable(dict.fromkeys(account_shares(context), False) | with_jobs, points, float)
+    yield Foldable(dict.fromkeys(account_shares(context), False) | with_jobs, points, float, of_accounts=True)
 
 
 @family.reads("nodes", gives=[NODE_INFO])

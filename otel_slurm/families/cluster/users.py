@@ -1,12 +1,11 @@
 """Jobs, fair share, limits and RPCs for each user."""
 
 from collections.abc import Iterator, Sequence
-from typing import cast
 
 from otel_slurm.engine.cohorts import Cohort, cohorts_by
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import OTHER, Foldable, Item, MetricSpec, Point
+from otel_slurm.engine.spec import OTHER, Foldable, Item, Key, MetricSpec, Point
 from otel_slurm.families.cluster.limits import LIMIT_KEY, fullness
 from otel_slurm.families.cluster.scheduler import LastDiag, in_unit, rpc_counts
 from otel_slurm.families.cluster.shares import weight
@@ -141,15 +140,18 @@ def count_rpcs(context: FamilyContext) -> Iterator[Item]:
     shows_user = user_filter(context)
     for (metric, key), grown in growth.items():
         if shows_user(key[0]):
-            context.counters.add(
-                metric, context.counters.place(key, RPC_CALLS, RPC_TIME), in_unit(metric, grown)
-            )
+            context.counters.add(metric, key, in_unit(metric, grown))
     yield from _counters_of_shown_users(context, RPC_CALLS, RPC_TIME)
 
 
 def _counters_of_shown_users(context: FamilyContext, *metrics: MetricSpec) -> Iterator[Item]:
     """The store may hold users who were counted before the settings came to hide them."""
     shows_user = user_filter(context)
-    for metric, key, value in cast(Iterator[Point], context.counters.points(*metrics)):
-        if key[0] == OTHER or shows_user(key[0]):
-            yield metric, key, value
+
+    def shows(key: Key) -> bool:
+        return key[0] == OTHER or shows_user(key[0])
+
+    if context.snapshot.has("shares"):  # until then it is not known whose users they are
+        for metric in metrics:
+            context.counters.forget(metric, lambda key: not shows(key))
+    yield from context.counters.offer(*metrics, shows=shows)

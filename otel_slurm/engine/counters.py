@@ -175,7 +175,11 @@ class CounterStore:
         metric_named = {self._stored_name(metric): metric for metric in self._totals_of}
         for name, rows in stored.totals.items() if stored else ():
             totals = self._totals.setdefault(name, {})
-            for key, theirs in sorted(rows, key=lambda row: row[0].count(OTHER)):
+            later_totals = dict(rows)
+            if any(theirs.ended for _, theirs in rows):  # the copy may have forgotten some that were folded
+                missing = totals.keys() - later_totals.keys()
+                later_totals |= {key: replace(totals[key], ended=True) for key in missing}
+            for key, theirs in sorted(later_totals.items(), key=lambda row: row[0].count(OTHER)):
                 own = totals.get(key) or _Total(counts=[0] * len(theirs.counts))
                 total = totals[key] = replace(theirs, value=own.value, counts=own.counts)
                 if not theirs.ended or name not in metric_named:

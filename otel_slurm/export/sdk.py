@@ -72,10 +72,15 @@ def _with_start_times(metric: sdk.Metric, reading: MetricSet, now: int) -> sdk.M
     """Gives a counter the time since which it has counted. A new reader's own would look like a reset."""
     if not isinstance(metric.data, sdk.Sum):
         return metric
-    is_stored = any(stored.name == metric.name for stored in reading.stored)
-    started = int(reading.stored_since * 1e9) if is_stored else _PROCESS_STARTED
-    started = min(started, now)  # the clock may have been set back
-    return with_points(metric, [replace(p, start_time_unix_nano=started) for p in metric.data.data_points])
+    stored = next((each for each in reading.stored if each.name == metric.name), None)
+
+    def started(point: sdk.NumberDataPoint) -> int:
+        if stored is None:
+            return min(_PROCESS_STARTED, now)
+        key = tuple(str((point.attributes or {})[name]) for name in stored.attributes)
+        return min(int(reading.start_of(stored, key) * 1e9), now)  # the clock may have been set back
+
+    return with_points(metric, [replace(p, start_time_unix_nano=started(p)) for p in metric.data.data_points])
 
 
 def _histograms(reading: MetricSet, now: int) -> Iterator[sdk.Metric]:
@@ -85,7 +90,7 @@ def _histograms(reading: MetricSet, now: int) -> Iterator[sdk.Metric]:
         data_points = [
             sdk.HistogramDataPoint(
                 attributes=reading.attributes_of(metric, point.key),
-                start_time_unix_nano=min(int(reading.stored_since * 1e9), now),
+                start_time_unix_nano=min(int(reading.start_of(metric, point.key) * 1e9), now),
                 time_unix_nano=now,
                 count=sum(point.counts),
                 sum=point.sum,

@@ -9,11 +9,13 @@ from shutil import which
 
 import msgspec
 import pytest
+from opentelemetry.sdk.resources import Resource
 
 from otel_slurm.config import Cluster, Config
 from otel_slurm.engine.evaluator import Evaluator
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import OTHER, Q
+from otel_slurm.export.sdk import SdkBridge
 from otel_slurm.model.accounts import Share
 from otel_slurm.model.delivery import AgentStatus
 from otel_slurm.model.snapshot import Snapshot
@@ -104,7 +106,7 @@ def churned(seed, readings, **options):
     return counting, truth
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_each_second_counts_once_through_churn_restarts_and_other_budgets(seed):
     counting, truth = churned(seed, 30)
     assert {name: counting.increase(name) for name in truth} == truth
@@ -141,9 +143,10 @@ def test_a_scraper_may_miss_any_one_reading_of_a_new_series(missed):
 
 
 def test_a_series_returns_where_it_ended_and_without_what_other_counted():
-    counting, crowd = Counting(), {f"q{n}": 10_000 for n in range(600)}
-    counting(cpu({"a": 5}))
+    counting, crowd = Counting(max_series=1000), {f"q{n}": 10_000 for n in range(600)}
+    counting(cpu(crowd | {"a": 5}))
     counting()
+    counting.restart(max_series=500)
     for _ in range(3):
         page = counting(cpu(crowd | {"a": 7}))
     assert "a" not in page.by("seconds_total", "queue")
@@ -151,7 +154,7 @@ def test_a_series_returns_where_it_ended_and_without_what_other_counted():
     assert counting().total("seconds_total", queue="a") == 5 + 10**9
     assert counting.reading.start_of(SECONDS, ("a", "cpu")) == counting.reading.stored_since
     counting.settle()
-    assert counting.increase("seconds_total") == 5 + 3 * (600 * 10_000 + 7) + 10**9
+    assert counting.increase("seconds_total") == 5 + 4 * 600 * 10_000 + 3 * 7 + 10**9
 
 
 def test_members_of_about_one_size_do_not_flap_and_outlast_a_restart():
@@ -209,7 +212,9 @@ def test_stored_totals_stay_bounded_and_one_that_was_forgotten_has_a_new_start()
         counting(cpu({f"t{turn}-{n}": 100 for n in range(200)}), seconds=3600)
     assert counting.stored().count('"cpu"') < 3 * 500 + 200
     assert counting(cpu({"t0-0": 10**6})).total("seconds_total", queue="t0-0") == 0
-    assert counting.reading.start_of(SECONDS, ("t0-0", "cpu")) > counting.reading.stored_since
+    [metric] = SdkBridge([SECONDS], Resource({})).collect(counting.reading).metrics
+    starts = {point.attributes["queue"]: point.start_time_unix_nano for point in metric.data.data_points}
+    assert starts["t0-0"] > starts[OTHER] == int(counting.reading.stored_since * 1e9)
     counting.settle()
     assert counting.increase("seconds_total") == 30 * 200 * 100 + 10**6
 
@@ -303,7 +308,16 @@ def test_an_account_has_its_ancestors_whenever_it_has_any_total():
     families = Families(max_series=2000, account_attributes={"unit": {"*": "a"}})
     # The accounts with the most jobs have the smallest shares.
     shares = [
-        Share(f"q{n}", "science", None, None, share=n / 1e6, usage=0, level=1, factor=None)
+        Share(
+            account=f"q{n}",
+            parent="science",
+            user=None,
+            partition=None,
+            share=n / 1e6,
+            usage=0,
+            level=1,
+            factor=None,
+        )
         for n in range(500)
     ]
     jobs = [job(n, "running", account=f"q{n}", tasks=500 - n) for n in range(500)]

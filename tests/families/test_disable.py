@@ -97,15 +97,15 @@ def test_what_is_off_leaves_its_room_to_the_rest():
     assert page.total("slurm_agent_folded_count") == 0
 
 
-def test_a_counter_that_is_off_leaves_its_share_to_the_rest():
+def test_a_counter_that_is_off_leaves_its_room_to_the_rest():
     def accounts_counted(*off):
         families = Families(disable=["native", *off], enable=["outcomes"], max_series=500)
-        families(jobs=[job(n, "running", account=f"a{n}") for n in range(100)])
-        families(jobs=[job(n, "running", account=f"a{n}", restarts=1) for n in range(100)])
-        page = families(jobs=[job(n, "completed", account=f"a{n}", restarts=1) for n in range(100)])
+        families(jobs=[job(n, "running", account=f"a{n}") for n in range(300)])
+        families(jobs=[job(n, "running", account=f"a{n}", restarts=1) for n in range(300)])
+        page = families(jobs=[job(n, "completed", account=f"a{n}", restarts=1) for n in range(300)])
         return len(page.by("slurm_job_endings_total", "queue"))
 
-    assert accounts_counted() < accounts_counted("slurm.job.requeues") == 100
+    assert accounts_counted() < accounts_counted("slurm.job.requeues") == 300
 
 
 def test_another_catalogue():

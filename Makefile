@@ -1,15 +1,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Live tests mostly wait for Slurm, so more of them run at once than there are cores.
+LIVE_WORKERS ?= 5
 
-.PHONY: demo test lint docs golden benchmark
+.PHONY: demo test test-fast test-live lint docs golden benchmark
 
 demo: $(VENV)/.agent
 	$(BIN)/otel-slurm once --demo
 	$(BIN)/otel-slurm run --demo
 
-test: $(VENV)/.test
-	$(BIN)/python -m pytest
+test: test-fast test-live
+
+test-fast: $(VENV)/.test
+	@echo "The fast tests take about 5 minutes on two cores. 'make test' then runs the live tests."
+	$(BIN)/python -m pytest -m "not live" --numprocesses auto $(ARGS)
+
+test-live: $(VENV)/.test
+	@echo "The live tests take about 12 minutes. Those that lack root, Slurm, the Collector or Prometheus are skipped."
+	$(BIN)/python -m pytest -m live --numprocesses $(LIVE_WORKERS) $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -13,6 +14,20 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Side by side, these start first, so that none is left to run alone at the end.
+_LONGEST_FIRST = (
+    "live/test_history.py",
+    "live/test_node.py",
+    "lab",
+    "examples/test_live_site.py",
+    "live/test_events.py",
+    "live/test_chaos.py",
+    "examples/test_node_queries.py",
+    "live/test_job_histories.py",
+    "live/test_efficiency.py",
+    "live/test_idle.py",
+)
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
@@ -22,10 +37,22 @@ def pytest_runtest_makereport():
     return report
 
 
+@pytest.hookimpl(tryfirst=True)  # before pytest and xdist read the markers
 def pytest_collection_modifyitems(items):
+    """Marks the live tests, and keeps those that share a cluster in one of xdist's workers."""
     for item in items:
         if {"needs_slurm", "needs_collector", "needs_prometheus"} & set(item.fixturenames):
             item.add_marker("live")
+        if item.get_closest_marker("live"):
+            item.add_marker(pytest.mark.xdist_group(_group_of(item)))
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        places = {group: place for place, group in enumerate(_LONGEST_FIRST)}
+        items.sort(key=lambda item: places.get(_group_of(item), len(places)))
+
+
+def _group_of(item):
+    uses_a_lab = {"lab", "lab_without_accounting"} & set(item.fixturenames)
+    return "lab" if uses_a_lab else item.path.relative_to(Path(__file__).parent).as_posix()
 
 
 def _skip_if(reason):

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from otel_slurm.history.changes import Changes, Consumption
 from otel_slurm.history.followed import FollowedRun, run_of, share_equal_parts
+from otel_slurm.history.user_names import restore_user
 from otel_slurm.model.jobs import Job
 from otel_slurm.model.runs import Run
 from otel_slurm.state.tables import Tables
@@ -65,6 +66,8 @@ class RunLedger:
                 followed = None
             unlisted.discard(job.id)
             if followed := followed or self._begin_to_follow(job, listing, changes):
+                if not followed.run.user:
+                    restore_user(followed, job.spec.user)
                 self._update(followed, job, listing, changes)
         for job_id in unlisted:
             if listing.whole:
@@ -181,6 +184,8 @@ class RunLedger:
     def close(self, record: Run, followed: FollowedRun | None, origin: int, changes: Changes) -> None:
         """Makes the run's consumption equal its record."""
         assert record.end
+        if followed and not followed.run.user:
+            restore_user(followed, record.user)
         if followed and followed.run.submit == record.submit:
             submit = followed.run.submit  # the job list's own, which many jobs share
             before_origin = followed.before_origin

@@ -33,3 +33,9 @@ def save_only_needed_names(tables: Tables, needs_user: Callable[[Run], bool], ne
     )
     tables.open("undecided_runs", int, Undecided).redact_with(lambda row: replace(row, run=of_run(row.run)))
     tables.open("outages", str, list[Outage]).redact_with(of_outages)
+
+
+def restore_user(followed: FollowedRun, user: str) -> None:
+    """Names the user of a run that was saved without."""
+    followed.run = replace(followed.run, user=user)
+    followed.earlier = tuple(replace(part, run=replace(part.run, user=user)) for part in followed.earlier)

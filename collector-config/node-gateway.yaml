@@ -24,15 +24,17 @@ exporters:
       X-Scope-OrgID: ${env:MIMIR_TENANT:-anonymous}
     compression: gzip
     timeout: 30s
+    # An agent gets its answer only when the backend has given one, and keeps its readings until then. So
+    # a restart loses nothing. A queue on disk would send what was under way last, when it is too old.
     retry_on_failure:
-      initial_interval: 1s
-      max_elapsed_time: 0s # never give up; the queue is in memory, so a restart empties it
+      enabled: false
     sending_queue:
+      wait_for_result: true
       num_consumers: 1 # oldest first, because a backend refuses a sample that is older than the last
       sizer: items
       queue_size: ${env:QUEUE_POINTS:-1000000} # when it is full, the agents' own queues take over
       batch:
-        flush_timeout: 2s
+        flush_timeout: 1s # well within the agents' timeout
         min_size: 8000
         max_size: 10000
 

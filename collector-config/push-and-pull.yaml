@@ -2,6 +2,9 @@
 #
 # Scrape this Collector in place of the agent, with honor_labels: true. Both copies of a sample then
 # have the same labels and timestamp, so a store that gets both still holds one series.
+#
+# Readings wait on disk, in QUEUE_DIRECTORY. So that the Collector pauses between tries after HTTP 429,
+# start it with --feature-gates=exporter.prometheusremotewritexporter.RetryOn429.
 
 receivers:
   otlp:
@@ -31,7 +34,14 @@ exporters:
     # Prometheus refuses a sample that is older than the last one of its series.
     max_batch_request_parallelism: 1
     retry_on_failure:
-      max_elapsed_time: 0s # never give up; the queue is in memory, so a restart empties it
+      max_elapsed_time: 0s # never give up
+    # The agent forgets a reading once it is accepted, so it goes to disk first and to no queue in memory.
+    remote_write_queue:
+      enabled: false
+    wal:
+      # The log has no lock, so each Collector of a host has a folder of its own.
+      directory: ${env:QUEUE_DIRECTORY:-/var/lib/otelcol/queue}/${env:OTLP_HTTP_LISTEN:-127.0.0.1:4318}
+      buffer_size: 1 # or later requests would overtake one that got 429, which is then too old
   prometheus:
     endpoint: ${env:PROMETHEUS_LISTEN:-127.0.0.1:8889}
     translation_strategy: UnderscoreEscapingWithSuffixes
@@ -41,12 +51,11 @@ exporters:
     logs_endpoint: ${env:LOGS_URL:-http://127.0.0.1:3100/otlp/v1/logs} # Loki's
     headers:
       X-Scope-OrgID: ${env:MIMIR_TENANT:-anonymous}
+    # The backend's answer goes back to the agent, which keeps the events in order until they are taken.
     retry_on_failure:
-      max_elapsed_time: 0s
+      enabled: false
     sending_queue:
-      num_consumers: 1 # oldest first
-      sizer: bytes
-      queue_size: 33554432 # small, so that waiting events never take the memory that metrics need
+      enabled: false
 
 service:
   pipelines:

@@ -18,7 +18,8 @@ class ShippedCollector(Collector):
         self.url = f"http://{self.http_address}"
         self._overlays = [f"--config={COLLECTOR_CONFIGS / name}" for name in names[1:]]
         listen = {"OTLP_HTTP_LISTEN": self.http_address, "OTLP_GRPC_LISTEN": self.grpc_address}
-        super().__init__(folder, COLLECTOR_CONFIGS / names[0], listen | env)
+        queue = {"QUEUE_DIRECTORY": folder / "queue"}
+        super().__init__(folder, COLLECTOR_CONFIGS / names[0], listen | queue | env)
 
     def start(self):
         self.command += [word for word in self._overlays if word not in self.command]

@@ -30,12 +30,12 @@ def renamed(request, node):
 
 
 def push_all(url, bodies):
-    """Each on a connection of its own, several at a time."""
+    """Each on a connection of its own, and many at a time, since the gateway answers when a batch is full."""
 
     def push(body):
         headers = {"Content-Type": "application/x-protobuf", "Content-Encoding": "gzip"}
         with session() as plain:
             plain.post(f"{url}/v1/metrics", body, headers=headers, timeout=60).raise_for_status()
 
-    with ThreadPoolExecutor(8) as pool:
+    with ThreadPoolExecutor(64) as pool:
         list(pool.map(push, bodies))

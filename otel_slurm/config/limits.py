@@ -40,7 +40,7 @@ def convert_fields(settings: Struct) -> None:
             converted = msgspec.convert(value, field.type)
         except msgspec.ValidationError as error:
             if not str(error).startswith("Invalid enum"):  # the schema names the nearest choice
-                raise _wrong_type(field, str(error)) from None
+                raise _wrong_type(field, value, str(error)) from None
             converted = value
         msgspec.structs.force_setattr(settings, field.name, value if isinstance(value, tuple) else converted)
 
@@ -87,7 +87,7 @@ def _plain(name: str, value: Any, longest: int, depth: int = 0) -> Any:
     return value
 
 
-def _wrong_type(field: msgspec.structs.FieldInfo, error: str) -> ConfigError:
+def _wrong_type(field: msgspec.structs.FieldInfo, value: object, error: str) -> ConfigError:
     """Rewords msgspec's "Expected `str`, got `int` - at `$[0]`" for those who write Python."""
     problem, is_inside, _ = error.partition(" - at ")
     expected, _, got = problem.removeprefix("Expected ").partition(", got ")
@@ -97,8 +97,9 @@ def _wrong_type(field: msgspec.structs.FieldInfo, error: str) -> ConfigError:
     classes = [kind for kind in (field.type, *getattr(field.type, "__args__", ())) if _is_struct(kind)]
     if wanted == "a dict" and classes:
         wanted = f"a {classes[0].__name__}"
-    subject = f"each item of {field.name}" if is_inside else field.name
-    return ConfigError(f"{subject} must be {wanted}, not {got.strip('`').rpartition('.')[2]}")
+    if is_inside:
+        return ConfigError(f"each item of {field.name} must be {wanted}, not {got.strip('`')}")
+    return ConfigError(f"{field.name} must be {wanted}, not {type(value).__name__}")
 
 
 def _is_struct(kind: object) -> bool:

@@ -1,17 +1,16 @@
 """Every setting, with its default. docs/configure.md explains them."""
 
 import difflib
-import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Literal, TypeVar, get_args
 from urllib.parse import urlsplit
 
 from msgspec import Struct, field
 from msgspec.structs import asdict
 
-from otel_slurm.config.arguments import check_types
 from otel_slurm.config.events import Events
+from otel_slurm.config.limits import LARGEST_AMOUNT, LONGEST_NAME, check_count, check_names, convert_fields
 from otel_slurm.config.node import NodeSettings
 from otel_slurm.support.errors import ConfigError
 
@@ -34,6 +33,11 @@ _NEAR = 0.7  # how alike two names must be for one to be a slip for the other
 _MOST_NAMES_LISTED = 40
 _ATTRIBUTE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,127}")
 _LONGEST_ATTRIBUTE_VALUE = 256
+_MOST_ATTRIBUTES = 100  # in one table
+_MOST_HEADERS = 100
+_MOST_CLUSTERS = 200
+_MOST_DESTINATIONS = 100
+_LISTS_OF_A_CLUSTER = ("node_types", "exclude_pools", "exclude_queues", "include_pools", "include_queues")
 _NOT_TEXT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # control characters and stray bytes
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_.-]+")
 
@@ -60,7 +64,7 @@ def is_port(text: str) -> bool:
 def split_address(address: str) -> tuple[str, int]:
     host, colon, port = address.rpartition(":")
     if not (colon and is_port(port)):
-        raise ConfigError(f"listen must be HOST:PORT, such as 127.0.0.1:9464, not {address!r}")
+        raise ConfigError(f"listen must be HOST:PORT, such as 127.0.0.1:9464, not {address[:80]!r}")
     return host.strip("[]"), int(port)
 
 
@@ -70,14 +74,16 @@ def is_header_name(name: str) -> bool:
 
 def _check_seconds(**settings: float) -> None:
     for name, value in settings.items():
-        if not (math.isfinite(value) and 0 < value <= LONGEST_WAIT):
+        if not 0 < value <= LONGEST_WAIT:
             raise ConfigError(f"{name} must be a number of seconds above 0 and up to a week, not {value:g}")
 
 
 def _check_least(least: int, **settings: float | None) -> None:
     for name, value in settings.items():
-        if value is not None and not (math.isfinite(value) and value >= least):
+        if value is not None and not value >= least:
             raise ConfigError(f"{name} must be at least {least}, not {value}")
+        if isinstance(value, float) and value > LARGEST_AMOUNT:
+            raise ConfigError(f"{name} must be at most {LARGEST_AMOUNT:g}, not {value:g}")
 
 
 def _check_choice(name: str, value: str | None, choices: Collection[str]) -> None:
@@ -117,6 +123,8 @@ def _check_distinct(table: str, names: Sequence[str | None]) -> None:
 
 
 def _check_attributes(settings: "Config | Cluster") -> None:
+    for key in ("attributes", "account_attributes", "node_attributes"):
+        check_count(f"names in {key}", len(getattr(settings, key)), _MOST_ATTRIBUTES)
     for name, value in settings.attributes.items():
         _check_attribute_name("attributes", name)
         _check_attribute_value(f"attributes.{name}", value)
@@ -149,6 +157,18 @@ def _check_includes(settings: "Config | Cluster") -> None:
             raise ConfigError(f"{key} holds an empty name; to include all, leave the key out")
 
 
+def _lists_of_names(config: "Config") -> Iterator[tuple[str, Collection[str]]]:
+    """Each list with its key. The host lists of node_attributes are counted where they are expanded."""
+    for key in ("enable", "disable", "profiles"):
+        yield key, getattr(config, key)
+    yield "node.disable", config.node.disable
+    for settings in (config, *config.clusters):
+        for key in _LISTS_OF_A_CLUSTER:
+            yield key, getattr(settings, key) or ()
+        for table in settings.account_attributes.values():
+            yield "account_attributes", table
+
+
 class Rest(Struct, frozen=True, kw_only=True):
     url: str
     user: str | None = None
@@ -159,7 +179,7 @@ class Rest(Struct, frozen=True, kw_only=True):
     max_jobs: int = 20_000
 
     def __post_init__(self) -> None:
-        check_types(self)
+        convert_fields(self)
         if not re.fullmatch(r"unix:.+", self.url):
             check_url("the slurmrestd url (or unix:PATH)", self.url, ("https", "http"))
         if self.user and not (self.user.isascii() and self.user.isprintable()):
@@ -187,7 +207,8 @@ class Cluster(Struct, frozen=True, kw_only=True):
     node_attributes: AttributeTables = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        check_types(self)
+        convert_fields(self)
+        check_count("characters in a cluster's name", len(self.name or ""), LONGEST_NAME)
         if self.name is not None and not (self.name and self.name.isprintable()):
             raise ConfigError("a cluster's name must be one line of UTF-8 text")
         _check_one_at_most(rest=self.rest, replay=self.replay)
@@ -211,6 +232,7 @@ class Server(Struct, frozen=True, kw_only=True):
     client_timeout: float = 10
 
     def __post_init__(self) -> None:
+        convert_fields(self)
         split_address(self.listen)
         _check_credentials(self)
         _check_least(1, max_clients=self.max_clients)
@@ -241,6 +263,9 @@ class Destination(Struct, frozen=True, kw_only=True):
     proxy: str | None = None
 
     def __post_init__(self) -> None:
+        convert_fields(self)
+        check_count("characters in a destination's name", len(self.name), LONGEST_NAME)
+        check_count("headers", len(self.headers), _MOST_HEADERS)
         check_url("the OTLP endpoint", self.endpoint, ("https", "http"))
         if self.proxy:
             check_url("proxy", self.proxy, ("http", "https"), password_allowed=True)
@@ -277,6 +302,7 @@ class GrafanaCloud(Struct, frozen=True, kw_only=True):
     proxy: str | None = None
 
     def __post_init__(self) -> None:
+        convert_fields(self)
         check_url("the Grafana Cloud endpoint", self.endpoint, ("https",))
         check_signals(self.signals)
 
@@ -329,11 +355,14 @@ class Config(Struct, frozen=True, kw_only=True):
     grafana_cloud: GrafanaCloud | None = None
 
     def __post_init__(self) -> None:
-        check_types(self)
+        convert_fields(self)
         if self.version != FORMAT_VERSION:
             raise ConfigError(f"version is {self.version}, but this release reads version {FORMAT_VERSION}")
         if not self.clusters:
             raise ConfigError("clusters is empty; leave it out to read the local cluster")
+        check_count("clusters", len(self.clusters), _MOST_CLUSTERS)
+        check_count("destinations", len(self.destinations), _MOST_DESTINATIONS)
+        check_names(_lists_of_names(self))
         _check_seconds(interval=self.interval, slow_interval=self.slow_interval, timeout=self.timeout)
         _check_choice("history", self.history, get_args(HistoryMode))
         _check_least(600, max_catch_up=self.max_catch_up)

@@ -62,6 +62,7 @@ class AccountingQuery(NamedTuple):
 class AccountedRuns(NamedTuple):
     query: AccountingQuery
     runs: Sequence[Run]
+    private_data: frozenset[str] = frozenset()  # what slurmdbd shows to the agent, and not to ordinary users
     has_earlier_runs: bool = True  # a window also shows the runs that a requeue or a resize ended
 
 

@@ -10,6 +10,7 @@ class PrivacyWatch:
         """A node gives `read_file`, which reads PrivateData from slurm.conf in place of the source config."""
         self._read_file = read_file
         self._words: frozenset[str] | None = None
+        self._of_database: frozenset[str] = frozenset()
 
     def update(self, snapshot: Snapshot) -> frozenset[str] | None:
         """The value for `Snapshot.private_data`."""
@@ -17,7 +18,9 @@ class PrivacyWatch:
             self._keep(self._read_file())
         elif snapshot.has("config") or "config" in snapshot.not_offered:
             self._keep(snapshot.config.private_data)
-        return self._words
+        if snapshot.accounting:
+            self._of_database = snapshot.accounting.private_data
+        return None if self._words is None else self._words | self._of_database
 
     def _keep(self, words: frozenset[str] | None) -> None:
         """None means that the setting is not told: what was read before stands, or else nothing is hidden."""

@@ -15,7 +15,7 @@ from otel_slurm.slurm.backend import Parsed, PollContext, joined
 from otel_slurm.slurm.commands import accounting, outages
 from otel_slurm.slurm.commands.tables import shorten_delimiters
 from otel_slurm.slurm.failures import AccessDenied
-from otel_slurm.slurm.formats import values
+from otel_slurm.slurm.formats.privacy import private_words
 from otel_slurm.slurm.run_use import UseFetcher
 from otel_slurm.slurm.transport import Reply
 from otel_slurm.support.errors import NotOffered, SourceError
@@ -26,6 +26,7 @@ Ask = Callable[[str, tuple[str, ...], PollContext], Reply]
 DATABASE_SETTING = re.compile(r"^(PrivateData|SlurmUser) *= *(.*)", re.MULTILINE)
 OPERATOR = re.compile(r"^(Operator|Administrator)$", re.MULTILINE)
 _SHOWS_WRONG_PRIVATE_DATA = "26.05"  # from then on, sacctmgr prints slurm.conf's value as slurmdbd's
+_WORDS_OF_HISTORY = {"jobs", "events", "usage"}  # the others hide nothing that the agent reads from slurmdbd
 _PRIVACY_KEPT_SECONDS = 300
 _JOBS_PER_QUERY = 1000  # whose steps are asked for
 _PRIVATE_REMEDY = (
@@ -42,7 +43,8 @@ class Database:
         self._settings = SlurmSettings()  # the last that were read
         self._use = UseFetcher(_JOBS_PER_QUERY)
         self._lock = threading.Lock()
-        self._hidden: tuple[str, ...] = ()
+        self._private_data: frozenset[str] = frozenset()  # what slurmdbd hides from ordinary users
+        self._hidden: frozenset[str] = frozenset()  # and from the agent's
         self._hidden_until = 0.0
 
     def runs(self, poll: PollContext) -> Parsed[AccountedRuns]:
@@ -56,7 +58,8 @@ class Database:
                 found = joined(found, self._ask_sacct("accounting_jobs", command, poll))
         if query.steps:
             found = self._with_use(found, version, poll)
-        return Parsed(AccountedRuns(query, found.value), found.shortfalls | self._privacy("jobs", poll))
+        shortfalls = found.shortfalls | self._privacy("jobs", poll)
+        return Parsed(AccountedRuns(query, found.value, self._private_data - self._hidden), shortfalls)
 
     def runs_of_job(self, job: JobId, version: str | None, poll: PollContext) -> Parsed[list[Run]]:
         listed = self._ask_sacct("accounting", accounting.jobs_command([str(job)], version), poll)
@@ -94,17 +97,20 @@ class Database:
         if (self._settings.version or "") >= _SHOWS_WRONG_PRIVATE_DATA:
             return {}
         with self._lock:
-            if self._uid != 0 and time.monotonic() >= self._hidden_until:
+            if time.monotonic() >= self._hidden_until:
                 with contextlib.suppress(NotOffered):  # by a recording
-                    self._hidden = self._read_hidden(poll)
+                    self._read_privacy(poll)
                 self._hidden_until = time.monotonic() + _PRIVACY_KEPT_SECONDS
             return {"private_data": _PRIVATE_REMEDY} if kind in self._hidden else {}
 
-    def _read_hidden(self, poll: PollContext) -> tuple[str, ...]:
+    def _read_privacy(self, poll: PollContext) -> None:
         reply = self._ask("database_config", ("sacctmgr", "show", "config"), poll)
         settings = dict(DATABASE_SETTING.findall(reply.text))
-        hidden = values.names(settings.get("PrivateData"))
-        if hidden in ((), ("none",)) or settings.get("SlurmUser", "").endswith(f"({self._uid})"):
-            return ()
+        words = private_words(settings.get("PrivateData", "")) & _WORDS_OF_HISTORY
+        is_slurm_user = self._uid == 0 or settings.get("SlurmUser", "").endswith(f"({self._uid})")
+        is_exempt = not words or is_slurm_user or self._is_operator(poll)
+        self._private_data, self._hidden = words, frozenset() if is_exempt else words
+
+    def _is_operator(self, poll: PollContext) -> bool:
         command = ("sacctmgr", "-nP", "show", "user", f"users={self._user}", "format=AdminLevel")
-        return () if OPERATOR.search(self._ask("database_admin_level", command, poll).text) else hidden
+        return OPERATOR.search(self._ask("database_admin_level", command, poll).text) is not None

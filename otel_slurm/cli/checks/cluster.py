@@ -6,7 +6,9 @@ from otel_slurm.cli.checks.findings import Finding
 from otel_slurm.cli.checks.server import check_privacy
 from otel_slurm.cli.single import read_once
 from otel_slurm.config import Cluster, Config
+from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.metric_set import MetricSet
+from otel_slurm.engine.mismatches import known_queues, mismatches
 from otel_slurm.model.snapshot import Snapshot
 from otel_slurm.runtime.monitor import ClusterMonitor, open_cluster
 from otel_slurm.support.errors import AgentError, SetupError
@@ -29,6 +31,7 @@ def check_cluster(config: Config, cluster: Cluster) -> tuple[str, list[Finding]]
         *_clock(snapshot),
         *source_findings(snapshot, monitor),
         *_privileges(snapshot),
+        *_filters(snapshot, ClusterSettings(config, cluster)),
         *_privacy(snapshot, config),
         *_history(snapshot, config),
         *series_findings(reading, config.max_series),
@@ -89,6 +92,14 @@ def _privileges(snapshot: Snapshot) -> Iterator[Finding]:
             "ok",
             "PrivateData hides nothing that is read" if certain else "no sign that PrivateData hides jobs",
         )
+
+
+def _filters(snapshot: Snapshot, settings: ClusterSettings) -> Iterator[Finding]:
+    for problem, loses_numbers in mismatches(snapshot, settings):
+        yield Finding("FAIL" if loses_numbers else "warn", problem, "correct the list, or take the name out")
+    if settings.hides_users and not known_queues(snapshot, settings):
+        text = "the names in include_queues and exclude_queues cannot be checked without the source shares"
+        yield Finding("note", text)
 
 
 def _privacy(snapshot: Snapshot, config: Config) -> Iterator[Finding]:

@@ -17,6 +17,10 @@ services:
 
   prometheus:
     image: prom/prometheus:v2.53.0
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --storage.tsdb.retention.time=400d # with the default of 15 days, a month's hours would be half
     volumes:
       - ./prometheus.yaml:/etc/prometheus/prometheus.yml:ro
       - ../prometheus/alerts.yaml:/etc/prometheus/alerts.yaml:ro

@@ -15,7 +15,7 @@ data:
     cgroup_root = "/host/cgroup"
 
     [server]
-    listen = "0.0.0.0:9464"
+    listen = "0.0.0.0:9464" # where slurm.conf sets PrivateData, this answers only the probes
 
     [[destinations]]
     endpoint = "http://otel-gateway:4318"
@@ -53,6 +53,7 @@ spec:
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
             # Remove this and the volume slurm if the host has no copy of slurm.conf and gres.conf.
+            # The agent then cannot see PrivateData, so give [server] a token if the site sets it.
             - {name: SLURM_CONF, value: /host/slurm/slurm.conf}
           ports:
             - {name: metrics, containerPort: 9464}

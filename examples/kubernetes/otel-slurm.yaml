@@ -16,6 +16,8 @@ data:
 
     [server]
     listen = "0.0.0.0:9464"
+    # Where Slurm sets PrivateData, add the key scrape-token to the Secret, and give Prometheus that token.
+    # token_file = "/var/run/secrets/otel-slurm/scrape-token"
 ---
 # Counters, history and unsent readings, so that a new pod carries on where the last one stopped.
 apiVersion: v1

@@ -1,5 +1,7 @@
 """A cluster on which jobs end in every way, and what sacct says of them afterwards."""
 
+import random
+import re
 import time
 from collections import Counter
 
@@ -102,6 +104,54 @@ MIXED_ENDINGS = {
     ("ml", "cancelled"): 2,
 }
 MIXED_REQUEUES = {"physics": 1, "chem": 1, "ml": 1}
+
+
+STEP_GAP = 130  # seconds between a job's first steps and its end, which is more than any window's overlap
+# It holds so many MiB, and spins until it has used so many seconds of CPU.
+_BURNER = r"""
+vec($held, $ARGV[0] * 2**20 - 1, 8) = 1;
+until ((times)[0] + (times)[1] >= $ARGV[1]) { 1 for 1 .. 100000 }
+sleep 3;
+"""
+
+
+def start_jobs_with_steps(slurm, options, seed=1):
+    """Four jobs whose first steps end minutes before they do. `options` must give them two nodes."""
+    chance = random.Random(seed)
+    (slurm.folder / "burner.pl").write_text(_BURNER)
+
+    def burn(options="-N1 -n1", job=""):
+        size = f"{chance.randint(40, 120)} {chance.randint(1, 2)}"
+        return f"srun {job} {options} -c1 --mem=256M --exact perl {slurm.folder}/burner.pl {size}"
+
+    wait = f"sleep {STEP_GAP}"
+    jobs = [
+        slurm.submit(f"{options} -n1", script=f"{burn()}; {wait}"),
+        slurm.submit(f"{options} -N1 -n2", script=f"{burn()} & {burn()}; wait; {wait}; {burn()}"),
+        slurm.submit(f"{options} -N2 -n2", script=f"{burn('-N2 -n2')}; {wait}; {burn()}"),
+    ]
+    # An allocation has no batch step that lasts to its end.
+    script = f"{burn('-N2 -n2')}; {wait}; {burn()}"
+    slurm.run(["sh", "-c", f"salloc {options} -N2 -n2 -J shell sh -c '{script}' >/dev/null 2>&1 &"], "daemon")
+    return [*jobs, wait_until(lambda: slurm.run("squeue -h -n shell -o %i"), "the allocation")]
+
+
+def sacct_steps(slurm, job):
+    """Each step's start, end, CPU time and peak memory, as `sacct -j` gives them."""
+    command = f"env SLURM_TIME_FORMAT=%s sacct -nP --noconvert -j {job} -o Start,End,TotalCPU,TRESUsageInTot"
+
+    def seconds(text):
+        return sum(float(part) * 60**place for place, part in enumerate(reversed(text.split(":"))))
+
+    steps = []
+    for start, end, total, used in (line.split("|") for line in slurm.run(command).splitlines()[1:]):
+        sampled, (memory, unit) = (
+            re.search(r"cpu=([\d:]+)", used)[1],
+            re.search(r"mem=(\d+)(K?)", used).groups(),
+        )
+        cpu_time = max(seconds(total), seconds(sampled))
+        steps.append((int(start), int(end), cpu_time, int(memory) * (1024 if unit else 1)))
+    return steps
 
 
 def sacct_runs(slurm):

@@ -43,7 +43,7 @@ class AccessRules:
         def rules(pool: str) -> Partition:
             partition = self._partition(pool)
             name = pool if partition.depends_on_its_jobs else ""
-            return replace(partition, name=name, max_time=None, default_time=None)
+            return replace(partition, name=name, max_time=None, default_time=None, node_list="")
 
         return list(group_by(pools, rules).values())
 

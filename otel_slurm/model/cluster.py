@@ -1,6 +1,15 @@
 """What a site has set up: partitions, reservations, licences and Slurm's settings."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
+
+
+class DefaultMemory(NamedTuple):
+    """The memory of a job that asks for none."""
+
+    amount: int
+    per: str  # "cpu" or "node"
 
 
 class Partition(Struct, frozen=True):
@@ -15,7 +24,11 @@ class Partition(Struct, frozen=True):
     max_nodes: int | None = None  # for a job
     max_cpus_per_node: int | None = None  # for all its jobs together, like the next
     max_cpus_per_socket: int | None = None
-    counts_memory: bool | None = None  # None leaves it to the cluster's setting
+    counts_memory: bool | None = None  # None leaves it to the cluster's setting, like the next
+    default_memory: DefaultMemory | None = None
+    whole_blocks: bool = False  # Exclusive=TOPO
+    sharing_known: bool = True  # the API v0.0.38 lacks OverSubscribe
+    node_list: str = ""
 
     @property
     def is_closed(self) -> bool:
@@ -41,6 +54,8 @@ class SlurmSettings(Struct, frozen=True, kw_only=True):
     private_data: frozenset[str] | None = None  # those that apply to ordinary users; None if not told
     whole_nodes: bool = False  # select/linear
     counts_memory: bool | None = None  # memory is a consumable resource
+    default_memory: DefaultMemory | None = None
+    shows_cloud_nodes: bool | None = None  # 22.05 can hide those that are powered down
 
 
 class Reservation(Struct, frozen=True):

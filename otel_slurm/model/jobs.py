@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -36,6 +37,18 @@ JOB_STATES = ("pending", "running", "suspended", *FINISHED_STATES, *(f for f in 
 CAUSES = ("capacity", "limit", "dependency", "held", "deferred", "other")
 
 
+class Placement(NamedTuple):
+    """What a pending job says about its nodes."""
+
+    nodes: int = 1  # the fewest, by Slurm's estimate
+    most_nodes: int = 1  # more than that for a range such as -N2-4
+    tasks: int = 1
+    required: str = ""  # the host list of --nodelist
+    devices_per_node: tuple[tuple[tuple[str, str], int], ...] = ()  # by GRES name and type
+    memory: int | None = None  # for each `memory_per`; 0 means all of each node's
+    memory_per: str = ""  # "cpu", "gpu" or "node"; empty where squeue leaves open whether CPU or node
+
+
 class JobSpec(Struct, frozen=True, eq=False, kw_only=True, gc=False):
     """What alike jobs have in common. They share one object, which compares by identity."""
 
@@ -46,7 +59,7 @@ class JobSpec(Struct, frozen=True, eq=False, kw_only=True, gc=False):
     user: str
     reason: str  # from a bounded set
     cause: str
-    resources: Mapping[str, int]  # of one task: requested while pending, allocated afterwards
+    resources: Mapping[str, int]  # of one task: needed while pending, allocated afterwards
     gpus: Mapping[str, int]  # by type; sums to resources["gpu"]
     gpus_estimated: bool
     time_limit: int | None
@@ -57,6 +70,14 @@ class JobSpec(Struct, frozen=True, eq=False, kw_only=True, gc=False):
     cron: bool | None = None  # whether it is a scrontab entry; None where Slurm does not say
     exit_code: int | None = None  # these two are set once it has finished
     signal: int | None = None
+    sharing: str = ""  # "exclusive" if it takes whole nodes, "oversubscribe" if it may share CPUs
+    placement: Placement | None = None  # while pending
+    other_pools: Mapping[str, "JobSpec"] | None = None  # where it would get other resources than in its first
+    mixed_reasons: bool = False  # squeue merged tasks of an array that wait for different reasons
+
+    def in_pool(self, pool: str) -> "JobSpec":
+        """The job with the resources that it would get in one of its partitions."""
+        return self.other_pools.get(pool, self) if self.other_pools else self
 
     @property
     def finished(self) -> bool:

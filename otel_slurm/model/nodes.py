@@ -11,6 +11,7 @@ class Gres(NamedTuple):
     total: int
     used: int
     blocked: int = 0  # free shares of a GPU that a job holds whole
+    consumable: bool = True
 
 
 class Claims(NamedTuple):
@@ -48,6 +49,7 @@ class Node(Struct, gc=False, kw_only=True):
     cpus_per_core: int = 1
     owned: bool = False  # kept for one user, or for one MCS label, while their jobs run
     claims: Claims = Claims()
+    follows_text: bool = False  # scontrol printed it after free text, of which it could be a line
 
     @property
     def usable_cpus(self) -> int:

@@ -26,7 +26,7 @@ RESOURCES = family.amount(
     "slurm.job.resource.amount",
     "",
     (*Q, "state", "resource_type"),
-    "Resources of unfinished jobs: requested while pending, allocated afterwards. Memory is in bytes.",
+    "Resources of unfinished jobs: needed while pending, allocated afterwards. Memory is in bytes.",
 )
 REQUESTS = family.amount(
     "slurm.job.resource.request.count",
@@ -53,7 +53,7 @@ DEMAND = family.amount(
     "slurm.pool.demand",
     "",
     ("pool", "resource_type", "cause"),
-    "What the jobs that may run in this pool ask for.",
+    "What the jobs that may run in this pool need; whole nodes for those that take them.",
 )
 GPU_DEMAND = family.amount(
     "slurm.pool.gpu.demand",
@@ -71,7 +71,7 @@ WAIT = family.gauge(
 _UNIVERSAL = ("cpu", "memory", "node")
 
 
-@family.reads("jobs", also=("nodes",))  # a GPU's type may be known only from its node
+@family.reads("jobs", also=("nodes", "partitions"))  # they tell GPUs' types, and what whole nodes have
 def count_jobs(context: FamilyContext) -> Iterator[Item]:
     for state in JOB_STATES:
         yield CLUSTER_COUNT, (state,), 0
@@ -109,7 +109,7 @@ def _queue_points(queue: str, tallies: Tallies) -> Iterator[Point]:
     yield from sum_points(queue, sums)
 
 
-@family.reads("jobs", also=("partitions",), gives=[POOL_PENDING, DEMAND, GPU_DEMAND])
+@family.reads("jobs", also=("partitions", "nodes"), gives=[POOL_PENDING, DEMAND, GPU_DEMAND])
 def measure_demand(context: FamilyContext) -> Iterator[Point]:
     yield from _zeros(context)
     for pool, tallies in context.tallied(_demand_by_pool).items():
@@ -122,9 +122,10 @@ def _demand_by_pool(cohort: Cohort) -> Iterator[Entry]:
         return
     for pool in cohort.pools:
         yield pool, POOL_PENDING, (spec.cause,), tasks
-        for resource, amount in spec.resources.items():
+        there = spec.in_pool(pool)
+        for resource, amount in there.resources.items():
             yield pool, DEMAND, (resource, spec.cause), amount * tasks
-        for gpu_type, gpus in spec.gpus.items():
+        for gpu_type, gpus in there.gpus.items():
             yield pool, GPU_DEMAND, (gpu_type, spec.cause), gpus * tasks
 
 

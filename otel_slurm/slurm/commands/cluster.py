@@ -1,10 +1,10 @@
 """Reads scontrol's short answers: partitions, reservations, licences, the configuration and the ping."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from otel_slurm.model.cluster import License, Partition, Reservation
+from otel_slurm.model.cluster import DefaultMemory, License, Partition, Reservation
 from otel_slurm.model.scheduler import Controller
 from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.commands.records import key_values, parse_records
@@ -24,9 +24,12 @@ PING = ("scontrol", "ping")
 CONFIG_KEYS = (
     "AccountingStorageTRES",
     "ClusterName",
+    "DefMemPerCPU",
+    "DefMemPerNode",
     "MaxJobCount",
     "MinJobAge",
     "PrivateData",
+    "ResumeProgram",
     "SelectType",
     "SelectTypeParameters",
     "SlurmUser",
@@ -74,6 +77,24 @@ def _partition(name: str, text: str) -> Partition:
         max_cpus_per_node=values.optional_count(fields.get("MaxCPUsPerNode")),
         max_cpus_per_socket=values.optional_count(fields.get("MaxCPUsPerSocket")),
         counts_memory=scheduling.counts_memory(values.names(fields.get("SelectTypeParameters"))),
+        default_memory=default_memory(fields),
+        whole_blocks=fields.get("ExclusiveTopo") == "YES" or fields.get("Exclusive") == "TOPO",
+        node_list=values.name(fields.get("Nodes")),
+    )
+
+
+def default_memory(fields: Mapping[str, str]) -> DefaultMemory | None:
+    """The default that a partition's record or the configuration sets, if any."""
+    for key, per in (("DefMemPerCPU", "cpu"), ("DefMemPerNode", "node")):
+        if amount := values.mebibytes(values.optional_count(fields.get(key))):
+            return DefaultMemory(amount, per)
+    return None
+
+
+def shows_cloud_nodes(settings: Mapping[str, str]) -> bool:
+    """Whether Slurm 22.05 has no powered-down cloud nodes to hide: it is told to show them, or wakes none."""
+    return "cloud" in values.names(settings.get("PrivateData")) or not values.name(
+        settings.get("ResumeProgram")
     )
 
 

@@ -3,11 +3,11 @@
 import math
 from array import array
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Generic, TypeVar
 
-from otel_slurm.model.jobs import Job, JobSpec
+from otel_slurm.model.jobs import Job, JobSpec, Placement
 from otel_slurm.slurm.backend import Parsed, parse_rows
 from otel_slurm.slurm.commands.known_rows import KnownRows
 from otel_slurm.slurm.commands.squeue import (
@@ -19,7 +19,14 @@ from otel_slurm.slurm.commands.squeue import (
 )
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.formats.arrays import TRUNCATED_REMEDY, count_tasks
-from otel_slurm.slurm.formats.jobs import PLACEHOLDER_FROM, Federation, exit_status, job_spec, start_time
+from otel_slurm.slurm.formats.jobs import (
+    PLACEHOLDER_FROM,
+    Federation,
+    exit_status,
+    job_spec,
+    placement_of,
+    start_time,
+)
 from otel_slurm.slurm.formats.tres import Request, job_resources, sockets_per_node
 from otel_slurm.slurm.transport import Reply
 from otel_slurm.support.units import MIB
@@ -243,6 +250,7 @@ def _spec(cells: dict[str, str]) -> JobSpec | None:
         _at_least_one(cells["NumTasks"]),
         cells["Licenses"],
     )
+    resources = job_resources(request)
     return job_spec(
         state=cells["State"],
         partition=cells["Partition"],
@@ -251,7 +259,7 @@ def _spec(cells: dict[str, str]) -> JobSpec | None:
         user=cells.get("UserName", ""),
         uid=values.count(cells["UserID"]),
         reason=cells["Reason"],
-        resources=job_resources(request),
+        resources=resources,
         time_limit=_time_limit(cells["TimeLimit"]),
         restarts=values.count(cells["RestartCnt"]),
         constraints=cells["Feature"],
@@ -259,6 +267,29 @@ def _spec(cells: dict[str, str]) -> JobSpec | None:
         federation=Federation(*(cells.get(field, "") for field in FEDERATION_FIELDS)),
         cron={"Yes": True, "No": False}.get(cells.get("CronJob", "")),
         exit=exit_status(cells.get("exit_code", "")),
+        sharing="exclusive" if _takes_whole_nodes(cells) else "",
+        placement=_placement(cells, request, resources.amounts),
+    )
+
+
+def _takes_whole_nodes(cells: dict[str, str]) -> bool:
+    return cells.get("OverSubscribe") in ("NO", "TOPO") or cells.get("Exclusive") in ("NODE", "TOPO")
+
+
+def _placement(cells: dict[str, str], request: Request, amounts: Mapping[str, int]) -> Placement:
+    text = cells.get("MinMemory", "")
+    memory = values.quantity(text, MIB) if text[:1].isdigit() else None
+    # MinMemory does not say what it is for. The job's total does, unless it has as many CPUs as nodes.
+    fitting = [
+        unit for unit in ("cpu", "node") if memory and memory * amounts.get(unit, 0) == amounts.get("memory")
+    ]
+    return placement_of(
+        request,
+        _at_least_one(cells.get("MaxNodes", "")),
+        cells.get("ReqNodes", ""),
+        memory,
+        fitting[0] if len(fitting) == 1 else "",
+        cells.get("mem-per-tres", ""),
     )
 
 

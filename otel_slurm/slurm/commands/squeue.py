@@ -31,7 +31,11 @@ _SPEC_FIELDS = (
     "RestartCnt",
     "exit_code",
     "NumNodes",
+    "MaxNodes",
+    "ReqNodes",
     "NumTasks",
+    "MinMemory",
+    "mem-per-tres",
     "Sockets",
     "tres-alloc",
     "tres-per-job",
@@ -83,6 +87,8 @@ def jobs_command(
     more = [*(FEDERATION_FIELDS if federation else ()), *(["UserName"] if user_names else [])]
     if (version or "") >= "25.05":
         more.append("CronJob")
+    if version:  # from 26.05 on, OverSubscribe=NO no longer means that the job takes whole nodes
+        more.append("Exclusive" if version >= "26.05" else "OverSubscribe")
     return _command([*OWN_FIELDS, *_SPEC_FIELDS, *more, ELAPSED_FIELD], separator or new_separator())
 
 

@@ -11,7 +11,7 @@ from otel_slurm.model.nodes import Gres
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.formats.tres import Devices, split_tres
 
-_SHARED = ("shard", "mps")  # slices of a GPU
+SLICES = ("shard", "mps")  # of a GPU
 _ITEM = re.compile(r"(?:[^,(]+|\([^)]*\)?)+")  # commas inside brackets do not separate
 _COUNT = re.compile(r"\d+[KMGTP]?", re.ASCII)
 _DEVICE_USE = re.compile(r"(\d{1,20}|-)/\d+", re.ASCII)
@@ -23,6 +23,7 @@ class _Entry(NamedTuple):
     type: str
     number: int
     detail: str
+    consumable: bool
 
 
 def count_devices(text: str) -> Devices:
@@ -49,11 +50,19 @@ def node_gres(configured: str, in_use: str, allocated_tres: str = "") -> tuple[G
     used = held.copy()  # also gets the GPUs of which only a slice is held
     gpu_types = [(kind, total) for (name, kind), total in totals.items() if name == "gpu"]
     for entry in entries:
-        if entry.name in _SHARED and entry.number and totals:
+        if entry.name in SLICES and entry.number and totals:
             for device_type, number in _sliced_gpus(entry, totals, gpu_types).items():
                 _spread(used, totals, "gpu", device_type, number)
+    lasting = {entry.name for entry in _entries(configured) if not entry.consumable}
     return tuple(
-        Gres(name, kind, total, used[name, kind], _blocked_slices(name, kind, totals, held))
+        Gres(
+            name,
+            kind,
+            total,
+            used[name, kind],
+            _blocked_slices(name, kind, totals, held),
+            name not in lasting,
+        )
         for (name, kind), total in totals.items()
     )
 
@@ -71,7 +80,7 @@ def _held_devices(in_use: list[_Entry], totals: Devices, tracked: Mapping[str, s
 
 def _blocked_slices(name: str, kind: str, totals: Devices, held: Devices) -> int:
     """The free slices of GPUs that a job holds whole."""
-    if name not in _SHARED or not _sum(held, "gpu"):
+    if name not in SLICES or not _sum(held, "gpu"):
         return 0
     if kind != ANY and ("gpu", kind) in totals:
         gpus, whole = totals["gpu", kind], held["gpu", kind]
@@ -91,7 +100,7 @@ def _entries(text: str) -> list[_Entry]:
         number = values.quantity(rest.pop()) if rest and _COUNT.fullmatch(rest[-1]) else 1
         if not name or len(rest) > 1:
             raise ValueError(f"{item[:60]!r} is not a GRES")
-        entries.append(_Entry(name, rest[0] if rest else ANY, number, detail))
+        entries.append(_Entry(name, rest[0] if rest else ANY, number, detail, ":no_consume" not in head))
     return entries
 
 

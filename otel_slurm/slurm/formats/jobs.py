@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from otel_slurm.model.jobs import FINISHED_STATES, Job, JobSpec
+from otel_slurm.model.jobs import FINISHED_STATES, Job, JobSpec, Placement
 from otel_slurm.model.names import ANY, NONE
 from otel_slurm.model.nodes import Node
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.formats.hostlist import iter_hosts
-from otel_slurm.slurm.formats.reasons import classify_reason
-from otel_slurm.slurm.formats.tres import Resources
+from otel_slurm.slurm.formats.reasons import classify_reason, is_merged
+from otel_slurm.slurm.formats.tres import Request, Resources, devices_per_node
+from otel_slurm.support.units import MIB
 
 _STATE = re.compile(r"[A-Z_]{2,32}")
 # The placeholder is a year after a running job started, or after backfill last looked, so it ages.
@@ -61,6 +62,8 @@ def job_spec(
     federation: Federation,
     cron: bool | None = None,
     exit: tuple[int | None, int | None] = (None, None),
+    sharing: str = "",
+    placement: Placement | None = None,
 ) -> JobSpec | None:
     """None for a federation's copy of a job that another cluster counts."""
     if not _STATE.fullmatch(state):
@@ -88,6 +91,27 @@ def job_spec(
         cron=cron,
         exit_code=exit_code,
         signal=signal,
+        sharing=sharing,
+        placement=placement if counted_as == "PENDING" else None,
+        mixed_reasons=counted_as == "PENDING" and is_merged(reason),
+    )
+
+
+@lru_cache(maxsize=1024)  # also makes alike jobs share one
+def placement_of(
+    request: Request, most_nodes: int, required: str, memory: int | None, memory_per: str, per_device: str
+) -> Placement:
+    """What a job says about its nodes. `per_device` is --mem-per-gpu, worded as a request for devices."""
+    if per_gpu := sum(number for (name, _), number in devices_per_node(per_device) if name == "gpu"):
+        memory, memory_per = per_gpu * MIB, "gpu"
+    return Placement(
+        request.nodes,
+        max(request.nodes, most_nodes),
+        request.tasks,
+        values.name(required),
+        devices_per_node(request.per_node),
+        memory,
+        memory_per,
     )
 
 

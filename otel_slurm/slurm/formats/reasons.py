@@ -21,6 +21,7 @@ _DESCRIPTIONS = [
 ]
 # One word, alone or before details such as ReqNodeNotAvail's nodes or a merged array's other reasons.
 _WORD = re.compile(r"([A-Z][A-Za-z]{2,47})(?:$|[,:])")
+_MERGED = re.compile(r",[A-Z][A-Za-z]{2,47}$")
 _CAUSES = [
     (re.compile(pattern), cause)
     for pattern, cause in (
@@ -38,6 +39,11 @@ _CAUSES = [
 def classify_reason(text: str) -> tuple[str, str]:
     word = _word(text[:1000] or "None")
     return word, next((cause for pattern, cause in _CAUSES if pattern.fullmatch(word)), "other")
+
+
+def is_merged(text: str) -> bool:
+    """Whether squeue has added the reason of a task that it merged back into its array."""
+    return bool(_MERGED.search(text))
 
 
 def _word(text: str) -> str:

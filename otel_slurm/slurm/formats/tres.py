@@ -64,7 +64,7 @@ def resource_name(tres: str) -> tuple[str, str]:
 
 @lru_cache(maxsize=4096)  # also makes alike jobs share their resources
 def job_resources(request: Request, held: tuple[tuple[tuple[str, str], int], ...] = ()) -> Resources:
-    """`held` is the job's actual GPUs, where the source has them."""
+    """A job's amounts, and its GPUs by type. `held` is its actual GPUs, where the source has them."""
     amounts, tracked = _tracked(request.tres)
     untracked = dict(_requested_devices(request))
     if held:
@@ -93,6 +93,12 @@ def accounted_resources(tres: str) -> Resources:
         key: values.quantity(text, MIB) for key, text in split_tres(tres).items() if key.startswith("bb/")
     }
     return held._replace(amounts={**held.amounts, **buffers}) if buffers else held
+
+
+@lru_cache(maxsize=1024)
+def devices_per_node(per_node: str) -> tuple[tuple[tuple[str, str], int], ...]:
+    """The devices that a request such as gres:gpu:2 names, by GRES name and type."""
+    return tuple(_requested_devices(Request("", per_node=per_node)).items())
 
 
 def _by_name(devices: Mapping[tuple[str, str], int]) -> dict[str, dict[str, int]]:

@@ -22,10 +22,11 @@ _HARMLESS = """
     SLURM_VERSION SelectType SelectTypeParameters RootOnly ReqResv OverSubscribe Exclusive ExclusiveUser
     ExclusiveTopo MaxNodes MaxCPUsPerNode MaxCPUsPerSocket Flags Mode
     exit_code CronJob ExitCode Submit Eligible TimelimitRaw Restarts ConsumedEnergyRaw
+    MinMemory DefMemPerCPU DefMemPerNode
 """
 _TRES = """
     tres-alloc tres-per-job tres-per-node tres-per-socket tres-per-task AllocTRES TRESUsageInTot Gres GresUsed
-    AccountingStorageTRES TRES
+    mem-per-tres AccountingStorageTRES TRES
 """
 _SELECTING_FLAGS = ("-A", "-M", "-u")
 _SELECTING_KEYS = ("users", "accounts", "qos", "clusters")
@@ -52,11 +53,12 @@ class CommandAnonymizer:
             ),
             **dict.fromkeys(("Reservation", "ReservationName"), names.one("reservation")),
             **dict.fromkeys(("Feature", "AvailableFeatures"), names.features),
-            **dict.fromkeys(("NodeName", "Nodes", "FailedNode"), names.hosts),
+            **dict.fromkeys(("NodeName", "Nodes", "ReqNodes", "FailedNode"), names.hosts),
             "NodeList": lambda text: text if text == NO_NODES else names.hosts(text),
             **dict.fromkeys(("User", "UserName"), names.one("user")),
             **dict.fromkeys(("UID", "UserID"), names.uid),
             "Account": account,
+            "ResumeProgram": lambda text: text if text == "(null)" else masked(text),
             "Owner": names.one("user"),
             "MCS_label": names.one("label"),
             "QOS": names.each("qos"),

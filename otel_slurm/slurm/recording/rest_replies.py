@@ -12,11 +12,11 @@ from otel_slurm.slurm.transport import Reply
 _HARMLESS = """
     job_id job_state state state_flags array_task_string type mode ping pinged status release architecture
     message_type error PrivateData SelectType SelectTypeParameters select_type flags exclusive
-    oversubscribe core current task
+    shared oversubscribe core current task
 """
 _TRES = """
     tres tres_alloc_str tres_req_str tres_per_job tres_per_node tres_per_socket tres_per_task gres gres_used
-    gres_detail tres_used AccountingStorageTRES
+    gres_detail memory_per_tres tres_used AccountingStorageTRES
 """
 _CLUSTERS = "cluster ClusterName federation_origin federation_siblings_viable federation_siblings_active"
 _NAMED = {"partitions": "pool", "reservations": "reservation", "qos": "qos"}
@@ -35,7 +35,7 @@ class RestAnonymizer:
             **dict.fromkeys(("user", "user_name", "owner"), names.one("user")),
             **dict.fromkeys(("state_reason", "state_description"), names.reason),
             **dict.fromkeys(("qos", "assigned"), names.each("qos")),
-            **dict.fromkeys(("node", "node_list", "Nodes", "failed_node"), names.hosts),
+            **dict.fromkeys(("node", "node_list", "Nodes", "failed_node", "required_nodes"), names.hosts),
             "nodes": lambda text: text if text == NO_NODES else names.hosts(text),
             "mcs_label": names.one("label"),
             "hostname": names.one("controller"),
@@ -68,6 +68,8 @@ class RestAnonymizer:
             return int(self._names.uid(str(value)))
         if not isinstance(value, str):
             return value
+        if key == "configured" and "total" in record:  # a partition's nodes
+            return self._names.hosts(value)
         return (self._name_rewrite(reply, record) if key == "name" else self._fields.get(key, _emptied))(
             value
         )

@@ -39,8 +39,13 @@ class Scheduling(Struct, frozen=True):
     oversubscribe: str | None = None
 
 
+class Members(Struct, frozen=True):
+    configured: str | None = None
+
+
 class RestPartition(Struct):
     name: str
+    nodes: str | Members | None = None
     state: Words = None
     flags: Words = None  # not from v0.0.39 to v0.0.44
     select_type: Words = None
@@ -131,6 +136,9 @@ def _partition(pool: RestPartition) -> Partition:
         max_cpus_per_node=fields.integer(most.cpus_per_node or pool.maximum_cpus_per_node),
         max_cpus_per_socket=fields.integer(most.cpus_per_socket),
         counts_memory=scheduling.counts_memory(fields.words(pool.select_type)),
+        whole_blocks=pool.partition.exclusive == "TOPO",
+        sharing_known=pool.partition.oversubscribe is not None or most.shares is not None,
+        node_list=(pool.nodes.configured if isinstance(pool.nodes, Members) else pool.nodes) or "",
     )
 
 

@@ -4,13 +4,14 @@ from collections import Counter
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
-from otel_slurm.model.jobs import FINISHED_STATES, JOB_FLAGS, Job, JobSpec
+from otel_slurm.model.jobs import FINISHED_STATES, JOB_FLAGS, Job, JobSpec, Placement
 from otel_slurm.slurm.backend import Parsed
+from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.formats.arrays import TRUNCATED_REMEDY, count_tasks
 from otel_slurm.slurm.formats.gres import count_devices
-from otel_slurm.slurm.formats.jobs import Federation, job_spec, start_time
+from otel_slurm.slurm.formats.jobs import Federation, job_spec, placement_of, start_time
 from otel_slurm.slurm.formats.tres import Devices, Request, job_resources, sockets_per_node
 from otel_slurm.slurm.rest import fields
 from otel_slurm.slurm.rest.fields import ExitCode, Number, Words, decode_rows
@@ -28,6 +29,7 @@ class RestJob(Struct):
     cluster: str | None = None
     eligible_time: Number = None
     end_time: Number = None
+    exclusive: Words = None
     exit_code: ExitCode = None
     features: str | None = None
     federation_origin: str | None = None
@@ -36,13 +38,19 @@ class RestJob(Struct):
     flags: Words = None
     gres_detail: tuple[str, ...] | None = None
     licenses: str | None = None
+    max_nodes: Number = None
+    memory_per_cpu: Number = None
+    memory_per_node: Number | UnsetType = UNSET
+    memory_per_tres: str | None = None
     node_count: Number = None
     nodes: str | None = None
     partition: str | None = None
     pre_sus_time: Number = None
     qos: str | None = None
+    required_nodes: str | None = None
     restart_cnt: Number = None
     resv_name: str | None = None
+    shared: Words | int = None
     sockets_per_node: Number = None
     start_time: Number = None
     state_description: str | None = None
@@ -139,8 +147,7 @@ def _spec(job: RestJob, known: dict[tuple[Any, ...], JobSpec | None]) -> JobSpec
         fields.integer(job.tasks_per_tres) or 0,
     )
     held: Devices = Counter()
-    # Where TRES counts the GPUs, it alone is read, so that the commands give the same numbers.
-    if job.tres_alloc_str and "gres/gpu=" not in tres:
+    if job.tres_alloc_str:
         for detail in job.gres_detail or ():
             held.update({key: n for key, n in count_devices(detail).items() if key[0] == "gpu"})
     given: dict[str, Any] = {
@@ -157,6 +164,8 @@ def _spec(job: RestJob, known: dict[tuple[Any, ...], JobSpec | None]) -> JobSpec
         "reservation": job.resv_name or "",
         "cron": None if job.flags is None else "CRON_JOB" in fields.words(job.flags),
         "exit": fields.exit_status(job.exit_code),
+        "sharing": _sharing(job),
+        "placement": _placement(job, request),
         "federation": Federation(
             job.cluster or "",
             job.federation_origin or "",
@@ -168,6 +177,28 @@ def _spec(job: RestJob, known: dict[tuple[Any, ...], JobSpec | None]) -> JobSpec
     if key not in known:
         known[key] = job_spec(resources=job_resources(request, tuple(held.items())), **given)
     return known[key]
+
+
+def _sharing(job: RestJob) -> str:
+    """v0.0.45 says it in `exclusive`, and earlier versions in `shared`."""
+    shared = set() if isinstance(job.shared, int) else set(fields.words(job.shared))
+    if shared & {"none", "topo"} or job.exclusive in ("NODE", "TOPO"):
+        return "exclusive"
+    return "oversubscribe" if shared & {"shared", "oversubscribe"} else ""
+
+
+def _placement(job: RestJob, request: Request) -> Placement:
+    per_cpu = fields.integer(job.memory_per_cpu)
+    # For --mem=0 some versions give 0, and others leave both unset.
+    per_node = None if job.memory_per_node is UNSET else fields.integer(job.memory_per_node) or 0
+    return placement_of(
+        request,
+        fields.integer(job.max_nodes) or 1,
+        job.required_nodes or "",
+        values.mebibytes(per_cpu or per_node),
+        "cpu" if per_cpu else "node",
+        job.memory_per_tres or "",
+    )
 
 
 def _elapsed(job: RestJob, spec: JobSpec, now: int) -> int:

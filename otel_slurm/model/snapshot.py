@@ -93,6 +93,7 @@ class Snapshot(Struct, kw_only=True):
     """A field named after a source means something only where `has` says so."""
 
     cluster: str
+    name_in_slurm: str | None = None  # ClusterName, if Slurm itself has told it
     time: float  # when the reading began, on the controller's clock
     time_is_guessed: bool = False  # the controller has not answered yet, so `time` is only the host's
     host_ahead: int | None = None  # the host's clock less the controller's, in seconds

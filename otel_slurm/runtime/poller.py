@@ -128,7 +128,9 @@ class Poller:
             pending=frozenset(self._states.keys() - outcomes.keys()),
             **{name: result.value for name, result in parsed.items()},
         )
-        self._name_in_slurm = snapshot.config.name or self._name_in_slurm
+        if snapshot.has("config"):  # the oldest APIs name the cluster only in its jobs
+            self._name_in_slurm = snapshot.config.name or self._backend.cluster_name()
+        snapshot.name_in_slurm = self._name_in_slurm
         snapshot.cluster = self._name or self._name_in_slurm or self._backend.cluster_name() or "unknown"
         snapshot.jobs = with_gpu_types(snapshot.jobs, snapshot.nodes)
         snapshot.private_data = self._privacy.update(snapshot)

@@ -76,7 +76,7 @@ groups:
       - alert: SlurmHistoryHasGap
         expr: |
           max by (cluster, reason) (
-            max_over_time(slurm_agent_source_incomplete{reason=~"missing_records|skipped_time"}[6h])
+            max_over_time(slurm_agent_source_incomplete{reason=~"missing_records|skipped_time|clock_set_back|untracked_resources|unseen_runs"}[6h])
           ) == 1
         labels: {severity: info}
         annotations:

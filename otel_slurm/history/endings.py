@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from otel_slurm.history.changes import Changes, Requeue
 from otel_slurm.history.followed import run_of
+from otel_slurm.history.scrontab import Scrontab
 from otel_slurm.model.jobs import Job
 from otel_slurm.model.runs import Run
 from otel_slurm.state.tables import Tables
@@ -31,7 +32,8 @@ class Undecided(Struct):
 
 
 class Endings:
-    def __init__(self, tables: Tables) -> None:
+    def __init__(self, tables: Tables, scrontab: Scrontab) -> None:
+        self._scrontab = scrontab
         self._requeues = tables.open("requeues", int, _Requeues)  # by job id
         self._undecided = tables.open("undecided_runs", int, Undecided)
 
@@ -55,6 +57,7 @@ class Endings:
 
     def read_listing(self, jobs: Sequence[Job], now: int, is_baseline: bool, changes: Changes) -> None:
         restarted = {job.id: job for job in jobs if job.spec.restarts}
+        self._scrontab.read_listing(restarted.values(), now)
         for job in restarted.values():
             known = self._requeues.rows.get(job.id) or _Requeues()
             new = job.spec.restarts - known.counted
@@ -65,8 +68,8 @@ class Endings:
                 self._requeues.put(job.id, known)
             if is_baseline:
                 known.in_accounting = known.counted
-            elif new > 0 and not (run := run_of(job, now)).cron:
-                changes.requeues.append(Requeue(run, new))
+            elif new > 0 and not self._scrontab.is_entry(job.id):
+                changes.requeues.append(Requeue(run_of(job, now), new))
         for job_id, known in self._requeues.rows.items():
             if job_id not in restarted and not known.unlisted_since:
                 known.unlisted_since = now

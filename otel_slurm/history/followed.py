@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from otel_slurm.history.changes import Consumption
 from otel_slurm.model.jobs import Job
 from otel_slurm.model.runs import Run
-from otel_slurm.slurm.formats.jobs import looks_like_cron
 
 _OFTEN_EQUAL = (
     *("account", "partition", "qos", "user", "nodes", "resources", "gpus"),
@@ -68,7 +67,6 @@ def run_of(job: Job, now: int) -> Run:
     # Some releases forget the nodes of a job that was cancelled. A requeued job may keep an old signal.
     ran = bool(job.nodes) or (spec.finished and bool(job.elapsed or (spec.signal and not spec.restarts)))
     ran_to_its_end = ran and spec.finished
-    seems_cron = spec.restarts > 0 and looks_like_cron(job.submit, job.eligible)
     return Run(
         id=job.id,
         submit=job.submit or 0,
@@ -90,7 +88,7 @@ def run_of(job: Job, now: int) -> Run:
         billing=spec.billing if ran else 0,
         time_limit=spec.time_limit,
         restarts=spec.restarts,
-        cron=seems_cron if spec.cron is None else spec.cron,
+        cron=bool(spec.cron),
         exit_code=spec.exit_code if ran_to_its_end else None,
         signal=spec.signal if ran_to_its_end else None,
     )

@@ -52,6 +52,12 @@ CLOCK_SET_BACK = Shortfall(
     "history had reached a time that is now in the future, and goes on from the present; short jobs that "
     "ended while a clock was wrong may be missing",
 )
+GUESSED_SCRONTAB = Shortfall(
+    "jobs",
+    "guessed_scrontab",
+    "a requeued job waits for a whole minute, so it is taken for a scrontab entry and counts as no requeue; "
+    "squeue tells the two apart from Slurm 25.05, and slurmrestd always",
+)
 NO_ACCOUNTING = Shortfall(
     "accounting",
     "not_offered",
@@ -66,6 +72,7 @@ _ALL = (
     UNSEEN_RUNS,
     UNTRACKED_RESOURCES,
     CLOCK_SET_BACK,
+    GUESSED_SCRONTAB,
     NO_ACCOUNTING,
 )
 

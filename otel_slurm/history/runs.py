@@ -17,6 +17,7 @@ from otel_slurm.history.followed import FollowedRun
 from otel_slurm.history.ledger import Listing, RunLedger
 from otel_slurm.history.position import Position
 from otel_slurm.history.purges import PurgeWatch
+from otel_slurm.history.scrontab import Scrontab
 from otel_slurm.history.untracked import UntrackedResources
 from otel_slurm.model.names import NONE
 from otel_slurm.model.runs import AccountedRuns, AccountingQuery, Run
@@ -47,7 +48,8 @@ class RunHistory:
         self._saved = tables.open("position", str, Position)
         saved = self._saved.rows.get("runs")
         self._ledger = RunLedger(tables, saved.last_listing if saved else None)
-        self._endings = Endings(tables)
+        self._scrontab = Scrontab(flags)
+        self._endings = Endings(tables, self._scrontab)
         self._untracked = UntrackedResources(tables)
         self._cursor = AccountingCursor(settings.runs_per_query, settings.interval)
         self._purges = PurgeWatch()
@@ -95,6 +97,7 @@ class RunHistory:
             self._set_back(position, snapshot)
         self._skip_ahead_if_too_far_behind(position, now)
         self._untracked.read_snapshot(snapshot)
+        self._scrontab.read_snapshot(snapshot)
         position.has_read_accounting |= snapshot.has("accounting")
         expects_records = self._expects_records(snapshot, position)
         changes.known = snapshot.has("jobs") or (expects_records and snapshot.has("accounting"))
@@ -220,7 +223,8 @@ class RunHistory:
         """No job list has shown this run, so only its record tells of it."""
         if self._untracked.may_be_missing_from(record):
             self._flags.flag(gaps.UNTRACKED_RESOURCES, now)
-        if not found.has_earlier_runs and record.id not in found.query.job_ids:
+        # An earlier run ended when this one was submitted. The backend finds only recent ones by the job's id.
+        if not found.has_earlier_runs and now - record.submit > _REMEMBER_SECONDS:
             self._flags.flag(gaps.UNSEEN_RUNS, now)
 
     def _advance(self, found: AccountedRuns, unsettled: list[int], position: Position, now: int) -> None:
@@ -253,6 +257,7 @@ class RunHistory:
     def _close(
         self, record: Run, followed: FollowedRun | None, position: Position, now: int, changes: Changes
     ) -> None:
+        record = self._scrontab.marked(record, followed.run if followed else None, now)
         self._ledger.close(record, followed, position.origin, changes)
         self._endings.read_record(record, bool(followed and followed.finish_reported), now, changes)
         if not (followed and followed.ended_reported):
@@ -315,6 +320,7 @@ class RunHistory:
         if not run.end:
             state = "requeued" if self._endings.was_requeued_after(run) else None
             run = replace(run, state=state, elapsed=followed.seconds)
+            run = self._scrontab.marked(run, followed.run, followed.over_by)
         followed.ended_reported = True
         changes.ended.append(run)
         self._ledger.save_unconfirmed(followed)
@@ -363,5 +369,4 @@ def _completed(record: Run, listed: Run) -> Run:
         gpus=listed.gpus if record.start and record.state != "resizing" and listed.gpus else record.gpus,
         exit_code=listed.exit_code if lacks_exit_code else record.exit_code,
         restarts=listed.restarts if record.restarts is None else record.restarts,
-        cron=record.state == "requeued" and (listed.cron or record.cron),
     )

@@ -19,7 +19,7 @@ class UntrackedResources:
         if snapshot.has("config") and snapshot.config.tracks_gpus is not False:
             self._pools_with_gpus = set()
         elif snapshot.has("config") and snapshot.has("nodes"):
-            with_gpus = (node for node in snapshot.nodes if any(gres.name == "gpu" for gres in node.gres))
+            with_gpus = (node for node in snapshot.nodes if node.gpus)
             self._pools_with_gpus = {pool for node in with_gpus for pool in node.partitions}
 
     def compare(self, record: Run, listed: Run) -> None:

@@ -50,6 +50,7 @@ class SlurmSettings(Struct, frozen=True, kw_only=True):
     max_jobs: int | None = None
     min_job_age: int | None = None
     tracks_gpus: bool | None = None
+    has_scrontab: bool | None = None
     hidden: frozenset[str] | None = None  # the PrivateData words that apply to the agent's user
     private_data: frozenset[str] | None = None  # those that apply to ordinary users; None if not told
     whole_nodes: bool = False  # select/linear

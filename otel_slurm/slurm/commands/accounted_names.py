@@ -4,6 +4,7 @@ import re
 import secrets
 
 from otel_slurm.model.job_records import Identity, JobId
+from otel_slurm.slurm.commands.accounting import by_id
 from otel_slurm.slurm.transport import Reply
 
 _DELIMITER_FLAG = "--delimiter="
@@ -11,7 +12,7 @@ _SHOWN_ID = re.compile(r"(\d+)(?:_\[?([^\]]*)\]?|(\+)\d+)?")
 
 
 def command(job: JobId) -> tuple[str, ...]:
-    selection = ("--allusers", "--local", "--allocations", f"--jobs={job}")
+    selection = ("--allusers", "--local", "--allocations", *by_id([str(job)]))
     layout = ("--noheader", "--parsable", "--format=JobIDRaw,JobID,JobName")
     return ("sacct", *selection, *layout, f"{_DELIMITER_FLAG}<{secrets.token_hex(8)}>")
 

@@ -180,6 +180,9 @@ class CommandBackend:
                 max_jobs=values.optional_count(settings.get("MaxJobCount")),
                 min_job_age=values.optional_count(settings.get("MinJobAge", "").removesuffix(" sec")),
                 tracks_gpus="gres/gpu" in values.names(settings.get("AccountingStorageTRES")),
+                has_scrontab="enable" in scron.lower()
+                if (scron := settings.get("ScronParameters"))
+                else None,
                 hidden=hidden,
                 private_data=private_data,
                 whole_nodes=scheduling.gives_whole_nodes(settings.get("SelectType")),

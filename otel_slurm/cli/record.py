@@ -35,6 +35,7 @@ def record(config: Config, path: Path, anonymize: bool) -> int:
     backend, recording = connect_recording(config, cluster)
     poller = Poller(backend, sources_to_read(config, families), config, cluster.name)
     [snapshot] = read_once(ClusterMonitor(config, cluster, list(families), poller, repeating=False))
+    recording.time = snapshot.time  # on the controller's clock, like every time in the replies
     for source, status in snapshot.status.items():
         if status.error:
             log.warning("recorded a failure of %s: %s", source, status.error)

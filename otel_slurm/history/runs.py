@@ -223,7 +223,7 @@ class RunHistory:
         """No job list has shown this run, so only its record tells of it."""
         if self._untracked.may_be_missing_from(record):
             self._flags.flag(gaps.UNTRACKED_RESOURCES, now)
-        # An earlier run ended when this one was submitted. The backend finds only recent ones by the job's id.
+        # An earlier run ended when this one was submitted. The backend finds only recent ones.
         if not found.has_earlier_runs and now - record.submit > _REMEMBER_SECONDS:
             self._flags.flag(gaps.UNSEEN_RUNS, now)
 

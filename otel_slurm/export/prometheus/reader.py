@@ -1,5 +1,6 @@
 """The official Prometheus reader, made to share what it collects with OTLP."""
 
+import math
 from typing import Any
 
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
@@ -8,8 +9,6 @@ from prometheus_client import CollectorRegistry
 
 from otel_slurm.export.instruments import SCOPE
 from otel_slurm.export.prometheus.sections import Sections, sections_of
-
-_TIMEOUT_MS = 3_600_000  # the callbacks do no I/O, and a busy machine must not fail a reading
 
 
 class SharingReader(PrometheusMetricReader):
@@ -20,9 +19,13 @@ class SharingReader(PrometheusMetricReader):
         self._observed: list[Metric] = []
         super().__init__(scope_info_enabled=False, registry=self._own_registry)
 
+    def collect(self, timeout_millis: float = 0) -> None:
+        """Collects with no deadline: the callbacks do no I/O, and the SDK goes by a clock that may jump."""
+        super().collect(math.inf)
+
     def observe(self) -> list[Metric]:
         """Runs the provider's callbacks, and gives their metrics."""
-        self.collect(_TIMEOUT_MS)
+        self.collect()
         observed, self._observed = self._observed, []
         return observed
 

@@ -13,6 +13,7 @@ from otel_slurm.engine.counters import CounterRules, CounterStore
 from otel_slurm.engine.family import Family, FamilyReport
 from otel_slurm.engine.folding import FamilyFailed
 from otel_slurm.engine.metric_set import MetricSet
+from otel_slurm.engine.mismatches import mismatch_shortfalls
 from otel_slurm.engine.spec import HistogramPoint, Key, MetricSpec, summed
 from otel_slurm.history.changes import Changes
 from otel_slurm.model.delivery import AgentStatus
@@ -128,7 +129,12 @@ class Evaluator:
         """A source that failed keeps its last shortfalls, because nothing shows that they are fixed."""
         failed = {name for name, status in snapshot.status.items() if status.error}
         kept = [shortfall for shortfall in self._last_shortfalls if shortfall.source in failed]
-        return [*snapshot.shortfalls, *kept, *changes.shortfalls]
+        return [
+            *snapshot.shortfalls,
+            *kept,
+            *changes.shortfalls,
+            *mismatch_shortfalls(snapshot, self._settings),
+        ]
 
     def _fit(self, context: FamilyContext) -> tuple[Fitted, list[str]]:
         """Also returns the families that raised. Each of those costs only its own series."""

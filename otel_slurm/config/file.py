@@ -12,6 +12,7 @@ import tomli
 from msgspec import inspect
 
 from otel_slurm.config.attribute_tables import read_attributes, read_pattern_tables
+from otel_slurm.config.limits import MOST_TABLES, check_count
 from otel_slurm.config.schema import FORMAT_VERSION, Config, not_one_of
 from otel_slurm.config.secret_variables import withhold_secret_variables
 from otel_slurm.support.errors import ConfigError
@@ -92,6 +93,8 @@ def _tidy(value: Any, expected: inspect.Type, key: str, folder: Path) -> Any:
         if isinstance(value, dict) and isinstance(expected.item_type, inspect.StructType):
             raise ConfigError(f"{key} is a list of tables; write [[{key}]] with two brackets")
         if isinstance(value, list):
+            if isinstance(expected.item_type, inspect.StructType):  # before each is built and checked
+                check_count(key, len(value), MOST_TABLES)
             return tuple(_tidy(item, expected.item_type, key, folder) for item in value)
     if isinstance(value, str):
         if "\0" in value:

@@ -3,6 +3,7 @@
 The sizes are far above any real site's. They keep a slip from costing minutes or all memory.
 """
 
+import functools
 import os
 from collections.abc import Iterable, Mapping
 from itertools import islice
@@ -17,6 +18,7 @@ from otel_slurm.support.errors import ConfigError
 
 LARGEST_COUNT = 2**63 - 1
 LARGEST_AMOUNT = 10**12  # of seconds or MiB
+MOST_TABLES = 200  # of [[clusters]], and of [[destinations]]
 MOST_NAMES = 50_000
 MOST_PATTERNS = 2000
 LONGEST_NAME = 256
@@ -31,10 +33,12 @@ _IN_WORDS = {
     "`str": "a string",
 }
 
+_fields = functools.cache(msgspec.structs.fields)
+
 
 def convert_fields(settings: Struct) -> None:
     """Gives each field its declared type, or raises a ConfigError without the value, which may be secret."""
-    for field in msgspec.structs.fields(settings):
+    for field in _fields(type(settings)):
         value = _plain(field.name, getattr(settings, field.name), LONGEST_TEXT)
         try:
             converted = msgspec.convert(value, field.type)

@@ -10,7 +10,14 @@ from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from otel_slurm.config.events import Events
-from otel_slurm.config.limits import LARGEST_AMOUNT, LONGEST_NAME, check_count, check_names, convert_fields
+from otel_slurm.config.limits import (
+    LARGEST_AMOUNT,
+    LONGEST_NAME,
+    MOST_TABLES,
+    check_count,
+    check_names,
+    convert_fields,
+)
 from otel_slurm.config.node import NodeSettings
 from otel_slurm.support.errors import ConfigError
 
@@ -35,8 +42,6 @@ _ATTRIBUTE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,127}")
 _LONGEST_ATTRIBUTE_VALUE = 256
 _MOST_ATTRIBUTES = 100  # in one table
 _MOST_HEADERS = 100
-_MOST_CLUSTERS = 200
-_MOST_DESTINATIONS = 100
 _LISTS_OF_A_CLUSTER = ("node_types", "exclude_pools", "exclude_queues", "include_pools", "include_queues")
 _NOT_TEXT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # control characters and stray bytes
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_.-]+")
@@ -162,7 +167,7 @@ def _lists_of_names(config: "Config") -> Iterator[tuple[str, Collection[str]]]:
     for key in ("enable", "disable", "profiles"):
         yield key, getattr(config, key)
     yield "node.disable", config.node.disable
-    for settings in (config, *config.clusters):
+    for settings in config.with_clusters():
         for key in _LISTS_OF_A_CLUSTER:
             yield key, getattr(settings, key) or ()
         for table in settings.account_attributes.values():
@@ -360,8 +365,8 @@ class Config(Struct, frozen=True, kw_only=True):
             raise ConfigError(f"version is {self.version}, but this release reads version {FORMAT_VERSION}")
         if not self.clusters:
             raise ConfigError("clusters is empty; leave it out to read the local cluster")
-        check_count("clusters", len(self.clusters), _MOST_CLUSTERS)
-        check_count("destinations", len(self.destinations), _MOST_DESTINATIONS)
+        check_count("clusters", len(self.clusters), MOST_TABLES)
+        check_count("destinations", len(self.destinations), MOST_TABLES)
         check_names(_lists_of_names(self))
         _check_seconds(interval=self.interval, slow_interval=self.slow_interval, timeout=self.timeout)
         _check_choice("history", self.history, get_args(HistoryMode))
@@ -374,6 +379,10 @@ class Config(Struct, frozen=True, kw_only=True):
         _check_includes(self)
         _check_distinct("clusters", [cluster.name for cluster in self.clusters])
         _check_distinct("destinations", [destination.name for destination in self.all_destinations()])
+
+    def with_clusters(self) -> "list[Config | Cluster]":
+        """The top level and each cluster, which have some keys in common."""
+        return [self, *self.clusters]
 
     def all_destinations(self) -> list[Destination]:
         return [*self.destinations, *([self.grafana_cloud.destination()] if self.grafana_cloud else [])]

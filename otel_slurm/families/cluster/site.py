@@ -1,17 +1,19 @@
 """A site's own attributes of its accounts and nodes, such as the department and the rack."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from otel_slurm.config import Config
-from otel_slurm.config.cluster_settings import ClusterSettings, matcher, split_names
+from otel_slurm.config.cluster_settings import ClusterSettings
+from otel_slurm.config.limits import LONGEST_NAME, MOST_PATTERNS
+from otel_slurm.config.patterns import is_pattern, matcher, split_names
 from otel_slurm.config.schema import AttributeTables
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Key, MetricSpec, Point
 from otel_slurm.families.cluster.shares import account_shares, lineage, parents
 from otel_slurm.model.names import NONE
-from otel_slurm.slurm.formats.hostlist import expand_hosts
+from otel_slurm.slurm.formats.hostlist import iter_hosts
 from otel_slurm.support.errors import ConfigError
 
 family = Family("site", "Your own attributes, to join on. A metric is there once its table is set.")
@@ -23,14 +25,14 @@ NODE_INFO = family.info(
     "slurm.node.site.info", ("node",), "1 for each node, with those of `node_attributes`."
 )
 
-Matcher = Callable[[str], bool]
+_MOST_HOSTS = 500_000  # in all tables together
+_MOST_HOST_CHARACTERS = 10_000_000
 
 
 @family.unused
 def without_tables(config: Config) -> Iterator[MetricSpec]:
     clusters = [ClusterSettings(config, cluster) for cluster in config.clusters]
-    for settings in clusters:
-        _Tables(settings.node_attributes, _node_matcher)  # so that a wrong host list is an error at the start
+    _check_host_lists(config)
     if not any(settings.account_attributes for settings in clusters):
         yield ACCOUNT_INFO
     if not any(settings.node_attributes for settings in clusters):
@@ -43,7 +45,7 @@ def describe_accounts(context: FamilyContext) -> Iterator[Item]:
     # While the tree cannot be read, accounts would lose what they inherit.
     if not context.settings.account_attributes or (shares and shares.error):
         return
-    tables, parent_of = _Tables(context.settings.account_attributes, _account_matcher), parents(context)
+    tables, parent_of = _Tables(context.settings.account_attributes, of_hosts=False), parents(context)
 
     def points(account: str, has_jobs: bool) -> Iterator[Point]:
         yield ACCOUNT_INFO, (account, *tables.pairs(lineage(account, parent_of))), 1
@@ -55,38 +57,70 @@ def describe_accounts(context: FamilyContext) -> Iterator[Item]:
 @family.reads("nodes", gives=[NODE_INFO])
 def describe_nodes(context: FamilyContext) -> Iterator[Item]:
     if context.settings.node_attributes:
-        tables = _Tables(context.settings.node_attributes, _node_matcher)
+        tables = _Tables(context.settings.node_attributes, of_hosts=True)
         nodes = {node.name: node for node in context.nodes}
         yield Foldable(nodes, lambda name, _: [(NODE_INFO, (name, *tables.pairs([name])), 1)])
 
 
+class _Table:
+    """One attribute's rules, of which the first that matches gives the value."""
+
+    def __init__(self, rules: Sequence[tuple[str, str]], of_hosts: bool) -> None:
+        self._values = [value for _, value in rules]
+        self._rule_by_name: dict[str, int] = {}
+        self._pattern_rules = []
+        self._fold = str if of_hosts else str.lower  # Slurm takes an account's name in any letter case
+        for position, (names, _) in enumerate(rules):
+            patterns = []
+            for name in _hosts(names) if of_hosts else split_names([names]):
+                if is_pattern(name):
+                    patterns.append(name)
+                else:
+                    self._rule_by_name.setdefault(self._fold(name), position)
+            if patterns:
+                self._pattern_rules.append((position, matcher(patterns, any_case=not of_hosts)))
+
+    def value(self, name: str) -> str | None:
+        by_name = self._rule_by_name.get(self._fold(name))
+        by_pattern = next((position for position, matches in self._pattern_rules if matches(name)), None)
+        positions = [position for position in (by_name, by_pattern) if position is not None]
+        return self._values[min(positions)] if positions else None
+
+
+_table = lru_cache(maxsize=256)(_Table)  # host lists are expanded once, and not at each reading
+
+
 class _Tables:
-    def __init__(self, tables: AttributeTables, make_matcher: Callable[[str], Matcher]) -> None:
-        self._rules: Mapping[str, list[tuple[Matcher, str]]] = {
-            attribute: [(make_matcher(pattern), value) for pattern, value in table.items()]
-            for attribute, table in tables.items()
-        }
+    def __init__(self, tables: AttributeTables, of_hosts: bool) -> None:
+        self._tables = {name: _table(tuple(rules.items()), of_hosts) for name, rules in tables.items()}
 
     def pairs(self, names: Sequence[str]) -> Key:
         """Each attribute's name, then its value for the first of `names` that has one."""
         pairs: list[str] = []
-        for attribute, rules in self._rules.items():
-            values = (value for name in names for matches, value in rules if matches(name))
-            pairs += attribute, next(values, NONE)
+        for attribute, table in self._tables.items():
+            pairs += attribute, next(filter(None, map(table.value, names)), NONE)
         return tuple(pairs)
 
 
-@lru_cache(maxsize=4096)
-def _account_matcher(pattern: str) -> Matcher:
-    return matcher(split_names([pattern]), any_case=True)
-
-
-@lru_cache(maxsize=4096)
-def _node_matcher(pattern: str) -> Matcher:
-    """Brackets are Slurm's ranges, as in gpu[01-16], and not a shell's sets of characters."""
+def _hosts(host_list: str) -> Iterator[str]:
+    """The names in a host list. Brackets are Slurm's ranges, as in gpu[01-16], and not a shell's sets."""
     try:
-        names = {name.strip() for name in expand_hosts(pattern)}
+        return map(str.strip, iter_hosts(host_list, _MOST_HOSTS))
     except ValueError as error:
-        raise ConfigError(f"node_attributes: {pattern[:80]!r} is not a host list: {error}") from None
-    wildcards = [name for name in names if "*" in name or "?" in name]
-    return matcher(list(names)) if wildcards else names.__contains__
+        raise ConfigError(f"node_attributes: {host_list[:80]!r} is not a host list: {error}") from None
+
+
+def _check_host_lists(config: Config) -> None:
+    """Refuses at the start a list that is wrong, and lists that together would fill the memory."""
+    tables = (table for each in config.with_clusters() for table in each.node_attributes.values())
+    names = (name for table in tables for host_list in table for name in _hosts(host_list))
+    characters = patterns = 0
+    for count, name in enumerate(names, 1):
+        characters, patterns = characters + len(name), patterns + is_pattern(name)
+        if len(name) > LONGEST_NAME:
+            raise ConfigError(f"node_attributes holds a name of more than {LONGEST_NAME} characters")
+        if count > _MOST_HOSTS or characters > _MOST_HOST_CHARACTERS or patterns > MOST_PATTERNS:
+            raise ConfigError(
+                f"node_attributes is too long: all its tables together may name {_MOST_HOSTS:,} nodes in "
+                f"10 MB, of which {MOST_PATTERNS:,} may be patterns; write n* for a range such as n[0-99999]"
+            )

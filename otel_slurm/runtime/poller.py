@@ -104,6 +104,7 @@ class Poller:
         self._awaited = set(wait_for or ()).intersection(wanted) or set(wanted)
         self._states = {source: _SourceState() for source in wanted}
         self._shortfalls = ShortfallFinder()
+        self._unexplained_failures: set[tuple[int, int]] = set()  # runs; windows overlap, and show them again
         self._privacy = privacy or PrivacyWatch()
 
     def read(self, plan: Callable[[float], AccountingQuery] = lambda _: AccountingQuery()) -> Snapshot:
@@ -112,6 +113,7 @@ class Poller:
         poll = self._start_due_sources(plan, just_finished=fresh)
         self._wait(poll)
         fresh |= self._collect_finished()
+        fresh |= self._look_for_failed_nodes(poll, fresh)
 
         outcomes = {name: state.outcome for name, state in self._states.items() if state.outcome}
         parsed = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, Parsed)}
@@ -227,6 +229,26 @@ class Poller:
             if state.attempt and not state.was_late:
                 state.attempt.wait(until)
                 state.was_late = state.attempt.is_alive()
+
+    def _look_for_failed_nodes(self, poll: PollContext, fresh: Collection[SourceName]) -> set[SourceName]:
+        """Reads the outages out of turn if a run has lost one of its nodes, and Slurm has not said which."""
+        outages = self._states.get("outages")
+        accounted = self._states["accounting"].outcome if "accounting" in fresh else None
+        if not (outages and isinstance(accounted, Parsed) and accounted.value):
+            return set()
+        before = self._unexplained_failures
+        self._unexplained_failures = {
+            (run.id, run.submit)
+            for run in accounted.value.runs
+            if run.state == "node_fail" and not run.failed_node and run.resources.get("node", 1) > 1
+        }
+        is_resting = "outages" not in fresh and not outages.attempt and isinstance(outages.outcome, Parsed)
+        if not is_resting or self._unexplained_failures <= before or poll.remaining() <= 0:
+            return set()
+        outages.attempt = _Attempt("outages", partial(self._ask, "outages", poll), poll.remaining())
+        outages.attempt.start()
+        outages.attempt.wait(time.monotonic() + _WAIT_FOR_OTHERS)
+        return self._collect_finished()
 
     def _collect_finished(self) -> set[SourceName]:
         """Returns the sources that have a new outcome."""

@@ -105,3 +105,15 @@ def test_by_rest_the_job_list_alone_brings_the_time(tmp_path, recording):
         restd.clock_ahead, began = 7200, time.time()
         snapshot = restd.reader(["jobs"]).read()
         assert snapshot.host_ahead == pytest.approx(-7200, abs=time.time() - began + 1)
+
+
+def test_outages_are_read_out_of_turn_once_for_a_run_whose_failed_node_is_not_named():
+    backend = Backend("22.05.8")
+    poller = Poller(backend, ["config", "accounting", "outages"], Config())
+
+    def reads_outages():
+        return "outages" in poller.read(lambda _: AccountingQuery(NOW - 60, NOW)).fresh
+
+    assert [reads_outages(), reads_outages()] == [True, False]
+    backend.runs = [record("node_fail", end=NOW, nodes="n[1-2]", resources={"node": 2})]
+    assert [reads_outages(), reads_outages()] == [True, False]

@@ -24,6 +24,7 @@ class FollowedRun(Struct, kw_only=True, gc=False, omit_defaults=True):
     held_since: int = 0  # the run time from which `run` has been counted with its present resources
     earlier: tuple[Consumption, ...] = ()  # what was counted before it was resized
     recorded: int = 0  # the run time that the records of its earlier sizes cover
+    recorded_until: int = 0  # when the last of those ended
     last_listed: int = 0  # the last job list that showed it, once it is over
     over_by: int = 0  # the first job list that showed it to be over
     ended_reported: bool = False
@@ -38,10 +39,10 @@ class FollowedRun(Struct, kw_only=True, gc=False, omit_defaults=True):
     def counted(self) -> tuple[Consumption, ...]:
         return (*self.earlier, Consumption(self.run, self.seconds - self.held_since))
 
-    def go_on_after_record(self, seconds: int) -> Consumption:
+    def go_on_after_record(self, seconds: int, end: int) -> Consumption:
         """Counts anew the time after the record of an earlier size, which has just added `seconds`."""
         self.recorded = max(self.recorded, self.before_origin) + seconds
-        self.earlier, self.held_since = (), self.recorded
+        self.earlier, self.held_since, self.recorded_until = (), self.recorded, end
         self.seconds = max(self.seconds, self.recorded)
         return Consumption(self.run, self.seconds - self.held_since)
 

@@ -49,7 +49,7 @@ class RunLedger:
         self._open = tables.open("open_runs", int, FollowedRun, partial(share_equal_parts, {}))  # by job id
         self._unconfirmed = tables.open("unconfirmed_runs", int, list[FollowedRun])
         self._closed = tables.open("closed_runs", _RunKey, int)  # when each ended
-        self.saw_resize = False  # in the last job list
+        self.resized: list[int] = []  # the jobs whose size the last job list showed to have changed
         for followed in self._open.rows.values():
             if followed.clock_start is not None and last_listing:
                 followed.count_until(last_listing - followed.clock_start)  # as before the restart
@@ -58,7 +58,7 @@ class RunLedger:
 
     def read_listing(self, jobs: Iterator[Job], listing: Listing, changes: Changes) -> None:
         """`jobs` are those that are not pending."""
-        unlisted, self.saw_resize = set(self._open.rows), False
+        unlisted, self.resized = set(self._open.rows), []
         for job in jobs:
             followed = self._open.rows.get(job.id)
             if followed and _is_a_later_run(job, followed.run):
@@ -117,7 +117,7 @@ class RunLedger:
         if has_changed and (is_ticking or spec.state == "suspended"):
             followed.resize(run_of(job, listing.asked_at))
             self._open.put(job.id, followed)
-            self.saw_resize = True
+            self.resized.append(job.id)
         if is_ticking and job.elapsed is not None:
             clock_start = _clock_start(followed.clock_start, job.start, elapsed, listing)
             if clock_start != followed.clock_start:
@@ -181,6 +181,12 @@ class RunLedger:
         resized = (followed for followed, seen in candidates if followed.run.submit < record.submit <= seen)
         return next(exact, None) or next(resized, None)
 
+    def unrecorded_before(self, record: Run) -> Run | None:
+        """A listed run of the same job that ended before this one, and whose record has not come."""
+        runs = [*self._unconfirmed.rows.get(record.id, ()), self._open.rows.get(record.id)]
+        earlier = (one.run for one in runs if one and max(one.run.submit, one.recorded_until) < record.submit)
+        return next(earlier, None)
+
     def close(self, record: Run, followed: FollowedRun | None, origin: int, changes: Changes) -> None:
         """Makes the run's consumption equal its record."""
         assert record.end
@@ -204,7 +210,7 @@ class RunLedger:
             return
         is_open = self._open.rows.get(record.id) is followed
         if record.state == "resizing":  # it goes on, and its next record will set the rest right
-            changes.consumed.append(followed.go_on_after_record(recorded))
+            changes.consumed.append(followed.go_on_after_record(recorded, record.end))
             followed.last_listed = max(followed.last_listed, record.end)
             if is_open:
                 self._open.put(record.id, followed)

@@ -60,6 +60,8 @@ class RunHistory:
         self._skipped_until = 0
         # Records without a partition, and when each was first seen.
         self._stubs: dict[tuple[int, int], int] = {}
+        # Jobs to ask for by id, as a window may not show the record of their earlier size, and since when.
+        self._resized: dict[int, int] = {}
         self._readings_without_jobs = 0
         self._asked_by_id: dict[int, int] = {}  # in the last query, and how far records had come by then
 
@@ -184,8 +186,9 @@ class RunHistory:
         position.last_listing = now
         if expects_records:
             self._purges = PurgeWatch()
+            self._resized |= dict.fromkeys(self._ledger.resized, now)
             return
-        if changes.requeues or self._ledger.saw_resize:
+        if changes.requeues or self._ledger.resized:
             self._flags.flag(gaps.PARTIAL_RUNS, now)
         gap = listing.answered_by - listing.previous if listing.previous else 0
         if self._purges.may_have_missed(snapshot, gap, changes):
@@ -204,6 +207,14 @@ class RunHistory:
             followed = self._ledger.find(record, position.last_listing or now)
             if not followed and position.has_passed(record):
                 continue
+            # A query by id shows the record of an earlier size again, however old it is.
+            counted_until = max(followed.recorded_until, position.origin - 1) if followed else 0
+            if record.state == "resizing" and record.end <= counted_until:
+                continue
+            if self._lacks_earlier_size(record, found):
+                self._resized[record.id] = now
+                unsettled.append(record.end)
+                continue
             if self._may_yet_change(record, now):
                 unsettled.append(record.end)
                 continue
@@ -216,8 +227,15 @@ class RunHistory:
                     changes.started.append(record)
             if record.state == "resizing":
                 resized.add((record.id, record.end))
+                self._resized.pop(record.id, None)
             self._close(record, followed, position, now, changes)
         self._advance(found, unsettled, position, now)
+
+    def _lacks_earlier_size(self, record: Run, found: AccountedRuns) -> bool:
+        if found.has_earlier_runs or record.id in found.query.job_ids:
+            return False
+        earlier = self._ledger.unrecorded_before(record)
+        return earlier is not None and not self._endings.was_requeued_after(earlier)
 
     def _flag_unseen(self, record: Run, found: AccountedRuns, now: int) -> None:
         """No job list has shown this run, so only its record tells of it."""
@@ -231,6 +249,11 @@ class RunHistory:
         """Not past the `unsettled` ends, whose records must be read again."""
         self._stubs = {key: seen for key, seen in self._stubs.items() if now - seen < _REMEMBER_SECONDS}
         self._asked_by_id = dict.fromkeys(found.query.job_ids, position.accounted_until)
+        self._resized = {
+            job_id: since
+            for job_id, since in self._resized.items()
+            if not found.has_earlier_runs and self._asked_by_id.get(job_id, 0) <= since
+        }
         self._endings.note_looked_up(found.query.job_ids, position.accounted_until)
         # A window that was planned for another position, or with a wrong clock, would leave a hole.
         if found.query.start > position.accounted_until:
@@ -273,7 +296,7 @@ class RunHistory:
             if (followed.run.end or followed.over_by) < position.accounted_until
         ]
         overdue += self._endings.jobs_with_missing_records(position.accounted_until)
-        return tuple(dict.fromkeys(overdue))[: self._settings.jobs_per_query]
+        return tuple(dict.fromkeys([*self._resized, *overdue]))[: self._settings.jobs_per_query]
 
     def _wait_for_record(
         self, followed: FollowedRun, position: Position, snapshot: Snapshot, changes: Changes

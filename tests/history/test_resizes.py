@@ -2,9 +2,10 @@
 
 import pytest
 
+from otel_slurm.model.runs import AccountedRuns
 from otel_slurm.model.scheduler import Diag
 from otel_slurm.state.file import StateFile
-from tests.history.test_runs import TIME, record, running
+from tests.history.test_runs import ENDINGS, TIME, record, running
 from tests.support.readings import NOW, Families, job
 
 
@@ -62,3 +63,34 @@ def test_one_list_that_shows_too_little_time_is_not_believed_for_good():
     for at, suspended_for in ((0, 0), (60, 0), (120, 100), (180, 0)):
         page = families(NOW + at, jobs=[listed(NOW + at, 1, suspended_for)])
     assert page.total(TIME, resource_type="cpu") == 180
+
+
+def without_resizes_in_windows(families):
+    """As slurmrestd before v0.0.40, which gives those records only when it is asked by id."""
+    read = families.monitor.poller.read
+
+    def read_as_old_api(plan):
+        snapshot = read(plan)
+        query, runs = snapshot.accounting[:2]
+        shown = [run for run in runs if run.state != "resizing" or run.id in query.job_ids]
+        snapshot.accounting = AccountedRuns(query, shown, has_earlier_runs=False)
+        return snapshot
+
+    families.monitor.poller.read = read_as_old_api
+    return families
+
+
+@pytest.mark.parametrize("goes_on_at", [2000, 4000])
+def test_an_old_api_is_asked_by_id_for_the_earlier_sizes(goes_on_at):
+    families = without_resizes_in_windows(Families())
+    for at in (NOW - 1, NOW + 30, NOW + 60):
+        families(at, jobs=[listed(at, 8)] if at > NOW else [], accounting=[], diag=Diag())
+    parts = [part(0, 100, 8), part(100, 3000, 4), part(3000, 3900, 2, "completed")]
+    for at in range(NOW + goes_on_at, NOW + 5000, 60):
+        jobs = [listed(at, 4 if at < NOW + 3000 else 2)] if at < NOW + 3900 else []
+        page = families(at, jobs=jobs, accounting=[run for run in parts if run.end <= at], diag=Diag())
+        if at == NOW + 2060:
+            assert page.total(TIME, resource_type="cpu") == 8 * 100 + 4 * 1960
+    assert page.total(TIME, resource_type="cpu") == 8 * 100 + 4 * 2900 + 2 * 900
+    assert (page.total(ENDINGS), page.total("slurm_job_wait_duration_seconds_count")) == (1, 1)
+    assert page.total("slurm_agent_source_incomplete") is None

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from otel_slurm.config import Cluster, Config
 from otel_slurm.families.catalogue import choose_families
@@ -115,5 +116,5 @@ def test_outages_are_read_out_of_turn_once_for_a_run_whose_failed_node_is_not_na
         return "outages" in poller.read(lambda _: AccountingQuery(NOW - 60, NOW)).fresh
 
     assert [reads_outages(), reads_outages()] == [True, False]
-    backend.runs = [record("node_fail", end=NOW, nodes="n[1-2]", resources={"node": 2})]
+    backend.runs = [replace(record("node_fail", end=NOW, nodes="n[1-2]"), resources={"node": 2})]
     assert [reads_outages(), reads_outages()] == [True, False]

@@ -19,7 +19,8 @@ from otel_slurm.model.snapshot import SOURCES, Snapshot, SourceName, SourceStatu
 from otel_slurm.slurm.backend import Backend, Parsed, PollContext, describe
 from otel_slurm.slurm.catch_up import read_accounting
 from otel_slurm.slurm.clock import SlurmClock
-from otel_slurm.slurm.formats.jobs import with_gpu_types
+from otel_slurm.slurm.demand import with_demand
+from otel_slurm.slurm.held_gpus import with_held_gpus
 from otel_slurm.slurm.privacy import PrivacyWatch
 from otel_slurm.slurm.shortfalls import ShortfallFinder
 from otel_slurm.support.errors import NotOffered, SourceError
@@ -134,9 +135,12 @@ class Poller:
             self._name_in_slurm = snapshot.config.name or self._backend.cluster_name()
         snapshot.name_in_slurm = self._name_in_slurm
         snapshot.cluster = self._name or self._name_in_slurm or self._backend.cluster_name() or "unknown"
-        snapshot.jobs = with_gpu_types(snapshot.jobs, snapshot.nodes)
         snapshot.private_data = self._privacy.update(snapshot)
         reported = [short for name, result in parsed.items() for short in result.shortfalls_of(name)]
+        for complete in (with_held_gpus, with_demand):
+            jobs = complete(snapshot)
+            snapshot.jobs = jobs.value
+            reported += jobs.shortfalls_of("jobs")
         known = {(short.source, short.reason) for short in reported}
         found = [
             short for short in self._shortfalls.find(snapshot) if (short.source, short.reason) not in known

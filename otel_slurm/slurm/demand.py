@@ -121,7 +121,15 @@ class _Planner:
 
     def _counts_memory(self, pool: str) -> bool:
         own = self._partitions[pool].counts_memory if pool in self._partitions else None
-        return self._snapshot.config.counts_memory is not False if own is None else own
+        return self._cluster_counts_memory if own is None else own
+
+    @cached_property
+    def _cluster_counts_memory(self) -> bool:
+        """Where the configuration does not tell, the busy nodes do."""
+        if (configured := self._snapshot.config.counts_memory) is not None:
+            return configured
+        busy = [node for node in self._snapshot.nodes if node.allocated_cpus]
+        return not busy or any(node.allocated_memory for node in busy)
 
     def _grant(self, spec: JobSpec, placement: Placement, pool: str, whole: bool) -> _Grant:
         if not self._snapshot.has("nodes"):

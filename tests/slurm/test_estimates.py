@@ -173,3 +173,9 @@ def test_a_running_job_holds_the_gpus_of_its_whole_nodes_where_slurm_does_not_tr
         snapshot(config, jobs=[job(1, "running", sharing="exclusive")], nodes=nodes)
     ).value
     assert (held.spec.resources["gpu"], held.spec.gpus) == (4, {"a100": 4})
+
+
+@pytest.mark.parametrize(("in_use", "memory"), [(GIB, 128 * GIB), (0, GIB)])
+def test_a_job_gets_all_memory_only_where_the_nodes_show_that_memory_is_allocated(in_use, memory):
+    nodes = [node(state="mixed", allocated_cpus=1, allocated_memory=in_use)]
+    assert demand(jobs_by_rest({"memory_per_node": None}), nodes)[0]["memory"] == memory

@@ -1,17 +1,12 @@
 """What the two backends do alike in building jobs."""
 
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from otel_slurm.model.jobs import FINISHED_STATES, Job, JobSpec, Placement
-from otel_slurm.model.names import ANY, NONE
-from otel_slurm.model.nodes import Node
+from otel_slurm.model.jobs import FINISHED_STATES, JobSpec, Placement
+from otel_slurm.model.names import NONE
 from otel_slurm.slurm.formats import values
-from otel_slurm.slurm.formats.hostlist import iter_hosts
 from otel_slurm.slurm.formats.reasons import classify_reason, is_merged
 from otel_slurm.slurm.formats.tres import Request, Resources, devices_per_node
 from otel_slurm.support.units import MIB
@@ -149,25 +144,3 @@ def user_name(name: str | None, uid: int | None) -> str:
     # Slurm calls every uid that it cannot look up "nobody".
     known = values.name(name) and (name != "nobody" or uid in (None, 65534))
     return str(name) if known else NONE if uid is None else str(uid)
-
-
-def with_gpu_types(jobs: Sequence[Job], nodes: Sequence[Node]) -> Sequence[Job]:
-    """A job's GPUs of unknown type get the type of its nodes, if those have just one."""
-    untyped = [job for job in jobs if job.nodes and ANY in job.spec.gpus]
-    if not untyped:
-        return jobs
-    types = {node.name: [gres.type for gres in node.gres if gres.name == "gpu"] for node in nodes}
-    specs: dict[tuple[JobSpec, str], JobSpec] = {}
-    typed: dict[Job, Job] = {}
-    for job in untyped:
-        try:
-            found = {kind for host in iter_hosts(job.nodes, len(nodes)) for kind in types[host]}
-        except (ValueError, KeyError):
-            continue
-        if len(found) == 1 and (kind := found.pop()) != ANY:
-            if (job.spec, kind) not in specs:
-                gpus = dict(job.spec.gpus)
-                gpus[kind] = gpus.get(kind, 0) + gpus.pop(ANY)
-                specs[job.spec, kind] = replace(job.spec, gpus=gpus)
-            typed[job] = replace(job, spec=specs[job.spec, kind])  # a copy: the backend may keep the job
-    return [typed.get(job, job) for job in jobs]

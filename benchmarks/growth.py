@@ -75,9 +75,13 @@ def _variants(recording: Recording) -> Iterator[tuple[str, Recording]]:
         return layout.separator.join(cells) + layout.row_end
 
     shares = _with_copied_accounts(recording.replies["shares"].body)
-    spread = b"".join(copied(row, number % _COPIES) for number, row in enumerate(layout.rows(jobs)))
+    spread = b"".join(
+        copied(row, number % _COPIES) for number, row in enumerate(layout.rows(recording.replies["jobs"]))
+    )
     yield "Ten times the accounts", with_bodies(jobs=spread, shares=shares)
-    many = b"".join(copied(row, copy) for copy in range(_COPIES) for row in layout.rows(jobs))
+    many = b"".join(
+        copied(row, copy) for copy in range(_COPIES) for row in layout.rows(recording.replies["jobs"])
+    )
     yield "Ten times the jobs and accounts", with_bodies(jobs=many, shares=shares)
     yield "One array grown to 4,000,000 tasks", with_bodies(jobs=jobs.replace(b"0-999%10", b"0-3999999%10"))
 

@@ -88,10 +88,10 @@ class JobSpec(Struct, frozen=True, eq=False, kw_only=True, gc=False):
         return self.state == "pending" and self.cause in ("capacity", "limit")
 
 
-class Job(Struct, eq=False, gc=False):
+class Job(Struct, frozen=True, eq=False, gc=False):
     """One record of the controller. The unstarted tasks of an array share a record.
 
-    It compares by identity. Later readings may have the same object, with only `elapsed` changed.
+    It compares by identity. Later readings may have the same object, if nothing about the job has changed.
     """
 
     id: int

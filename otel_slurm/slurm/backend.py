@@ -24,8 +24,6 @@ class PollContext:
     accounting: AccountingQuery = field(default_factory=AccountingQuery)
     # Another source's value; None if it failed. A second argument is the most seconds to wait.
     wait_for: Callable[..., Any] = lambda *_: None
-    # A command's transport may give this each piece of output, the last one empty, and keep only the results.
-    sift: Callable[[bytes], bytes] = bytes
     began: float = field(default_factory=time.monotonic)
 
     @property
@@ -71,15 +69,13 @@ def parse_rows(
     rows: Iterable[Row],
     parse: Callable[[Row], Value | None],
     all_may_be_bad: bool = False,
-    read_before: int = 0,
 ) -> Parsed[list[Value]]:
     """An unreadable row costs that row only. `parse` gives None for a row that is not wanted.
 
     If no row is readable that is an error, unless `all_may_be_bad`: history must get past such a row.
-    `read_before` is the number of the reply's good rows that are not among `rows`.
     """
     values = []
-    total, bad = read_before, 0
+    total = bad = 0
     problem = ""
     for row in rows:
         total += 1

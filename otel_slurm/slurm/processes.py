@@ -2,22 +2,21 @@
 
 import contextlib
 import fcntl
-import io
 import os
 import selectors
 import signal
 import subprocess
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 
 from otel_slurm.slurm.backend import PollContext
 from otel_slurm.slurm.descriptors import descriptors_for
-from otel_slurm.slurm.transport import Reply, TimedOut, TooLarge
+from otel_slurm.slurm.transport import Reply, Stream, TimedOut, TooLarge
 from otel_slurm.support.errors import SourceError
 from otel_slurm.support.units import MIB
 
-_STDERR_KEPT = 16 * 1024
+_START_KEPT = 16 * 1024
 _SMALL_READ = 32 * 1024
 _LARGEST_READ = 96 * 1024  # from 128 KiB on, each piece would get fresh pages from the kernel
 
@@ -34,11 +33,17 @@ class Processes:
         self._closed = False
 
     def run(self, program: str, request: tuple[str, ...], poll: PollContext, env: Mapping[str, str]) -> Reply:
+        return Stream(request, self.output(program, request, poll, env)).whole()
+
+    def output(
+        self, program: str, request: tuple[str, ...], poll: PollContext, env: Mapping[str, str]
+    ) -> Generator[bytes, None, Reply]:
+        """Runs a command and yields what it prints. Closing the generator ends the command."""
         if poll.remaining() <= 0:
             raise TimedOut(request[0], poll)
         with descriptors_for(request[0], poll), self._start(program, request, env) as process:
             try:
-                stdout, stderr = self._drain(process, request[0], poll)
+                start, stderr = yield from self._drain(process, request[0], poll)
                 status = process.wait(max(poll.remaining(), 0.1))
             except subprocess.TimeoutExpired:
                 raise TimedOut(request[0], poll) from None
@@ -46,7 +51,7 @@ class Processes:
                 with self._lock:
                     self._running.discard(process)
                     _kill(process)
-        return Reply(request, status, stdout, stderr.decode(errors="replace"))
+        return Reply(request, status, start, stderr.decode(errors="replace"))
 
     def close(self) -> None:
         self._closed = True  # before the lock, so that those who wait for it start nothing
@@ -74,9 +79,12 @@ class Processes:
             self._running.add(process)
             return process
 
-    def _drain(self, process: subprocess.Popen[bytes], name: str, poll: PollContext) -> tuple[bytes, bytes]:
+    def _drain(
+        self, process: subprocess.Popen[bytes], name: str, poll: PollContext
+    ) -> Generator[bytes, None, tuple[bytes, bytes]]:
+        """Yields the standard output, and returns the starts of that and of the standard error."""
         assert process.stdout and process.stderr
-        stdout, stderr = io.BytesIO(), io.BytesIO()
+        stdout, stderr = bytearray(), bytearray()
         received = 0
         with contextlib.suppress(OSError, AttributeError):
             fcntl.fcntl(process.stdout, fcntl.F_SETPIPE_SZ, MIB)
@@ -87,18 +95,17 @@ class Processes:
                 if poll.remaining() <= 0:
                     raise TimedOut(name, poll)
                 for key, _ in selector.select(poll.remaining()):
-                    chunk = os.read(key.fd, _LARGEST_READ)
-                    if not chunk:
+                    if not (chunk := os.read(key.fd, _LARGEST_READ)):
                         selector.unregister(key.fileobj)
-                    elif key.data is stdout or stderr.tell() < _STDERR_KEPT:
-                        received += len(chunk) if key.data is stdout else 0
-                        key.data.write(poll.sift(chunk) if key.data is stdout else chunk)
+                    if len(key.data) < _START_KEPT:
+                        key.data.extend(chunk)
+                    if chunk and key.data is stdout:
+                        if (received := received + len(chunk)) > self._max_bytes:
+                            raise TooLarge(name, self._max_bytes)
+                        yield chunk
                         if len(chunk) < _SMALL_READ:
                             time.sleep(0.002)  # squeue writes 4 KiB at a time; waking for each costs more
-                if received > self._max_bytes:
-                    raise TooLarge(name, self._max_bytes)
-        stdout.write(poll.sift(b""))
-        return stdout.getvalue(), stderr.getvalue()
+        return bytes(stdout), bytes(stderr)
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:

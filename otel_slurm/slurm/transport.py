@@ -1,11 +1,22 @@
 """How a backend reaches Slurm: by a command, by HTTP, or from a recording."""
 
-from dataclasses import dataclass
+import io
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from otel_slurm.slurm.backend import PollContext
 from otel_slurm.support.errors import SourceError
 from otel_slurm.support.units import MIB
+
+
+class Output(Protocol):
+    """What a command prints: a whole Reply, or a Stream that is still arriving."""
+
+    @property
+    def request(self) -> tuple[str, ...]: ...
+
+    def chunks(self) -> Iterator[bytes]: ...
 
 
 @dataclass(frozen=True)
@@ -18,6 +29,35 @@ class Reply:
     @property
     def text(self) -> str:
         return self.body.decode(errors="replace")
+
+    def chunks(self) -> Generator[bytes, None, "Reply"]:
+        """The body as a Stream would give it. Pieces of a megabyte keep a parser's copies small."""
+        for start in range(0, len(self.body), MIB):
+            yield self.body[start : start + MIB]
+        return self
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A command's output while it arrives. It can be read once.
+
+    `pieces` ends by returning the Reply, whose body may be only the start of the output.
+    """
+
+    request: tuple[str, ...]
+    pieces: Generator[bytes, None, Reply]
+
+    def chunks(self) -> Iterator[bytes]:
+        return self.pieces
+
+    def whole(self) -> Reply:
+        body = io.BytesIO()
+        while True:
+            try:
+                body.write(next(self.pieces))
+            except StopIteration as end:
+                reply: Reply = end.value
+                return replace(reply, body=body.getvalue())
 
 
 class TimedOut(SourceError):
@@ -35,5 +75,10 @@ class TooLarge(SourceError):
 class Transport(Protocol):
     def ask(self, name: str, request: tuple[str, ...], poll: PollContext) -> Reply:
         """`name` is the stable key under which a recording keeps the reply."""
+
+    def stream(self, name: str, request: tuple[str, ...], poll: PollContext) -> Stream:
+        """Like `ask`, for output that is too large to hold. By default it arrives whole all the same."""
+        reply = self.ask(name, request, poll)
+        return Stream(reply.request, reply.chunks())
 
     def close(self) -> None: ...

@@ -42,7 +42,7 @@ def demo_jobs():
     """Each row of the demo's squeue, by field."""
     reply = DEMO_RECORDING.replies["jobs"]
     layout = Layout.of(reply)
-    rows = (row.decode().split(layout.separator.decode()) for row in layout.rows(reply.body))
+    rows = (row.decode().split(layout.separator.decode()) for row in layout.rows(reply))
     return [dict(zip(layout.fields, row, strict=True)) for row in rows]
 
 

@@ -13,7 +13,7 @@ from otel_slurm.slurm.formats.jobs import exit_status, looks_like_cron, user_nam
 from otel_slurm.slurm.formats.runs import END_STATES, FAR_FUTURE, NO_NODES, Step, with_use
 from otel_slurm.slurm.formats.tres import accounted_resources, split_tres
 from otel_slurm.slurm.run_use import StepsQuery
-from otel_slurm.slurm.transport import Reply
+from otel_slurm.slurm.transport import Output
 
 Value = TypeVar("Value")
 
@@ -61,7 +61,7 @@ def _command(selection: tuple[str, ...], steps: bool, version: str | None) -> tu
     )
 
 
-def parse_runs(reply: Reply) -> Parsed[list[Run]]:
+def parse_runs(output: Output) -> Parsed[list[Run]]:
     """The runs that have ended, with their use if the reply has steps."""
     runs: list[Run] = []
     job_row: dict[str, str] = {}  # of runs[-1], while its steps follow
@@ -85,7 +85,7 @@ def parse_runs(reply: Reply) -> Parsed[list[Run]]:
         elif job == job_row.get("JobIDRaw"):
             steps.append(parse_step(row))
 
-    shortfalls = parse_table(reply, "JobIDRaw", parse, all_may_be_bad=True).shortfalls
+    shortfalls = parse_table(output, "JobIDRaw", parse, all_may_be_bad=True).shortfalls
     finish_run()
     return Parsed(runs, shortfalls)
 

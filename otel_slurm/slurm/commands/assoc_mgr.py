@@ -40,7 +40,7 @@ def is_operator(reply: Reply) -> bool:
 def limit_lines(reply: Reply) -> list[str]:
     if not reply.body.startswith(HEADING.encode()):
         raise SourceError("the output of `scontrol show assoc_mgr` has no heading")
-    lines = record_lines(reply.body, lambda line: ASSOCIATION.match(line) or QOS.match(line))
+    lines = record_lines(reply, lambda line: ASSOCIATION.match(line) or QOS.match(line))
     return [line for line in lines if not _NOT_A_RECORD.fullmatch(line.strip())]
 
 

@@ -4,10 +4,13 @@ import os
 import pwd
 import re
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from otel_slurm.model.accounts import Share
 from otel_slurm.model.cluster import SlurmSettings
@@ -38,9 +41,11 @@ from otel_slurm.slurm.formats import scheduling, values
 from otel_slurm.slurm.formats.privacy import private_words
 from otel_slurm.slurm.run_use import accounting_id
 from otel_slurm.slurm.silence import all_down, controller_answered
-from otel_slurm.slurm.transport import Reply, TimedOut, Transport
+from otel_slurm.slurm.transport import Output, Reply, Stream, TimedOut, Transport
 from otel_slurm.support.errors import NotOffered, SourceError
 from otel_slurm.support.text import one_line
+
+Value = TypeVar("Value")
 
 _CONFIG_TIME = re.compile(r"Configuration data as of (\d{1,11})\n", re.ASCII)  # when the controller answered
 _WAIT_FOR_SDIAG = 0.5  # seconds; it tells whether the host has slept since the last reading
@@ -77,7 +82,7 @@ class CommandBackend:
         self._version: str | None = None
         self._is_first_list = True
         self._job_parser, self._node_parser = job_list.JobListParser(), nodes.NodeListParser()
-        self._database = Database(self._ask, caller.uid, caller.name)
+        self._database = Database(self._ask, self._pull, caller.uid, caller.name)
         self._controllers: Sequence[Controller] = ()  # of the last ping
         self._unknown_errors: dict[str, str] = {}  # by source, from its command until its reply is parsed
 
@@ -111,7 +116,26 @@ class CommandBackend:
         self._transport.close()
 
     def _ask(self, name: str, request: tuple[str, ...], poll: PollContext) -> Reply:
-        reply = self._transport.ask(name, request, poll)
+        return self._checked(name, self._transport.ask(name, request, poll))
+
+    def _pull(
+        self, name: str, request: tuple[str, ...], poll: PollContext, parse: Callable[[Output], Parsed[Value]]
+    ) -> Parsed[Value]:
+        """Parses a long output while it arrives. If the command fails, that is raised at its end."""
+        stream = self._transport.stream(name, request, poll)
+
+        def pieces() -> Generator[bytes, None, Reply]:
+            return self._checked(name, (yield from stream.pieces))
+
+        with closing(pieces()) as checked:
+            try:
+                return parse(Stream(stream.request, checked))
+            except SourceError:
+                deque(checked, maxlen=0)  # the command's own failure says more than the parser's
+                raise
+
+    def _checked(self, name: str, reply: Reply) -> Reply:
+        """Raises what a reply says has gone wrong."""
         if _NO_ACCOUNTING.search(reply.stderr):
             raise NotOffered(one_line(reply.stderr))
         complaints = stderr.complaints(reply.stderr)
@@ -132,11 +156,10 @@ class CommandBackend:
             poll.wait_for("config", poll.timeout / 5)
         parser, lead_before = self._job_parser, host_lead()
         command = squeue.jobs_command(self._user_names, self._federated, self._version, parser.separator)
-        reply = self._ask("jobs", command, replace(poll, sift=parser.sieve(command, poll.now)))
-        asked_for_siblings, self._federated = self._federated, squeue.has_federated_jobs(reply)
+        parsed = self._pull("jobs", command, poll, partial(parser.parse, now=poll.now))
+        asked_for_siblings, self._federated = self._federated, parser.is_federated
         if self._federated and not asked_for_siblings:
             return self._jobs(poll)
-        parsed = parser.parse(reply, poll.now)
         poll.wait_for_clock(_WAIT_FOR_SDIAG)
         return Parsed(time_used.with_true_elapsed(parsed.value, poll, lead_before), parsed.shortfalls)
 
@@ -146,8 +169,7 @@ class CommandBackend:
         return sdiag.parse_diag(reply)
 
     def _nodes(self, poll: PollContext) -> Parsed[list[Node]]:
-        parser = self._node_parser
-        return parser.parse(self._ask("nodes", nodes.COMMAND, replace(poll, sift=parser.sieve())))
+        return self._pull("nodes", nodes.COMMAND, poll, self._node_parser.parse)
 
     def _ping(self, poll: PollContext) -> Parsed[list[Controller]]:
         began = time.monotonic()
@@ -187,6 +209,8 @@ class CommandBackend:
                 private_data=private_data,
                 whole_nodes=scheduling.gives_whole_nodes(settings.get("SelectType")),
                 counts_memory=scheduling.counts_memory(values.names(settings.get("SelectTypeParameters"))),
+                default_memory=cluster.default_memory(settings),
+                shows_cloud_nodes=cluster.shows_cloud_nodes(settings),
             )
         )
 

@@ -54,7 +54,7 @@ def _parse(text: str, first: str, second: str, build: Callable[[str, str], Value
             raise ValueError(f"the line does not start with {first}")
         return build(match[1].replace(_NEWLINE, "\n"), line[match.end() :].partition(" Comment=")[0])
 
-    return parse_records(text.encode(), start.match, parse)
+    return parse_records(Reply((), 0, text.encode()), start.match, parse)
 
 
 def parse_partitions(reply: Reply) -> Parsed[list[Partition]]:

@@ -5,7 +5,6 @@ import re
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import replace
 
 from otel_slurm.model.cluster import SlurmSettings
 from otel_slurm.model.job_records import JobId
@@ -13,14 +12,14 @@ from otel_slurm.model.outages import Outage
 from otel_slurm.model.runs import AccountedRuns, Run
 from otel_slurm.slurm.backend import Parsed, PollContext, joined
 from otel_slurm.slurm.commands import accounting, outages
-from otel_slurm.slurm.commands.tables import shorten_delimiters
 from otel_slurm.slurm.failures import AccessDenied
 from otel_slurm.slurm.formats.privacy import private_words
 from otel_slurm.slurm.run_use import UseFetcher
-from otel_slurm.slurm.transport import Reply
+from otel_slurm.slurm.transport import Output, Reply
 from otel_slurm.support.errors import NotOffered, SourceError
 
 Ask = Callable[[str, tuple[str, ...], PollContext], Reply]
+Pull = Callable[[str, tuple[str, ...], PollContext, Callable[[Output], Parsed[list[Run]]]], Parsed[list[Run]]]
 
 # slurmdbd's own settings follow those of slurm.conf, so the last of each is the one that counts.
 DATABASE_SETTING = re.compile(r"^(PrivateData|SlurmUser) *= *(.*)", re.MULTILINE)
@@ -36,8 +35,9 @@ _PRIVATE_REMEDY = (
 
 
 class Database:
-    def __init__(self, ask: Ask, uid: int, user: str) -> None:
+    def __init__(self, ask: Ask, pull: Pull, uid: int, user: str) -> None:
         self._ask = ask
+        self._pull = pull
         self._uid = uid
         self._user = user
         self._settings = SlurmSettings()  # the last that were read
@@ -85,9 +85,7 @@ class Database:
         )
 
     def _ask_sacct(self, name: str, command: tuple[str, ...], poll: PollContext) -> Parsed[list[Run]]:
-        return accounting.parse_runs(
-            self._ask(name, command, replace(poll, sift=shorten_delimiters(command)))
-        )
+        return self._pull(name, command, poll, accounting.parse_runs)
 
     def _slurm_settings(self, poll: PollContext) -> SlurmSettings:
         self._settings = poll.wait_for("config") or self._settings

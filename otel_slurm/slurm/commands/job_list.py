@@ -1,11 +1,12 @@
 """Makes jobs of squeue's rows, and keeps those that do not change from one list to the next."""
 
 import math
-from array import array
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Generic, TypeVar
+
+from msgspec.structs import replace
 
 from otel_slurm.model.jobs import Job, JobSpec, Placement
 from otel_slurm.slurm.backend import Parsed, parse_rows
@@ -28,13 +29,12 @@ from otel_slurm.slurm.formats.jobs import (
     start_time,
 )
 from otel_slurm.slurm.formats.tres import Request, job_resources, sockets_per_node
-from otel_slurm.slurm.transport import Reply
+from otel_slurm.slurm.transport import Output
 from otel_slurm.support.units import MIB
 
 Value = TypeVar("Value")
 
-_LONGEST_HELD_BACK = MIB
-_STRETCH = 32  # rows that are compared at once; in most such stretches none has changed
+_FIRST_FEDERATED_ID = 2**26
 _SPECS_KEPT = 2048  # from one list to the next; all would take more memory than sharing them saves
 _time_limit = lru_cache(maxsize=1024)(values.optional_duration)  # so that specs share the number
 
@@ -50,8 +50,8 @@ class _Parsing(dict[bytes, Value], Generic[Value]):
         return value
 
 
-def parse_jobs(reply: Reply, now: float = math.inf) -> Parsed[list[Job]]:
-    return JobListParser().parse(reply, now)
+def parse_jobs(output: Output, now: float = math.inf) -> Parsed[list[Job]]:
+    return JobListParser().parse(output, now)
 
 
 class JobListParser:
@@ -63,113 +63,40 @@ class JobListParser:
     def __init__(self) -> None:
         # For the next command. It is part of every row, so it changes only when someone may have typed it.
         self.separator = new_separator()
+        self.is_federated = False  # the last list had jobs of a federation
         self._rows: _RowParser | None = None
         self._known = KnownRows()
-        self._arriving: _JobList | None = None
 
-    def sieve(self, command: Sequence[str], now: float) -> Callable[[bytes], bytes]:
-        """Reads rows as the reply arrives, so it is never in memory whole. `parse` gets the rest."""
-        if self._arriving and self._rows:  # its command failed
-            self._rows.end(self._known.jobs)
-        self._arriving = None
-
-        def sift(piece: bytes) -> bytes:
-            self._arriving = self._arriving or self._begin(Layout.of_command(command), now)
-            return self._arriving.sift(piece)
-
-        return sift
-
-    def parse(self, reply: Reply, now: float) -> Parsed[list[Job]]:
-        job_list, self._arriving = self._arriving or self._begin(Layout.of(reply), now), None
-        parsed = job_list.finish(reply.body)
-        self._known = job_list.known
-        if "bad_rows" in parsed.shortfalls:
-            self.separator = new_separator()
-        return parsed
-
-    def _begin(self, layout: Layout, now: float) -> "_JobList":
+    def parse(self, output: Output, now: float) -> Parsed[list[Job]]:
+        layout = Layout.of(output)
         if not (self._rows and self._rows.is_valid_for(layout, now)):
             self._rows, self._known = _RowParser(layout), KnownRows()
-        self._rows.begin(now)
-        self._known.rewind()
-        return _JobList(layout, self._rows, self._known)
+        rows, earlier, known = self._rows, self._known, KnownRows()
+        durations = _Parsing(values.optional_duration)
+        last_row = b""
 
+        def read(row: bytes) -> None:
+            nonlocal last_row
+            cells, _, time_used = row.rpartition(layout.separator)
+            fingerprint, elapsed = hash(cells), durations[time_used]
+            if job := earlier.find(fingerprint) or rows.job(cells, elapsed):
+                known.add(fingerprint, job if job.elapsed == elapsed else replace(job, elapsed=elapsed))
+            last_row = row
 
-class _JobList:
-    """One reply, while it is being read."""
-
-    def __init__(self, layout: Layout, rows: "_RowParser", earlier: KnownRows) -> None:
-        self._layout = layout
-        self.known = KnownRows()
-        self._rows = rows
-        self._earlier = earlier
-        self._durations = _Parsing(values.optional_duration)
-        self._held_back = b""
-        self._rows_sifted = 0
-        self._gave_up = False  # a row was too long to join again with each piece
-
-    def sift(self, piece: bytes) -> bytes:
-        """Lets through the unreadable rows, and at the end the last row, for has_federated_jobs."""
-        if not piece:
-            return self._held_back
-        if len(self._held_back) > _LONGEST_HELD_BACK:
-            piece, self._held_back, self._gave_up = self._held_back + piece, b"", True
-        if self._gave_up:
-            return piece
-        row_end, unreadable = self._layout.row_end, []
-        rows = (self._held_back + piece).split(row_end)
-        self._held_back = row_end.join(rows[-2:])
-        del rows[-2:]
-        for start in range(0, len(rows), _STRETCH):
-            stretch = rows[start : start + _STRETCH]
-            if self._read_if_unchanged(stretch):
-                continue
-            for row in stretch:
-                try:
-                    self._read(row)
-                except (ValueError, LookupError):
-                    unreadable.append(row + row_end)
-        self._rows_sifted += len(rows) - len(unreadable)
-        return b"".join(unreadable)
-
-    def finish(self, body: bytes) -> Parsed[list[Job]]:
-        rows = self._layout.rows(body)
-        if tuple(self._layout.fields) == self._rows.fields:
-            shortfalls = parse_rows(rows, self._read, read_before=self._rows_sifted).shortfalls
-        else:
-            fields = self._rows.fields
-            shortfalls = parse_rows(
-                rows, lambda row: self._read(_reordered(row, self._layout, fields))
-            ).shortfalls
-        self._rows.end(self.known.jobs)
-        if self._rows.truncated:
-            shortfalls["truncated_array"] = TRUNCATED_REMEDY
-        return Parsed(self.known.jobs, shortfalls)
-
-    def _read_if_unchanged(self, rows: Sequence[bytes]) -> bool:
-        """Does what `_read` would for each, but faster, if they are the last list's next rows."""
-        separator = self._layout.separator
-        cells, _, elapsed = zip(*[row.rpartition(separator) for row in rows], strict=True)
+        rows.begin(now)
+        earlier.rewind()
         try:
-            durations = list(map(self._durations.__getitem__, elapsed))
-        except ValueError:
-            return False
-        fingerprints = array("q", map(hash, cells))
-        if not (jobs := self._earlier.find_in_a_row(fingerprints)):
-            return False
-        for job, duration in zip(jobs, durations, strict=True):
-            job.elapsed = duration
-        self.known.jobs += jobs
-        self.known.fingerprints += fingerprints
-        return True
-
-    def _read(self, row: bytes) -> None:
-        cells, _, elapsed = row.rpartition(self._layout.separator)
-        fingerprint = hash(cells)
-        if job := self._earlier.find(fingerprint) or self._rows.job(cells):
-            job.elapsed = self._durations[elapsed]
-            self.known.jobs.append(job)
-            self.known.fingerprints.append(fingerprint)
+            shortfalls = parse_rows(layout.rows(output), read).shortfalls
+            self._known = known
+        finally:
+            rows.end(self._known.jobs)
+        # The rows are sorted by id, and a federation's ids carry the origin in the top bits.
+        self.is_federated = int(last_row.partition(layout.separator)[0] or 0) >= _FIRST_FEDERATED_ID
+        if "bad_rows" in shortfalls:
+            self.separator = new_separator()
+        if rows.truncated:
+            shortfalls["truncated_array"] = TRUNCATED_REMEDY
+        return Parsed(known.jobs, shortfalls)
 
 
 class _RowParser:
@@ -178,8 +105,7 @@ class _RowParser:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._spec_fields = [field for field in layout.fields if field not in (*OWN_FIELDS, ELAPSED_FIELD)]
-        self.fields = (*OWN_FIELDS, *self._spec_fields, ELAPSED_FIELD)  # the order that it reads
-        self.truncated: set[Job] = set()  # the arrays whose task ids were cut short
+        self.truncated: set[tuple[int, int]] = set()  # the id and size of each array whose task ids were cut
         self._specs: dict[int, JobSpec | None] = {}  # by the hash of their cells; the latest used is last
         self._times = _Parsing(values.timestamp)
         self._hosts = _Parsing(lambda text: values.shared_hosts(values.name(text)))
@@ -195,13 +121,13 @@ class _RowParser:
 
     def end(self, jobs: Sequence[Job]) -> None:
         if self.truncated:
-            self.truncated.intersection_update(jobs)
+            self.truncated.intersection_update((job.id, job.tasks) for job in jobs)
         self._specs = dict(deque(self._specs.items(), maxlen=_SPECS_KEPT))
         self._times.clear()
         self._hosts.clear()
 
-    def job(self, cells: bytes) -> Job | None:
-        """Without its `elapsed`."""
+    def job(self, cells: bytes, elapsed: int | None) -> Job | None:
+        """The job of a row, given without its last cell; None if another cluster counts it."""
         job_id, array_id, task_ids, submit, eligible, start, end, nodes, rest = cells.split(
             self._layout.separator, len(OWN_FIELDS)
         )
@@ -211,16 +137,27 @@ class _RowParser:
         began = start_time(times[start], spec.state == "pending" and spec.cause != "deferred", self._now)
         if began != times[start]:
             self._valid_until = min(self._valid_until, (times[start] or 0) - PLACEHOLDER_FROM)
-        job = Job(int(job_id), spec, 1, None, times[submit], times[eligible], began, None, self._hosts[nodes])
-        if spec.finished:
-            job.end = times[end]
+        tasks, array, array_task = 1, None, None
         if task_ids != b"N/A":
-            job.tasks, is_truncated = count_tasks(task_ids.decode())
-            job.array_id = values.count(array_id)
-            job.array_task = int(task_ids) if task_ids.isdigit() else None
+            tasks, is_truncated = count_tasks(task_ids.decode())
+            array, array_task = values.count(array_id), int(task_ids) if task_ids.isdigit() else None
             if is_truncated:
-                self.truncated.add(job)
-        return job
+                self.truncated.add((int(job_id), tasks))
+        ended = times[end] if spec.finished else None
+        hosts = self._hosts[nodes]
+        return Job(
+            int(job_id),
+            spec,
+            tasks,
+            array,
+            times[submit],
+            times[eligible],
+            began,
+            elapsed,
+            hosts,
+            ended,
+            array_task,
+        )
 
     def _shared_spec(self, cells: bytes) -> JobSpec | None:
         fingerprint = hash(cells)
@@ -231,11 +168,6 @@ class _RowParser:
             spec = _spec(dict(zip(self._spec_fields, texts, strict=True)))
         self._specs[fingerprint] = spec
         return spec
-
-
-def _reordered(row: bytes, layout: Layout, fields: Sequence[str]) -> bytes:
-    cells = dict(zip(layout.fields, row.split(layout.separator), strict=True))
-    return layout.separator.join(cells.get(field, b"N/A") for field in fields)
 
 
 def _spec(cells: dict[str, str]) -> JobSpec | None:

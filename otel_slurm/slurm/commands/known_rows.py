@@ -21,18 +21,14 @@ class KnownRows:
         self._signposts: dict[int, int] = {}  # the positions of some fingerprints
         self._next = 0
 
+    def add(self, fingerprint: int, job: Job) -> None:
+        self.fingerprints.append(fingerprint)
+        self.jobs.append(job)
+
     def rewind(self) -> None:
         """Before the first `find` for a list."""
         positions = range(0, len(self.jobs), _SIGNPOST_EVERY)
         self._signposts, self._next = {self.fingerprints[position]: position for position in positions}, 0
-
-    def find_in_a_row(self, fingerprints: "array[int]") -> list[Job] | None:
-        """Their jobs, if just these rows come next."""
-        following = slice(self._next, self._next + len(fingerprints))
-        if self.fingerprints[following] != fingerprints:
-            return None
-        self._next = following.stop
-        return self.jobs[following]
 
     def find(self, fingerprint: int) -> Job | None:
         try:

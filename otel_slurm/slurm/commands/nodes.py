@@ -1,15 +1,16 @@
 """Reads `scontrol show node`."""
 
 import re
-from collections.abc import Callable
 from functools import lru_cache
+
+from msgspec.structs import replace
 
 from otel_slurm.model.nodes import Node
 from otel_slurm.slurm.backend import Parsed
-from otel_slurm.slurm.commands.records import RecordList
+from otel_slurm.slurm.commands.records import has_raw_text, parse_records
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.formats.gres import devices_in, node_gres
-from otel_slurm.slurm.transport import Reply
+from otel_slurm.slurm.transport import Output
 from otel_slurm.support.units import MIB
 
 COMMAND = ("scontrol", "--all", "--details", "--oneliner", "show", "node")
@@ -35,8 +36,8 @@ _count = lru_cache(maxsize=1024)(values.count)
 _optional_count = lru_cache(maxsize=1024)(values.optional_count)
 
 
-def parse_nodes(reply: Reply) -> Parsed[list[Node]]:
-    return NodeListParser().parse(reply)
+def parse_nodes(output: Output) -> Parsed[list[Node]]:
+    return NodeListParser().parse(output)
 
 
 class NodeListParser:
@@ -44,29 +45,33 @@ class NodeListParser:
 
     def __init__(self) -> None:
         self._known: dict[int, Node] = {}  # by the hash of the line
-        self._seen: dict[int, Node] = {}  # likewise, of the reply that is being read
-        self._arriving: RecordList[Node] | None = None
 
-    def sieve(self) -> Callable[[bytes], bytes]:
-        """Reads nodes as the reply arrives, so it need not be in memory whole. `parse` gets the rest."""
-        self._arriving = self._begin()
-        return self._arriving.sift
-
-    def parse(self, reply: Reply) -> Parsed[list[Node]]:
-        node_list, self._arriving = self._arriving or self._begin(), None
-        parsed = node_list.finish(reply.body)
-        self._known = self._seen
-        return parsed
-
-    def _begin(self) -> RecordList[Node]:
-        known = self._known
-        seen = self._seen = {}
+    def parse(self, output: Output) -> Parsed[list[Node]]:
+        seen: dict[int, Node] = {}
+        previous = ""
 
         def parse(line: str) -> Node:
-            node = seen[hash(line)] = known.get(hash(line)) or _node(line)
-            return node
+            nonlocal previous
+            follows_text, previous = has_raw_text(previous), line
+            node = seen[hash(line)] = self._known.get(hash(line)) or _node(line)
+            return replace(node, follows_text=True) if follows_text else node
 
-        return RecordList(starts_node, parse)
+        parsed = parse_records(output, starts_node, parse)
+        self._known = seen
+        return Parsed(_without_imitations(parsed.value), parsed.shortfalls)
+
+
+def _without_imitations(nodes: list[Node]) -> list[Node]:
+    """Slurm lists each node once, so a second record of a name after free text is a line of that text."""
+    if not any(node.follows_text for node in nodes):
+        return nodes
+    names = {node.name for node in nodes if not node.follows_text}
+    kept = []
+    for node in nodes:
+        if not (node.follows_text and node.name in names):
+            kept.append(node)
+            names.add(node.name)
+    return kept
 
 
 def split_free_text(line: str) -> tuple[str, str, int | None]:

@@ -35,12 +35,13 @@ from otel_slurm.support.text import one_line
 
 Value = TypeVar("Value")
 
-_DETAIL_FIELDS = ("HetJobID", "PriorityLong", "Dependency", "ReqNodes", "Name")
+_DETAIL_FIELDS = ("HetJobID", "PriorityLong", "Dependency", "Name")
 _QUEUE_FIELDS = ("JobID", "ArrayTaskID", "Partition", "PriorityLong", "SubmitTime", "Reason")
 
 
 def records_command(*selection: str) -> tuple[str, ...]:
-    return _squeue(selection, [*_layout().fields, *_DETAIL_FIELDS])
+    *fields, elapsed = _layout().fields
+    return _squeue(selection, [*fields, *_DETAIL_FIELDS, elapsed])
 
 
 def _layout() -> squeue.Layout:
@@ -62,7 +63,7 @@ def _parse_cells(reply: Reply, build: Callable[[dict[str, str]], Value | None]) 
         cells = row.decode(errors="replace").split(layout.separator.decode())
         return build(dict(zip(layout.fields, cells, strict=True)))
 
-    return parse_rows(layout.rows(reply.body), parse).value
+    return parse_rows(layout.rows(reply), parse).value
 
 
 def parse_records(reply: Reply, now: float) -> list[JobRecord]:

@@ -7,7 +7,7 @@ from otel_slurm.config import Cluster
 from otel_slurm.config.secret_variables import environment_without_secrets
 from otel_slurm.slurm.backend import PollContext
 from otel_slurm.slurm.processes import Processes
-from otel_slurm.slurm.transport import Reply
+from otel_slurm.slurm.transport import Reply, Stream
 from otel_slurm.support.errors import SetupError
 
 _SCRUBBED = (
@@ -50,8 +50,13 @@ class Runner:
             raise SetupError(f"cannot read the slurm.conf at {conf}", "check slurm_conf and SLURM_CONF")
 
     def ask(self, name: str, request: tuple[str, ...], poll: PollContext) -> Reply:
+        return self.stream(name, request, poll).whole()
+
+    def stream(self, name: str, request: tuple[str, ...], poll: PollContext) -> Stream:
         program = f"{self._folder}/{request[0]}" if self._folder else request[0]
-        return self._processes.run(program, request, poll, slurm_environment(self._cluster))
+        return Stream(
+            request, self._processes.output(program, request, poll, slurm_environment(self._cluster))
+        )
 
     def close(self) -> None:
         self._processes.close()

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from otel_slurm.slurm.backend import Parsed, parse_rows
+from otel_slurm.slurm.commands.rows import split_rows
 from otel_slurm.slurm.formats import values
-from otel_slurm.slurm.transport import Reply
-from otel_slurm.support.units import MIB
+from otel_slurm.slurm.transport import Output, Reply
 
 # What differs from job to job comes first. The rest of a row repeats, and is parsed once.
 OWN_FIELDS = (
@@ -49,7 +49,6 @@ _SPEC_FIELDS = (
 )
 ELAPSED_FIELD = "TimeUsed"  # it alone changes all the time, so it comes last
 FEDERATION_FIELDS = ("Cluster", "Origin", "SiblingsViable", "SiblingsActive")
-_FIRST_FEDERATED_ID = 2**26
 
 
 class Layout(NamedTuple):
@@ -58,26 +57,23 @@ class Layout(NamedTuple):
     row_end: bytes
 
     @classmethod
-    def of(cls, reply: Reply) -> "Layout":
+    def of(cls, output: Output) -> "Layout":
         """Taken from the command line, so that a recording with other fields stays readable."""
-        return cls.of_command(reply.request)
+        return cls.of_command(output.request)
 
     @classmethod
     def of_command(cls, command: Sequence[str]) -> "Layout":
         columns = [column.partition(":0") for column in command[-1].split(",")]
         return cls([field for field, _, _ in columns], columns[0][2].encode(), f"{columns[-1][2]}\n".encode())
 
-    def rows(self, body: bytes) -> Iterator[bytes]:
-        """Splits a megabyte at a time, which halves the peak memory. A cut last row comes out short."""
-        start = 0
-        while start < len(body):
-            end = body.find(self.row_end, start + MIB)
-            end = len(body) if end < 0 else end + len(self.row_end)
-            *whole, rest = body[start:end].split(self.row_end)
-            yield from whole
-            if rest.strip():
-                yield rest.rpartition(self.separator)[0]
-            start = end
+    def columns(self) -> str:
+        """The value of squeue's -O that gives this layout."""
+        ends = [self.separator] * (len(self.fields) - 1) + [self.row_end.removesuffix(b"\n")]
+        return ",".join(f"{field}:0{end.decode()}" for field, end in zip(self.fields, ends, strict=True))
+
+    def rows(self, output: Output) -> Iterator[bytes]:
+        """Splits the output into rows. One that was cut off loses a cell, so that it is unreadable."""
+        return split_rows(output, self.row_end, lambda row: row.rpartition(self.separator)[0])
 
 
 def jobs_command(
@@ -90,14 +86,6 @@ def jobs_command(
     if version:  # from 26.05 on, OverSubscribe=NO no longer means that the job takes whole nodes
         more.append("Exclusive" if version >= "26.05" else "OverSubscribe")
     return _command([*OWN_FIELDS, *_SPEC_FIELDS, *more, ELAPSED_FIELD], separator or new_separator())
-
-
-def has_federated_jobs(reply: Reply) -> bool:
-    """Their ids carry the origin in the top bits, and the rows are sorted by id."""
-    layout = Layout.of(reply)
-    start = reply.body.rfind(layout.row_end, 0, -len(layout.row_end))
-    last_id = reply.body[start + len(layout.row_end) if start >= 0 else 0 :].partition(layout.separator)[0]
-    return last_id.isdigit() and len(last_id) <= 10 and int(last_id) >= _FIRST_FEDERATED_ID
 
 
 def names_command() -> tuple[str, ...]:
@@ -114,8 +102,8 @@ def new_separator() -> str:
 
 def _command(fields: Sequence[str], separator: str) -> tuple[str, ...]:
     # squeue escapes nothing, so the end of a row is new each time: text typed earlier cannot hold it.
-    columns = [*(f"{field}:0{separator}" for field in fields[:-1]), f"{fields[-1]}:0\x1e{_random_letters(8)}"]
-    return ("squeue", "--noheader", "--all", "--local", "--states=all", "--sort=i", "-O", ",".join(columns))
+    layout = Layout(fields, separator.encode(), f"\x1e{_random_letters(8)}\n".encode())
+    return ("squeue", "--noheader", "--all", "--local", "--states=all", "--sort=i", "-O", layout.columns())
 
 
 def parse_job_names(reply: Reply) -> Parsed[list[tuple[int, str]]]:
@@ -125,4 +113,4 @@ def parse_job_names(reply: Reply) -> Parsed[list[tuple[int, str]]]:
         job, name = row.split(layout.separator, 1)
         return values.count(job), name.decode(errors="replace")
 
-    return parse_rows(layout.rows(reply.body), parse)
+    return parse_rows(layout.rows(reply), parse)

@@ -109,7 +109,7 @@ class CommandAnonymizer:
     def _jobs(self, reply: Reply) -> Iterable[str]:
         layout = Layout.of(reply)
         separator = layout.separator.decode()
-        for row in layout.rows(reply.body):
+        for row in layout.rows(reply):
             cells = self._cells(layout.fields, row.decode(errors="replace").split(separator))
             yield separator.join(cells) + layout.row_end.decode()
 
@@ -122,7 +122,7 @@ class CommandAnonymizer:
             yield indent + "|".join(self._cells(columns, [first.lstrip(" "), *others]))
 
     def _nodes(self, reply: Reply) -> Iterable[str]:
-        for line in record_lines(reply.body, nodes.starts_node):
+        for line in record_lines(reply, nodes.starts_node):
             own, reason, time = nodes.split_free_text(line)
             fields = dict(reversed(key_values(own).items()))
             start = {key: fields.pop(key) for key in ("NodeName", "CoresPerSocket") if key in fields}
@@ -133,7 +133,7 @@ class CommandAnonymizer:
     def _records(self, reply: Reply, first: str, second: str) -> Iterable[str]:
         start = re.compile(rf"{first}=(.*?[^ ]) +(?={second}=)")
         text = _RESERVATION_NAME.sub(lambda name: name[0].replace("\n", "\0"), reply.text)
-        for line in record_lines(text.encode(), start.match):
+        for line in record_lines(Reply((), 0, text.encode()), start.match):
             if match := start.match(line):
                 own = line[match.end() :].partition(" Comment=")[0]
                 fields = key_values(own)

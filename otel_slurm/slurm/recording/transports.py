@@ -1,7 +1,5 @@
 """The transports that write a recording, and that play one."""
 
-from dataclasses import replace
-
 from otel_slurm.slurm.backend import PollContext
 from otel_slurm.slurm.recording.file import Recording
 from otel_slurm.slurm.transport import Reply, Transport
@@ -9,7 +7,7 @@ from otel_slurm.support.errors import NotOffered, SourceError
 from otel_slurm.support.text import one_line
 
 
-class Recorder:
+class Recorder(Transport):
     """A transport that keeps what passes through another."""
 
     def __init__(self, transport: Transport, recording: Recording) -> None:
@@ -18,7 +16,7 @@ class Recorder:
 
     def ask(self, name: str, request: tuple[str, ...], poll: PollContext) -> Reply:
         try:
-            reply = self._transport.ask(name, request, replace(poll, sift=bytes))  # keep it whole
+            reply = self._transport.ask(name, request, poll)
         except SourceError as error:
             self._recording.failures[name] = str(error)
             self._recording.replies.pop(name, None)  # only the last outcome of a name is kept
@@ -31,7 +29,7 @@ class Recorder:
         self._transport.close()
 
 
-class Replay:
+class Replay(Transport):
     """A transport that answers from a recording."""
 
     def __init__(self, recording: Recording) -> None:

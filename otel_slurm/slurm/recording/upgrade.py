@@ -1,5 +1,8 @@
 """Brings the replies of an older recording into the form that the backends expect today."""
 
+from dataclasses import replace
+
+from otel_slurm.slurm.commands.squeue import ELAPSED_FIELD, OWN_FIELDS, Layout
 from otel_slurm.slurm.run_use import STEPS_REPLY
 from otel_slurm.slurm.transport import Reply
 
@@ -9,4 +12,25 @@ def upgraded(replies: dict[str, Reply], failures: dict[str, str]) -> dict[str, R
     # The steps used to come with the list of runs.
     if "accounting" in replies and STEPS_REPLY not in failures:
         replies.setdefault(STEPS_REPLY, replies["accounting"])
+    if "jobs" in replies and replies["jobs"].request[:1] == ("squeue",):
+        replies["jobs"] = _in_todays_order(replies["jobs"])
     return replies
+
+
+def _in_todays_order(jobs: Reply) -> Reply:
+    """Puts squeue's columns in the order that the parser reads: a job's own, its spec, and its run time."""
+    old = Layout.of(jobs)
+    spec_fields = [field for field in old.fields if field not in (*OWN_FIELDS, ELAPSED_FIELD)]
+    new = old._replace(fields=[*OWN_FIELDS, *spec_fields, ELAPSED_FIELD])
+    if new == old or not old.separator or jobs.status:
+        return jobs
+
+    def reordered(row: bytes) -> bytes:
+        cells = row.split(old.separator)
+        if len(cells) != len(old.fields):
+            return b" ".join(cells)  # it stays unreadable
+        by_field = dict(zip(old.fields, cells, strict=True))
+        return new.separator.join(by_field.get(field, b"N/A") for field in new.fields)
+
+    body = b"".join(reordered(row) + new.row_end for row in old.rows(jobs))
+    return replace(jobs, request=(*jobs.request[:-1], new.columns()), body=body)

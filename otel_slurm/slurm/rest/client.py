@@ -10,7 +10,7 @@ from otel_slurm.slurm.backend import PollContext
 from otel_slurm.slurm.failures import RestUnreachable
 from otel_slurm.slurm.rest.replies import AuthError
 from otel_slurm.slurm.rest.token import Token, claims, expires_before
-from otel_slurm.slurm.transport import Reply, TimedOut, TooLarge
+from otel_slurm.slurm.transport import Reply, TimedOut, TooLarge, Transport
 from otel_slurm.support.errors import SourceError
 from otel_slurm.support.http import DeadlineAdapter, new_session, read_body, root_cause, root_error
 from otel_slurm.support.tls import check_tls_files
@@ -23,7 +23,7 @@ class _Dropped(RestUnreachable):
     """A new connection was closed at once, without a reply. A healthy slurmrestd does so now and then."""
 
 
-class RestClient:
+class RestClient(Transport):
     def __init__(self, settings: Rest, max_bytes: int) -> None:
         check_tls_files(settings.ca_file)
         self._settings = settings

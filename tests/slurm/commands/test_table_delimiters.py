@@ -1,9 +1,10 @@
-"""The long delimiters of a table are shortened as its output arrives."""
+"""A table with long delimiters is split as its output arrives."""
 
 import pytest
 
-from otel_slurm.slurm.commands.tables import shorten_delimiters, table_rows, unguessable_delimiter
+from otel_slurm.slurm.commands.tables import table_rows, unguessable_delimiter
 from otel_slurm.slurm.transport import Reply
+from tests.slurm.formats.replies import in_pieces
 
 ROWS = [["JobID", "Account", "QOS", "End"], ["1", "a|b\nc|", "", "5"], ["2", "|0123abcd|", "|", ""]]
 
@@ -12,7 +13,4 @@ ROWS = [["JobID", "Account", "QOS", "End"], ["1", "a|b\nc|", "", "5"], ["2", "|0
 def test_the_cells_are_the_same_wherever_the_pieces_end(size):
     request = ("sacct", unguessable_delimiter())
     output = "".join(request[1].partition("=")[2].join(row) + "\n" for row in ROWS).encode()
-    sift = shorten_delimiters(request)
-    kept = b"".join(sift(output[start : start + size]) for start in range(0, len(output), size))
-    assert list(table_rows(Reply(request, 0, kept))) == ROWS
-    assert len(kept) == len("".join("|".join(row) + "\n" for row in ROWS))
+    assert list(table_rows(in_pieces(Reply(request, 0, output), size))) == ROWS

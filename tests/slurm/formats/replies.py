@@ -7,7 +7,8 @@ import msgspec
 from otel_slurm.slurm.commands import job_list, nodes, squeue
 from otel_slurm.slurm.rest import jobs as rest_jobs
 from otel_slurm.slurm.rest import nodes as rest_nodes
-from otel_slurm.slurm.transport import Reply
+from otel_slurm.slurm.transport import Reply, Stream
+from otel_slurm.support.errors import SourceError
 from tests.support.readings import NOW
 
 _SQUEUE_CELLS = {
@@ -48,6 +49,18 @@ _NODE_FIELDS = {
 
 def reply(text, request=("scontrol",)):
     return Reply(request, 0, text if isinstance(text, bytes) else text.encode())
+
+
+def in_pieces(whole, size, fails_after=None):
+    """A reply as it would arrive. Its command may fail after this share of it."""
+
+    def pieces():
+        body = whole.body if fails_after is None else whole.body[: int(len(whole.body) * fails_after)]
+        yield from (body[start : start + size] for start in range(0, len(body), size))
+        if fails_after is not None:
+            raise SourceError("the command failed")
+
+    return Stream(whole.request, pieces())
 
 
 def squeue_reply(*rows):

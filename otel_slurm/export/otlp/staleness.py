@@ -6,7 +6,7 @@ shows the last value for five more minutes.
 
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -30,11 +30,14 @@ def is_marker(point: object) -> bool:
     return isinstance(point, StaleNumber | StaleHistogram)
 
 
+_Series = tuple[str, ...]  # the attributes' names, and then their values. A dictionary is twice as large
+
+
 class _Pushed(NamedTuple):
     """What is needed to end a metric's series."""
 
-    metric: Metric  # a histogram with all its points, any other with its first
-    attributes: list[Any]
+    metric: Metric  # only a histogram keeps its points
+    start_times: dict[_Series, int]
 
 
 class StaleMarkers:
@@ -51,8 +54,8 @@ class StaleMarkers:
         marked_at, self._last_time = max(now, self._last_time + _MILLISECOND), now
         before, self._pushed = self._pushed, {name: _remember(metric) for name, metric in metrics.items()}
         for name, pushed in before.items():
-            present = self._pushed[name].attributes if name in self._pushed else []
-            markers = [_marker(pushed, index, marked_at) for index in _gone(pushed.attributes, present)]
+            present = self._pushed[name].start_times if name in self._pushed else {}
+            markers = list(_markers(pushed, present, marked_at))
             if markers:
                 metric = metrics.get(name) or with_points(pushed.metric, [])
                 # Markers go last: older Collectors skip the points that follow one in its metric.
@@ -65,24 +68,25 @@ def _time_of(metrics: Sequence[Metric]) -> int:
     return max((metric.data.data_points[0].time_unix_nano for metric in metrics), default=time.time_ns())
 
 
+def _series_of(point: Any) -> _Series:
+    return (*point.attributes, *point.attributes.values())
+
+
 def _remember(metric: Metric) -> _Pushed:
-    points = metric.data.data_points
-    kept = metric if isinstance(metric.data, Histogram) else with_points(metric, points[:1])
-    return _Pushed(kept, [point.attributes for point in points])
+    start_times = {_series_of(point): point.start_time_unix_nano for point in metric.data.data_points}
+    return _Pushed(metric if isinstance(metric.data, Histogram) else with_points(metric, []), start_times)
 
 
-def _gone(before: list[Mapping[str, str]], present: list[Mapping[str, str]]) -> Iterator[int]:
-    """Positions in `before`."""
-    if before == present:  # as for most metrics in most readings
-        return
-    identities = {(*attributes, *attributes.values()) for attributes in present}
-    for index, attributes in enumerate(before):
-        if (*attributes, *attributes.values()) not in identities:
-            yield index
-
-
-def _marker(pushed: _Pushed, index: int, now: int) -> StaleNumber | StaleHistogram:
-    points = pushed.metric.data.data_points
+def _markers(
+    pushed: _Pushed, present: Container[_Series], now: int
+) -> Iterator[StaleNumber | StaleHistogram]:
+    """Gives a marker for each series of `pushed` that is not present any more."""
     if isinstance(pushed.metric.data, Histogram):
-        return replace(StaleHistogram(**vars(points[index])), time_unix_nano=now)
-    return StaleNumber(pushed.attributes[index], points[0].start_time_unix_nano, now, math.nan)
+        for point in pushed.metric.data.data_points:
+            if _series_of(point) not in present:
+                yield replace(StaleHistogram(**vars(point)), time_unix_nano=now)
+        return
+    for series, start_time in pushed.start_times.items():
+        if series not in present:
+            names, values = series[: len(series) // 2], series[len(series) // 2 :]
+            yield StaleNumber(dict(zip(names, values, strict=True)), start_time, now, math.nan)

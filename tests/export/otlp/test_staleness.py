@@ -72,6 +72,16 @@ def test_exactly_the_vanished_series_are_marked_once_and_never_as_0(readings):
         before, last_time = set(series), now
 
 
+def test_a_marker_has_the_start_time_of_its_own_series():
+    encoder, now = MetricsEncoder(), time.time_ns()
+    points = [sdk.NumberDataPoint({"queue": queue}, start, now, 5) for queue, start in (("a", 1), ("b", 2))]
+    encoder.encode(
+        Collection(RESOURCE, [sdk.Metric("test.sum", "", "", sdk.Sum(points, CUMULATIVE, True))]), {9}
+    )
+    markers = points_in(encoder.encode(Collection(RESOURCE, []), {9})[9])
+    assert {queue: point.start_time_unix_nano for (_, queue), point in markers} == {"a": 1, "b": 2}
+
+
 def test_after_the_clock_is_set_back_a_marker_follows_its_series_and_no_later_one_is_in_the_future():
     encoder, now = MetricsEncoder(), time.time_ns()
 

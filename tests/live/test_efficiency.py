@@ -1,14 +1,18 @@
 """Jobs that burn one CPU of the four they hold: while they run, and after they end."""
 
 import shutil
+import time
 
 import pytest
 
-from tests.support.agent import RunningAgent, once
+from tests.live.ways import WAYS, environment, read
+from tests.support.agent import RunningAgent, cli, once
 from tests.support.daemons import wait_until
+from tests.support.job_reports import only_job, report_of
 from tests.support.slurm import Node, Site, Slurm
 
 USAGE = "slurm_job_resource_usage"
+RUNS, CPU_USED = "slurm_efficiency_runs_total", "slurm_efficiency_cpu_used_seconds_total"
 MIB = 1024**2
 CONFIG = 'interval = 1\nslow_interval = 1\ndisable = ["native"]\nenable = ["efficiency", "agent"]'
 # It holds 64 MiB, and spins until it is told to stop, or for five seconds after SIGTERM.
@@ -45,9 +49,9 @@ class Burner:
 @pytest.fixture(scope="module")
 def slurm(needs_slurm):
     site = Site(
-        [Node("n1")],
-        ["batch Nodes=n1 Default=YES"],
-        accounts={"steady,killed,again,idle": ""},
+        [Node("n1"), Node("n2")],
+        ["batch Nodes=n1,n2 Default=YES"],
+        accounts={"steady,killed,again,idle,early,clock": ""},
         settings={"JobAcctGatherFrequency": "task=1"},
     )
     with Slurm(site) as cluster:
@@ -72,8 +76,7 @@ def agents(slurm, tmp_path_factory):
 
 def counted(agents, queue, runs):
     """Each agent's counters for the queue, once it has counted that many runs."""
-    name = "slurm_efficiency_runs_total"
-    pages = [agent.page(lambda page: (page.total(name, queue=queue) or 0) >= runs, queue) for agent in agents]
+    pages = [agent.page(lambda page: (page.total(RUNS, queue=queue) or 0) >= runs, queue) for agent in agents]
     return [
         {
             name.removeprefix("slurm_efficiency_").removesuffix("_total"): value
@@ -162,6 +165,67 @@ def test_each_run_of_a_requeued_job_counts_once(slurm, agents):
     for counters in counted(agents, "again", 2):
         assert counters["runs"] == 2
         assert counters["cpu_allocated_seconds"] == 2 * sum(run_times(slurm, job))
+    # A single reading has seen neither run in the queue.
+    assert read(slurm, "rest", "--enable", "efficiency").total(RUNS, queue="again") == 2
+
+
+@pytest.fixture(scope="module")
+def early_steps(slurm, agents):
+    """A job, two tasks and two components, whose steps ended before the window in which they did.
+
+    Gives their ids, and the page of `usage` while they had only their scripts left.
+    """
+    go = slurm.folder / "burn/go"
+    burn = "perl -e 'vec($held, 64 * 2**20 - 1, 8) = 1; 1 while (times)[0] < 0.5'"
+    wait = f"until [ -e {go} ]; do sleep 1; done"
+    jobs = [
+        slurm.submit("-A early", script=f"srun {burn}; {wait}"),
+        slurm.submit("-A early --array=1-2", script=f"srun {burn}; {wait}"),
+        slurm.submit("-A early : -A early", script=f"srun --het-group=0,1 {burn}; {wait}"),
+    ]
+    selection = f"sacct -nP -j {','.join(jobs)}"
+    wait_until(lambda: slurm.run(f"{selection} -o State").count("COMPLETED") == 5, "the steps", 120)
+    later = time.time() + 10  # windows overlap by five seconds
+    usage = usage_page(slurm)
+    wait_until(lambda: time.time() > later, "the steps to be older than a window")
+    slurm.start("-A clock", script="true", until="COMPLETED")  # its record moves the window on
+    counted(agents, "clock", 1)
+    go.touch()
+    wait_until(lambda: set(slurm.run(f"{selection} -o State").split()) == {"COMPLETED"}, "the jobs")
+    return jobs, usage
+
+
+def cpu_time_in_sacct(slurm, jobs):
+    """The sum of the jobs' own rows, each of which is under a minute."""
+    rows = (row.split("|") for row in slurm.run(f"sacct -nP -j {jobs} -o JobIDRaw,TotalCPU").split())
+    return sum(float(total.rpartition(":")[2]) for id, total in rows if "." not in id)
+
+
+def test_steps_that_ended_before_the_window_count(slurm, agents, early_steps):
+    used = cpu_time_in_sacct(slurm, ",".join(early_steps[0]))
+    assert used >= 2.5
+    for counters in counted(agents, "early", 5):
+        assert counters["runs"] == 5
+        assert counters["cpu_used_seconds"] == pytest.approx(used, abs=0.01)
+
+
+def test_usage_has_the_cpu_time_of_steps_that_have_ended(slurm, early_steps):
+    jobs, page = early_steps
+    longest = max(run_times(slurm, ",".join(jobs)))
+    assert page.total(USAGE, queue="early", resource_type="cpu") >= 2.5 / longest
+    assert page.total(USAGE, queue="early", resource_type="memory") < 64 * MIB * 2
+    assert page.total("slurm_agent_source_incomplete", source="usage") is None
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_an_anonymized_recording_keeps_the_steps(slurm, early_steps, way, tmp_path):
+    job, path = early_steps[0][0], tmp_path / "steps.zip"
+    done = cli("record", path, "--anonymize", "--enable", "efficiency", env=environment(slurm, way))
+    assert done.returncode == 0, done.stderr
+    by_account = once("--replay", path, "--enable", "efficiency").by(CPU_USED, "queue")
+    assert pytest.approx(cpu_time_in_sacct(slurm, ",".join(early_steps[0])), abs=0.01) in by_account.values()
+    [run] = only_job(report_of(cli("job", job, "--replay", path, "--format", "json")))["runs"]
+    assert run["cpu_time"] == pytest.approx(cpu_time_in_sacct(slurm, job), abs=0.01)
 
 
 def test_a_run_that_ends_while_the_database_is_away_counts_afterwards(slurm, agents):

@@ -7,9 +7,9 @@ import pytest
 from tests.live.ways import WAYS, nonzero, read, shortfalls
 from tests.support.agent import cli
 from tests.support.daemons import wait_until
-from tests.support.slurm import Node, Site, Slurm, release
+from tests.support.slurm import Node, Site, Slurm
 
-ORDINARY, OPERATOR = "mail", "news"
+ORDINARY, OPERATOR, UNKNOWN = "mail", "news", "backup"
 CPUS = {
     ("open", "running"): 2,
     ("hidden", "running"): 3,
@@ -118,6 +118,17 @@ def test_private_nodes_are_a_failure_and_not_an_empty_cluster(hiding, way):
     assert cpus(page) == CPUS
 
 
+def test_a_user_whom_accounting_does_not_know_is_told_the_true_cause(hiding):
+    slurm = hiding("jobs,usage,users,nodes,partitions")
+    said = cli("check", "--listen", "127.0.0.1:0", env=slurm.env, user=UNKNOWN).stdout
+    assert "FAIL  jobs is incomplete (private_data)" in said
+    assert "ok    config" in said
+    assert "slurmdbd.conf" not in said
+    overview = cli("once", env=slurm.env, user=UNKNOWN).stdout
+    assert "Jobs:  unknown, as PrivateData hides them" in overview
+    assert "Nodes: could not be read" in overview
+
+
 def test_private_data_in_slurmdbd_conf_is_flagged_for_all_but_an_operator(hiding):
     slurm = hiding(None)
     conf = slurm.folder / "slurmdbd.conf"
@@ -128,9 +139,9 @@ def test_private_data_in_slurmdbd_conf_is_flagged_for_all_but_an_operator(hiding
     slurm.daemons["slurmdbd"].start()
     wait_until(lambda: slurm.run("sacctmgr -nP show qos", check=False), "slurmdbd")
 
-    hidden = {("outages", "private_data")}
-    if release() < (26, 5):  # later ones do not tell slurmdbd's PrivateData
-        hidden.add(("accounting", "private_data"))
-    assert shortfalls(read(slurm, "commands", user=ORDINARY)) == hidden
-    assert shortfalls(read(slurm, "commands", user=OPERATOR)) == set()
+    # Where slurmdbd does not tell its PrivateData, it takes a job that is some seconds old.
+    for way, sources in (("commands", ("accounting", "outages")), ("rest", ("accounting",))):
+        hidden = {(source, "private_data") for source in sources}
+        wait_until(lambda way=way, hidden=hidden: shortfalls(read(slurm, way, user=ORDINARY)) == hidden, way)
+        assert shortfalls(read(slurm, way, user=OPERATOR)) == set()
     assert "slurmdbd.conf" in cli("check", "--listen", "127.0.0.1:0", env=slurm.env, user=ORDINARY).stdout

@@ -39,6 +39,23 @@ def steps_command(query: StepsQuery, version: str | None) -> tuple[str, ...]:
     return _command((*by_id(query.jobs), f"--starttime=uts{query.since}", _END_STATES), True, version)
 
 
+def ids_command(job_ids: Iterable[str]) -> tuple[str, ...]:
+    """Lists those of the jobs that accounting shows."""
+    return (
+        "sacct",
+        "--allusers",
+        "--local",
+        "--allocations",
+        "--parsable2",
+        *by_id(job_ids),
+        "--format=JobIDRaw",
+    )
+
+
+def parse_ids(output: Output) -> list[int]:
+    return parse_table(output, "JobIDRaw", lambda row: values.count(row["JobIDRaw"])).value
+
+
 def by_id(job_ids: Iterable[int | str]) -> tuple[str, ...]:
     """sacct's options that select these jobs."""
     return f"--jobs={','.join(map(str, job_ids))}", f"--endtime=uts{FAR_FUTURE}"

@@ -4,17 +4,19 @@ import contextlib
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from otel_slurm.model.cluster import SlurmSettings
 from otel_slurm.model.job_records import JobId
+from otel_slurm.model.jobs import Job
 from otel_slurm.model.outages import Outage
 from otel_slurm.model.runs import AccountedRuns, Run
 from otel_slurm.slurm.backend import Parsed, PollContext, joined
 from otel_slurm.slurm.commands import accounting, outages
 from otel_slurm.slurm.failures import AccessDenied
 from otel_slurm.slurm.formats.privacy import private_words
-from otel_slurm.slurm.run_use import UseFetcher
+from otel_slurm.slurm.hidden_records import PROBE_REPLY, HiddenRecords
+from otel_slurm.slurm.run_use import UseFetcher, accounting_id
 from otel_slurm.slurm.transport import Output, Reply
 from otel_slurm.support.errors import NotOffered, SourceError
 
@@ -22,7 +24,7 @@ Ask = Callable[[str, tuple[str, ...], PollContext], Reply]
 Pull = Callable[[str, tuple[str, ...], PollContext, Callable[[Output], Parsed[list[Run]]]], Parsed[list[Run]]]
 
 # slurmdbd's own settings follow those of slurm.conf, so the last of each is the one that counts.
-DATABASE_SETTING = re.compile(r"^(PrivateData|SlurmUser) *= *(.*)", re.MULTILINE)
+DATABASE_SETTING = re.compile(r"^(PrivateData|SlurmUser|SLURMDBD_VERSION) *= *(.*)", re.MULTILINE)
 OPERATOR = re.compile(r"^(Operator|Administrator)$", re.MULTILINE)
 _SHOWS_WRONG_PRIVATE_DATA = "26.05"  # from then on, sacctmgr prints slurm.conf's value as slurmdbd's
 _WORDS_OF_HISTORY = {"jobs", "events", "usage"}  # the others hide nothing that the agent reads from slurmdbd
@@ -41,6 +43,7 @@ class Database:
         self._uid = uid
         self._user = user
         self._settings = SlurmSettings()  # the last that were read
+        self._hidden_records = HiddenRecords()
         self._use = UseFetcher(_JOBS_PER_QUERY)
         self._lock = threading.Lock()
         self._private_data: frozenset[str] = frozenset()  # what slurmdbd hides from ordinary users
@@ -59,6 +62,10 @@ class Database:
         if query.steps:
             found = self._with_use(found, version, poll)
         shortfalls = found.shortfalls | self._privacy("jobs", poll)
+        if self._uid != 0 and (version or "") >= _SHOWS_WRONG_PRIVATE_DATA:
+            shortfalls |= self._hidden_records.shortfalls(
+                found.value, lambda jobs: self._recorded(jobs, poll), poll
+            )
         return Parsed(AccountedRuns(query, found.value, self._private_data - self._hidden), shortfalls)
 
     def runs_of_job(self, job: JobId, version: str | None, poll: PollContext) -> Parsed[list[Run]]:
@@ -87,6 +94,11 @@ class Database:
     def _ask_sacct(self, name: str, command: tuple[str, ...], poll: PollContext) -> Parsed[list[Run]]:
         return self._pull(name, command, poll, accounting.parse_runs)
 
+    def _recorded(self, jobs: Sequence[Job], poll: PollContext) -> list[int]:
+        return accounting.parse_ids(
+            self._ask(PROBE_REPLY, accounting.ids_command(map(accounting_id, jobs)), poll)
+        )
+
     def _slurm_settings(self, poll: PollContext) -> SlurmSettings:
         self._settings = poll.wait_for("config") or self._settings
         return self._settings
@@ -104,6 +116,8 @@ class Database:
     def _read_privacy(self, poll: PollContext) -> None:
         reply = self._ask("database_config", ("sacctmgr", "show", "config"), poll)
         settings = dict(DATABASE_SETTING.findall(reply.text))
+        if settings.get("SLURMDBD_VERSION", "") >= _SHOWS_WRONG_PRIVATE_DATA:  # the controller did not tell
+            return
         words = private_words(settings.get("PrivateData", "")) & _WORDS_OF_HISTORY
         is_slurm_user = self._uid == 0 or settings.get("SlurmUser", "").endswith(f"({self._uid})")
         is_exempt = not words or is_slurm_user or self._is_operator(poll)

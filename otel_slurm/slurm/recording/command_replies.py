@@ -9,6 +9,7 @@ from otel_slurm.slurm.commands.records import NOTHING_THERE, key_values, record_
 from otel_slurm.slurm.commands.squeue import Layout
 from otel_slurm.slurm.commands.tables import table_rows
 from otel_slurm.slurm.formats.runs import NO_NODES
+from otel_slurm.slurm.hidden_records import PROBE_REPLY
 from otel_slurm.slurm.recording.pseudonyms import Pseudonyms, Rewrite, masked, verbatim
 from otel_slurm.slurm.run_use import STEPS_REPLY
 from otel_slurm.slurm.transport import Reply
@@ -21,7 +22,7 @@ _HARMLESS = """
     MaxTime DefaultTime NodeCnt Total Used Free Reserved Remote MaxJobCount MinJobAge PrivateData
     SLURM_VERSION SelectType SelectTypeParameters RootOnly ReqResv OverSubscribe Exclusive ExclusiveUser
     ExclusiveTopo MaxNodes MaxCPUsPerNode MaxCPUsPerSocket Flags Mode
-    exit_code CronJob ExitCode Submit Eligible TimelimitRaw Restarts ConsumedEnergyRaw
+    SLURMDBD_VERSION exit_code CronJob ExitCode Submit Eligible TimelimitRaw Restarts ConsumedEnergyRaw
     MinMemory DefMemPerCPU DefMemPerNode
 """
 _TRES = """
@@ -71,7 +72,8 @@ class CommandAnonymizer:
     def rewrite(self, name: str, reply: Reply) -> tuple[tuple[str, ...], str]:
         rewriters: dict[str, Callable[[Reply], Iterable[str]]] = {
             **dict.fromkeys(
-                ("shares", "accounting", "accounting_jobs", STEPS_REPLY, "usage", "usage_ended"), self._table
+                ("shares", "accounting", "accounting_jobs", STEPS_REPLY, PROBE_REPLY, "usage", "usage_ended"),
+                self._table,
             ),
             **dict.fromkeys(_FIRST_KEYS, lambda reply: self._records(reply, *_FIRST_KEYS[name])),
             "nodes": self._nodes,

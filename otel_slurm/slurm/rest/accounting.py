@@ -1,6 +1,6 @@
 """Reads finished runs from the accounting database."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from urllib.parse import urlencode
 
 from msgspec import Struct
@@ -17,7 +17,6 @@ from otel_slurm.slurm.formats.tres import accounted_resources
 from otel_slurm.slurm.rest import fields
 from otel_slurm.slurm.rest.fields import ExitCode, Number, Words, decode_rows
 from otel_slurm.slurm.rest.replies import Envelope, rows
-from otel_slurm.slurm.run_use import StepsQuery
 from otel_slurm.support.errors import SourceError
 
 
@@ -88,11 +87,15 @@ class RestRun(Struct):
     steps: list[RestStep] | None = None
 
 
+class _Id(Struct):
+    job_id: Number
+
+
 def window_path(version: int, cluster: str | None, query: AccountingQuery) -> str:
     search: dict[str, object] = {"start_time": f"uts{query.start}", "end_time": f"uts{query.end}"}
     if version >= 40:
         search["state"] = [state.upper() for state in END_STATES]
-    else:  # it takes no other states; history asks for the jobs that it knows to be requeued by id
+    else:  # it takes no other states; the backend asks for the other runs by job id
         search["state"] = ",".join(FINISHED_STATES).upper()
     # skip_steps also turns off two defaults, so they are asked for again. Before 24.05.4 such a query
     # returns no runs at all.
@@ -101,10 +104,10 @@ def window_path(version: int, cluster: str | None, query: AccountingQuery) -> st
     return _search_path(search, cluster)
 
 
-def steps_path(version: int, cluster: str | None, query: StepsQuery) -> str:
-    jobs = query.jobs if version >= 40 else ",".join(query.jobs)
-    times = {"start_time": f"uts{query.since}", "end_time": f"uts{FAR_FUTURE}"}
-    return _search_path({"step": jobs, **times}, cluster)
+def jobs_path(version: int, cluster: str | None, jobs: Sequence[str], since: int) -> str:
+    """The runs of these jobs that had not ended before `since`, with their steps from then on."""
+    times = {"start_time": f"uts{since}", "end_time": f"uts{FAR_FUTURE}"}
+    return _search_path({"step": jobs if version >= 40 else ",".join(jobs), **times}, cluster)
 
 
 def _search_path(search: Mapping[str, object], cluster: str | None) -> str:
@@ -139,6 +142,10 @@ def parse_runs(envelope: Envelope, cluster: str | None = None, with_steps: bool 
             "the database holds several clusters, and this API names its own only once it has a job"
         )
     return found
+
+
+def parse_ids(envelope: Envelope) -> list[int]:
+    return decode_rows(rows(envelope.jobs, "jobs"), _Id, lambda job: fields.integer(job.job_id)).value
 
 
 def _amount(tres: tuple[Tres, ...], key: str, unlisted: int | None = None) -> int | None:

@@ -1,7 +1,7 @@
 """Which path answers for which source."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import urlencode
 
@@ -12,16 +12,18 @@ from otel_slurm.model.runs import AccountedRuns, Run
 from otel_slurm.model.scheduler import Controller
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.slurm.backend import Parsed, PollContext, joined
+from otel_slurm.slurm.hidden_records import PROBE_REPLY, HiddenRecords
 from otel_slurm.slurm.rest import accounting, cluster, jobs, limits, nodes, scheduler, user_limits
 from otel_slurm.slurm.rest.api import Api
 from otel_slurm.slurm.rest.guard import JobGuard
 from otel_slurm.slurm.rest.ping_watch import PingWatch
 from otel_slurm.slurm.rest.replies import AuthError, Envelope, TokenOrDaemon, rows
-from otel_slurm.slurm.run_use import StepsQuery, UseFetcher
+from otel_slurm.slurm.run_use import StepsQuery, UseFetcher, accounting_id
 from otel_slurm.slurm.transport import Transport
 from otel_slurm.support.errors import NotOffered, SourceError
 
-_JOBS_PER_QUERY = 400  # whose steps are asked for; proxies refuse a URL of over 8 KiB
+_JOBS_PER_QUERY = 400  # that are asked for by id; proxies refuse a URL of over 8 KiB
+_EARLIER_RUNS_SECONDS = 600  # how far back a query by id looks; history forgets what is older
 
 
 class RestBackend:
@@ -30,6 +32,7 @@ class RestBackend:
         self._api = Api(transport)
         self._guard = JobGuard(self._api, max_jobs)
         self._watch = PingWatch(transport, self._api)
+        self._hidden_records = HiddenRecords()
         self._use = UseFetcher(_JOBS_PER_QUERY)
         self._cluster_of_jobs: str | None = None
 
@@ -140,14 +143,41 @@ class RestBackend:
                 envelope = self._from_database("accounting_jobs", accounting.job_path(job_id), poll)
                 by_id = accounting.parse_runs(envelope, own_name)
                 found = joined(found, by_id)
+        has_earlier_runs = self._api.version(poll) >= 40
+        if not has_earlier_runs:
+            found = joined(found, self._earlier_runs(found.value, poll))
         if poll.accounting.steps:
             found = self._with_use(found, poll)
-        return Parsed(AccountedRuns(poll.accounting, found.value), found.shortfalls)
+        hidden = self._hidden_records.shortfalls(found.value, lambda jobs: self._recorded(jobs, poll), poll)
+        accounted = AccountedRuns(poll.accounting, found.value, has_earlier_runs=has_earlier_runs)
+        return Parsed(accounted, found.shortfalls | hidden)
+
+    def _earlier_runs(self, listed: Sequence[Run], poll: PollContext) -> Parsed[list[Run]]:
+        """The runs of these jobs that a requeue or a resize ended, which an old API cannot list by window."""
+        jobs = list(dict.fromkeys(map(accounting_id, listed)))
+        found: Parsed[list[Run]] = Parsed([])
+        since = poll.accounting.start - _EARLIER_RUNS_SECONDS
+        with contextlib.suppress(NotOffered):  # by a recording
+            for number, first in enumerate(range(0, len(jobs), _JOBS_PER_QUERY)):
+                batch = jobs[first : first + _JOBS_PER_QUERY]
+                envelope = self._by_id(f"accounting_earlier.{number}", batch, since, poll)
+                found = joined(found, accounting.parse_runs(envelope, self.cluster_name()))
+        known = {(run.id, run.submit) for run in listed}
+        earlier = {(run.id, run.submit): run for run in found.value if run.state in ("requeued", "resizing")}
+        return Parsed([run for key, run in earlier.items() if key not in known], found.shortfalls)
 
     def _with_use(self, listed: Parsed[list[Run]], poll: PollContext) -> Parsed[list[Run]]:
         def ask(query: StepsQuery) -> Parsed[list[Run]]:
-            path = accounting.steps_path(self._api.version(poll), self.cluster_name(), query)
-            envelope = self._from_database(query.name, path, poll)
+            envelope = self._by_id(query.name, query.jobs, query.since, poll)
             return accounting.parse_runs(envelope, self.cluster_name(), with_steps=True)
 
         return self._use.add_use(listed, ask)
+
+    def _recorded(self, jobs: Sequence[Job], poll: PollContext) -> list[int]:
+        # As late as shows them all, to get few of their steps.
+        since = min(job.end or int(poll.now) for job in jobs) - _EARLIER_RUNS_SECONDS
+        return accounting.parse_ids(self._by_id(PROBE_REPLY, list(map(accounting_id, jobs)), since, poll))
+
+    def _by_id(self, name: str, jobs: Sequence[str], since: int, poll: PollContext) -> Envelope:
+        path = accounting.jobs_path(self._api.version(poll), self.cluster_name(), jobs, since)
+        return self._from_database(name, path, poll)

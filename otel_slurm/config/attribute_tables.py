@@ -21,11 +21,13 @@ def read_pattern_tables(tables: dict[str, Any], key: str) -> dict[str, dict[str,
     found = {}
     for name, table in tables.items():
         if not isinstance(table, dict):
-            raise ConfigError(f'{key}.{name}: write a table [{key}.ATTRIBUTE] with lines "PATTERN" = "VALUE"')
+            raise ConfigError(
+                f'{key}.{name[:80]}: write a table [{key}.ATTRIBUTE] with lines "PATTERN" = "VALUE"'
+            )
         if any(isinstance(value, dict) for value in table.values()):
-            raise ConfigError(f"{key}.{name}: put quotes around a name or pattern that holds a dot")
-        _refuse_settings({k: v for k, v in table.items() if _is_valid_setting(k, v)}, f"{key}.{name}")
-        found[name] = _texts(table, f"{key}.{name}")
+            raise ConfigError(f"{key}.{name[:80]}: put quotes around a name or pattern that holds a dot")
+        _refuse_settings({k: v for k, v in table.items() if _is_valid_setting(k, v)}, f"{key}.{name[:80]}")
+        found[name] = _texts(table, f"{key}.{name[:80]}")
     return found
 
 
@@ -44,16 +46,16 @@ def _refuse_settings(table: dict[str, Any], key: str) -> None:
         settings.update(Cluster.__struct_fields__)
     for name in table:
         if name in settings:
-            raise ConfigError(f"{key}.{name}: {name} is a setting; move it above the table [{key}]")
+            raise ConfigError(f"{key}.{name[:80]}: {name} is a setting; move it above the table [{key}]")
 
 
 def _texts(table: dict[str, Any], key: str) -> dict[str, str]:
     texts: dict[str, str] = {}
     for name, value in table.items():
         if isinstance(value, dict):  # TOML reads a bare dotted name, such as data.center, as tables
-            texts |= {f"{name}.{rest}": text for rest, text in _texts(value, f"{key}.{name}").items()}
+            texts |= {f"{name}.{rest}": text for rest, text in _texts(value, f"{key}.{name[:80]}").items()}
         elif isinstance(value, str) or type(value) is int:
             texts[name] = str(value).strip()
         else:
-            raise ConfigError(f"{key}.{name} must be one text in quotes")
+            raise ConfigError(f"{key}.{name[:80]} must be one text in quotes")
     return texts

@@ -1,12 +1,15 @@
 """One cluster's settings, with the top-level ones filled in."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from otel_slurm.config.patterns import matcher, split_names
 from otel_slurm.config.schema import AttributeTables, Cluster, Config
 from otel_slurm.model.jobs import JobSpec
 from otel_slurm.model.runs import Run
+
+_names = lru_cache(maxsize=16)(split_names)  # every cluster asks for the top-level lists
 
 
 class NameFilter(NamedTuple):
@@ -39,13 +42,13 @@ class ClusterSettings:
             return getattr(config, name) if own is None else own
 
         def name_filter(key: str, any_case: bool) -> NameFilter:
-            include, exclude = (split_names(setting(f"{way}_{key}")) for way in ("include", "exclude"))
+            include, exclude = (_names(tuple(setting(f"{way}_{key}"))) for way in ("include", "exclude"))
             is_shared = getattr(cluster, f"include_{key}") is None and len(config.clusters) > 1
             return NameFilter(key, include, exclude, any_case, is_shared)
 
         self.queue_field: str = setting("queue")
         self.max_faults = config.max_faults
-        self._node_types = frozenset(split_names(setting("node_types")))
+        self._node_types = frozenset(_names(tuple(setting("node_types"))))
 
         self.attributes: Mapping[str, str] = config.attributes | cluster.attributes
         self.account_attributes: AttributeTables = config.account_attributes | cluster.account_attributes

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from otel_slurm.config.patterns import is_pattern, split_names
+from otel_slurm.config.patterns import pattern_weight, split_names
 from otel_slurm.support.errors import ConfigError
 
 LARGEST_COUNT = 2**63 - 1
@@ -62,11 +62,11 @@ def check_names(lists: Iterable[tuple[str, Iterable[str]]]) -> None:
             found = split_names([item])
             if any(len(name) > LONGEST_NAME for name in found):
                 raise ConfigError(f"{key} holds a name of more than {LONGEST_NAME} characters")
-            names, patterns = names + (len(found) or 1), patterns + sum(map(is_pattern, found))
+            names, patterns = names + (len(found) or 1), patterns + sum(map(pattern_weight, found))
             if names > MOST_NAMES or patterns > MOST_PATTERNS:
                 raise ConfigError(
                     f"{key} is too long: all lists together may hold {MOST_NAMES:,} names, "
-                    f"of which {MOST_PATTERNS:,} may be patterns"
+                    f"of which {MOST_PATTERNS:,} may be short patterns"
                 )
 
 

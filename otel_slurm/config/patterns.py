@@ -18,6 +18,11 @@ def is_pattern(name: str) -> bool:
     return _WILDCARD.search(name) is not None
 
 
+def pattern_weight(name: str) -> int:
+    """What a name counts towards the limit on patterns: 1 for each 32 characters, as long ones are slow."""
+    return 1 + len(name) // 32 if is_pattern(name) else 0
+
+
 def matcher(patterns: Collection[str], any_case: bool = False) -> Callable[[str], bool]:
     """Tells whether a name matches any of the patterns."""
     return _matcher(tuple(patterns), any_case)

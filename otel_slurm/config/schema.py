@@ -41,6 +41,7 @@ _MOST_NAMES_LISTED = 40
 _ATTRIBUTE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,127}")
 _LONGEST_ATTRIBUTE_VALUE = 256
 _MOST_ATTRIBUTES = 100  # in one table
+_LARGEST_ATTRIBUTES = 4096
 _MOST_HEADERS = 100
 _LISTS_OF_A_CLUSTER = ("node_types", "exclude_pools", "exclude_queues", "include_pools", "include_queues")
 _NOT_TEXT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # control characters and stray bytes
@@ -130,6 +131,8 @@ def _check_distinct(table: str, names: Sequence[str | None]) -> None:
 def _check_attributes(settings: "Config | Cluster") -> None:
     for key in ("attributes", "account_attributes", "node_attributes"):
         check_count(f"names in {key}", len(getattr(settings, key)), _MOST_ATTRIBUTES)
+    size = sum(len(name) + len(value) for name, value in settings.attributes.items())
+    check_count("characters in attributes, which go on every series", size, _LARGEST_ATTRIBUTES)
     for name, value in settings.attributes.items():
         _check_attribute_name("attributes", name)
         _check_attribute_value(f"attributes.{name}", value)

@@ -1,5 +1,6 @@
 """Takes one cluster's readings through a MeterProvider, once each, for OTLP and the page alike."""
 
+import contextlib
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -38,24 +39,26 @@ class SdkBridge:
     def collect(self, reading: MetricSet, with_page: bool = True) -> Collection:
         """Collects the reading through a new reader, since a reader keeps every series it has ever seen."""
         reader = SharingReader()
+        with self._attached(reader, [reading]):
+            observed = reader.observe()
+        now = observed[0].data.data_points[0].time_unix_nano if observed else time.time_ns()
+        metrics = [_with_start_times(metric, reading, now) for metric in observed]
+        collection = Collection(self.resource, [*metrics, *_histograms(reading, now)])
+        if not (with_page and collection.metrics):
+            return collection
+        with self._attached(reader, []):  # rendering runs the callbacks again, and they must add nothing
+            return replace(collection, page=reader.render(collection.as_metrics_data()))
+
+    @contextlib.contextmanager
+    def _attached(self, reader: SharingReader, readings: list[MetricSet]) -> Iterator[None]:
+        """Lets the reader collect these readings. Afterwards the SDK frees what it kept for each series."""
+        self._readings = readings
         self._provider.add_metric_reader(reader)
         try:
-            observed = self._observe(reader, reading)
-            now = observed[0].data.data_points[0].time_unix_nano if observed else time.time_ns()
-            metrics = [_with_start_times(metric, reading, now) for metric in observed]
-            collection = Collection(self.resource, [*metrics, *_histograms(reading, now)])
-            if with_page and collection.metrics:
-                return replace(collection, page=reader.render(collection.as_metrics_data()))
-            return collection
+            yield
         finally:
             self._provider.remove_metric_reader(reader)
-
-    def _observe(self, reader: SharingReader, reading: MetricSet) -> list[sdk.Metric]:
-        self._readings = [reading]
-        try:
-            return reader.observe()
-        finally:
-            self._readings = []  # rendering runs the callbacks again, and they must add nothing
+            self._readings = []
 
 
 class _NoExemplars(ExemplarReservoir):

@@ -34,6 +34,9 @@ class SharingReader(PrometheusMetricReader):
         super()._receive_metrics(data)
         return sections_of(self._own_registry)
 
+    def shutdown(self, timeout_millis: float = 0, **kwargs: Any) -> None:
+        """Stays in its own registry, so that it can still render after it has left a provider."""
+
     def _receive_metrics(self, metrics_data: MetricsData, timeout_millis: float = 0, **kwargs: Any) -> None:
         """Keeps a collection. This is the hook that the SDK documents for a reader's subclasses."""
         for scope in metrics_data.resource_metrics[0].scope_metrics:

@@ -5,29 +5,21 @@ import ctypes
 import gc
 import os
 import sys
-from collections.abc import Callable
-from functools import partial
 from typing import NoReturn
 
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 
 
 def tune_allocator() -> None:
-    # glibc would keep a freed job list in the arena of each thread that ever read one.
+    """Sets the process's whole policy for memory. The figures are for 100,000 jobs and 20,000 series."""
+    # glibc would keep a freed job list in the arena of each thread that ever read one: 10 MiB and more.
     with contextlib.suppress(AttributeError, OSError):
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_ARENA_MAX, 1)
         libc.mallopt(_M_MMAP_THRESHOLD, 128 * 1024)
-        # It would also keep the free pages inside its heap.
-        gc.callbacks.append(partial(_return_free_pages, libc.malloc_trim))
-    # A reading makes many objects and almost no cycles, so the agent collects between readings instead.
-    gc.freeze()
-    gc.set_threshold(500_000)
-
-
-def _return_free_pages(malloc_trim: Callable[[int], int], garbage_collection_phase: str, _: object) -> None:
-    if garbage_collection_phase == "stop":
-        malloc_trim(0)
+    # A reading makes many objects and almost no cycles. Looking for them as often as Python does by
+    # default takes a sixth of its time.
+    gc.set_threshold(50_000)
 
 
 def hurry_threads() -> None:

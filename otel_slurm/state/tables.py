@@ -44,10 +44,6 @@ class Table(Generic[Key, Value]):
     def mark_saved(self) -> None:
         self._unsaved.clear()
 
-    def release_spare_room(self) -> None:
-        """A dictionary that keys pass through doubles in size, and a copy of it does not."""
-        self.rows = dict(self.rows)
-
 
 class Tables:
     """All the tables of one cluster. Without a state file they are saved in memory."""
@@ -88,8 +84,6 @@ class Tables:
 
     def save(self) -> None:
         """Saves all changes or none. After a StateError, the next call tries the same changes again."""
-        for table in self._tables.values():
-            table.release_spare_room()
         with self.store.transaction():
             all_rows = self._times_made_anew != self.store.times_made_anew
             for name, table in self._tables.items():

@@ -108,7 +108,7 @@ class MetricsServer:
             except OSError:  # the client has left already
                 connection.close()
             if accepted % _CONNECTIONS_PER_GC == 0:
-                gc.collect()  # failed connections leave cycles, and `run` collects only between readings
+                gc.collect()  # a failed connection leaves a cycle of few objects with large buffers
             await asyncio.sleep(0)  # a flood of connections must not starve those that are open
 
     def _close(self) -> None:

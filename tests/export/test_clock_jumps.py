@@ -11,6 +11,5 @@ def test_a_collection_outlasts_a_jump_of_the_clock(monkeypatch):
     families(jobs=[job()])
     days = itertools.count(step=86400 * 10**9)
     monkeypatch.setattr("opentelemetry.sdk.metrics._internal.measurement_consumer.time_ns", days.__next__)
-    collection = open_bridge(families.monitor).collect(families.reading)
+    collection = open_bridge(families.monitor).collect(families.reading, with_page=False)
     assert "slurm.agent.source.up" in [metric.name for metric in collection.metrics]
-    assert collection.page

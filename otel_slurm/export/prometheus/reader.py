@@ -19,13 +19,9 @@ class SharingReader(PrometheusMetricReader):
         self._observed: list[Metric] = []
         super().__init__(scope_info_enabled=False, registry=self._own_registry)
 
-    def collect(self, timeout_millis: float = 0) -> None:
-        """Collects with no deadline: the callbacks do no I/O, and the SDK goes by a clock that may jump."""
-        super().collect(math.inf)
-
     def observe(self) -> list[Metric]:
         """Runs the provider's callbacks, and gives their metrics."""
-        self.collect()
+        self.collect(math.inf)  # they do no I/O, and the SDK would time them by a clock that may jump
         observed, self._observed = self._observed, []
         return observed
 

@@ -12,7 +12,7 @@ from otel_slurm.slurm.commands.backend import Caller, CommandBackend
 from otel_slurm.slurm.rest import accounting as rest
 from otel_slurm.slurm.rest.backend import RestBackend
 from otel_slurm.slurm.rest.replies import Envelope
-from otel_slurm.slurm.transport import Reply
+from otel_slurm.slurm.transport import Reply, Transport
 
 T, MIB = 1_760_000_000, 2**20
 HEADER = (
@@ -109,7 +109,7 @@ def test_a_wrapped_energy_is_unknown(read, energy):
     assert [(run.cpu_time, run.energy) for run in read([step()], energy=energy).value] == [(100, None)]
 
 
-class Sacct:
+class Sacct(Transport):
     """Has these rows for any query of steps, and their first rows for a window."""
 
     def __init__(self, *jobs):

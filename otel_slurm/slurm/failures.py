@@ -15,6 +15,13 @@ class AccessDenied(SourceError):
     remedy = "give the agent's user AdminLevel=Operator, or run it as SlurmUser"
 
 
+class UnknownUser(SourceError):
+    remedy = (
+        "PrivateData refuses a user whom accounting does not know; add the agent's user, with the same "
+        "uid on the controller, by `sacctmgr add user NAME account=ACCOUNT AdminLevel=Operator`"
+    )
+
+
 class NoSlurmConf(SourceError):
     remedy = "set slurm_conf, or SLURM_CONF, to the cluster's slurm.conf"
 
@@ -32,6 +39,7 @@ _CAUSES: dict[str, type[SourceError]] = {
     "unable to contact slurm controller": ControllerUnreachable,
     "munge": MungeFailed,
     "permission denied": AccessDenied,
+    "invalid user id": UnknownUser,
     "configuration source": NoSlurmConf,
 }
 

@@ -121,7 +121,8 @@ def test_private_nodes_are_a_failure_and_not_an_empty_cluster(hiding, way):
 def test_a_user_whom_accounting_does_not_know_is_told_the_true_cause(hiding):
     slurm = hiding("jobs,usage,users,nodes,partitions")
     said = cli("check", "--listen", "127.0.0.1:0", env=slurm.env, user=UNKNOWN).stdout
-    assert "FAIL  jobs is incomplete (private_data)" in said
+    assert "FAIL  jobs is incomplete (private_data)" in said, said
+    assert "a user whom accounting does not know" in said
     assert "ok    config" in said
     assert "slurmdbd.conf" not in said
     overview = cli("once", env=slurm.env, user=UNKNOWN).stdout

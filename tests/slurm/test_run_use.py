@@ -117,6 +117,8 @@ class Sacct(Transport):
         self._backend = CommandBackend(self, Caller(0), False, 0)
 
     def ask(self, name, request, poll):
+        if request[0] == "sacctmgr":
+            return Reply(request, 0, b"PrivateData = none")
         if "--allocations" in request:
             return table(job[0] for job in self.jobs)
         [ids] = (word[7:].split(",") for word in request if word.startswith("--jobs="))

@@ -36,7 +36,7 @@ from otel_slurm.slurm.commands import (
 )
 from otel_slurm.slurm.commands.database import Database
 from otel_slurm.slurm.conf_file import conf_places, read_cluster_name
-from otel_slurm.slurm.failures import AccessDenied, cause_of
+from otel_slurm.slurm.failures import UnknownUser, cause_of
 from otel_slurm.slurm.formats import scheduling, values
 from otel_slurm.slurm.formats.privacy import private_words
 from otel_slurm.slurm.run_use import accounting_id
@@ -217,7 +217,7 @@ class CommandBackend:
     def _is_operator(self, poll: PollContext) -> bool:
         try:
             reply = self._ask("admin_level", assoc_mgr.user_command(self._caller.name), poll)
-        except AccessDenied:  # PrivateData=usage or users refuses a user whom accounting does not know
+        except UnknownUser:
             return False
         return assoc_mgr.is_operator(reply)
 

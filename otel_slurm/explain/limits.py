@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from otel_slurm.explain import words
 from otel_slurm.explain.report import HoldingLimit
-from otel_slurm.model.job_records import BindingLimit
+from otel_slurm.model.accounts import Limit
 from otel_slurm.model.jobs import JobSpec
 from otel_slurm.model.names import ANY
 
@@ -40,7 +40,7 @@ def names_a_limit(reason: str) -> bool:
     return reason.startswith(("Assoc", "QOS")) or reason.endswith(("PerUser", "PerAccount"))
 
 
-def holding_limits(spec: JobSpec, limits: Sequence[BindingLimit]) -> list[HoldingLimit]:
+def holding_limits(spec: JobSpec, limits: Sequence[Limit]) -> list[HoldingLimit]:
     """The limits of the reason's kind that the job would exceed. If none is seen to be, all of that kind."""
     scopes = ("user", "account") if spec.reason.startswith("Assoc") else ("qos",)
     kind = spec.reason.removeprefix("Assoc").removeprefix("QOS")
@@ -54,7 +54,7 @@ def holding_limits(spec: JobSpec, limits: Sequence[BindingLimit]) -> list[Holdin
     return exceeded or (of_kind if name else [])  # a minimum or a threshold is none of these limits
 
 
-def _is_about(kind: str, limit: BindingLimit) -> bool:
+def _is_about(kind: str, limit: Limit) -> bool:
     """Whether the limit is on the resource that the reason names."""
     if "TRES" not in limit.name:
         return True
@@ -66,7 +66,7 @@ def _is_about(kind: str, limit: BindingLimit) -> bool:
     return limit.resource not in _NAMED_RESOURCES.values() and is_license == word.startswith("license")
 
 
-def _with_request(limit: BindingLimit, spec: JobSpec) -> HoldingLimit:
+def _with_request(limit: Limit, spec: JobSpec) -> HoldingLimit:
     return HoldingLimit(
         scope=limit.scope,
         owner=limit.owner,
@@ -78,7 +78,7 @@ def _with_request(limit: BindingLimit, spec: JobSpec) -> HoldingLimit:
     )
 
 
-def _requested(limit: BindingLimit, spec: JobSpec) -> float | None:
+def _requested(limit: Limit, spec: JobSpec) -> float | None:
     """What the job would add, in the limit's unit."""
     if limit.resource == "job":
         return 0 if "Submit" in limit.name else 1

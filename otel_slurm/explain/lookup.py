@@ -10,13 +10,14 @@ from otel_slurm.config import Cluster, Config
 from otel_slurm.config.schema import changed
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.evaluator import Evaluator
+from otel_slurm.model.accounts import Limit
 from otel_slurm.model.cluster import License, Partition, Reservation
-from otel_slurm.model.job_records import BindingLimit, JobId, JobRecord, PastRun, Queue, RunningUse
+from otel_slurm.model.job_records import JobId, JobRecord, PastRun, Queue, RunningUse
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.runtime.poller import Poller
 from otel_slurm.slurm.backend import PollContext, describe
 from otel_slurm.slurm.clock import SlurmClock
-from otel_slurm.slurm.connect import connect_for_job
+from otel_slurm.slurm.connect import connect
 from otel_slurm.slurm.formats.job_ids import is_meant
 from otel_slurm.support.errors import NotOffered, SourceError
 
@@ -33,7 +34,7 @@ class Lookup:
     def __init__(self, config: Config, cluster: Cluster) -> None:
         # A job in a partition that the metrics leave out is still somebody's job.
         self._config, self._cluster = config, changed(cluster, exclude_pools=[])
-        self._backend, recorded_at = connect_for_job(config, cluster)
+        self._backend, recorded_at = connect(config, cluster, user_names=True)
         self._clock = SlurmClock(recorded_at)
         self._answers: dict[Hashable, Any] = {}
         self.unknown: dict[str, str] = {}
@@ -69,7 +70,7 @@ class Lookup:
     def queue(self, partitions: Sequence[str]) -> Queue | None:
         return self._ask("queue", tuple(partitions), lambda poll: self._backend.queue(partitions, poll))
 
-    def limits(self, record: JobRecord) -> list[BindingLimit] | None:
+    def limits(self, record: JobRecord) -> list[Limit] | None:
         spec = record.job.spec
         key = (spec.user, spec.account, spec.qos, spec.partitions)
         return self._ask("limits", key, lambda poll: self._backend.binding_limits(record, poll))

@@ -1,6 +1,6 @@
 """What is read about one job, beyond what the metrics need of every job."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -65,18 +65,6 @@ class QueuedJob(NamedTuple):
 class Queue(NamedTuple):
     jobs: list[QueuedJob]
     complete: bool  # False if PrivateData may hide other users' jobs
-
-
-class BindingLimit(Struct, frozen=True, kw_only=True):
-    """A limit that applies to one job, with the use that counts against it for that job's user or account."""
-
-    scope: Literal["user", "account", "qos"]
-    owner: str
-    name: str
-    resource: str
-    gpu_type: str
-    value: float
-    used: float | None
 
 
 class RunningUse(NamedTuple):

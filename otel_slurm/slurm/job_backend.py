@@ -6,7 +6,8 @@ A recording answers each query with its reply for the whole cluster, so an answe
 from collections.abc import Sequence
 from typing import Protocol
 
-from otel_slurm.model.job_records import BindingLimit, JobId, JobRecord, PastRun, Queue, RunningUse
+from otel_slurm.model.accounts import Limit
+from otel_slurm.model.job_records import JobId, JobRecord, PastRun, Queue, RunningUse
 from otel_slurm.slurm.backend import Backend, PollContext
 
 NO_SUCH_JOB = "Invalid job id specified"  # also Slurm's answer for a job that PrivateData hides
@@ -23,7 +24,7 @@ class JobBackend(Backend, Protocol):
     def queue(self, partitions: Sequence[str], poll: PollContext) -> Queue:
         """The pending jobs of these partitions."""
 
-    def binding_limits(self, record: JobRecord, poll: PollContext) -> list[BindingLimit]: ...
+    def binding_limits(self, record: JobRecord, poll: PollContext) -> list[Limit]: ...
 
     def running_use(self, job_id: int, poll: PollContext) -> RunningUse | None:
         """None if no step of the job has been measured."""

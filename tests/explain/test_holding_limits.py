@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from otel_slurm.explain.limits import holding_limits, names_a_limit
-from otel_slurm.model.job_records import BindingLimit
+from otel_slurm.model.accounts import Limit
 
 ON_JOBS = "GrpJobs GrpSubmitJobs MaxJobs MaxSubmitJobs MaxJobsPU MaxJobsPA MaxSubmitJobsPU MaxSubmitJobsPA"
 ON_TRES = """
@@ -21,7 +21,7 @@ KINDS = [
     ),
 ]
 ALL_FULL = [
-    BindingLimit(scope=scope, owner="o", name=name, resource=resource, gpu_type="any", value=1, used=2)
+    Limit(scope=scope, owner="o", name=name, resource=resource, gpu_type="any", value=1, used=2)
     for scope in ("account", "qos")
     for name, resource in KINDS
 ]
@@ -61,7 +61,5 @@ def test_a_reason_finds_its_limit(reason, scope, name, resource, requested):
 @pytest.mark.parametrize("reason", ["QOSMinCpuNotSatisfied", "QOSUsageThreshold"])
 def test_a_limit_with_room_is_not_blamed_for_another_reason(reason):
     job = SimpleNamespace(reason=reason, resources={"cpu": 1}, gpus={}, billing=1, time_limit=600)
-    roomy = BindingLimit(
-        scope="qos", owner="o", name="MaxJobsPU", resource="job", gpu_type="any", value=9, used=0
-    )
+    roomy = Limit(scope="qos", owner="o", name="MaxJobsPU", resource="job", gpu_type="any", value=9, used=0)
     assert holding_limits(job, [roomy]) == []

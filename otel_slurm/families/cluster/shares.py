@@ -1,12 +1,11 @@
 """Each account's fair share, and how much of it is used, and its place in the tree."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Point
-from otel_slurm.model.accounts import Share
-from otel_slurm.model.names import NONE
+from otel_slurm.model.accounts import Share, lineage
 
 family = Family("shares", "Fair share by account. Here `queue` is always the account.", per_account=True)
 
@@ -36,14 +35,6 @@ def account_shares(context: FamilyContext) -> dict[str, Share]:
 def parents(context: FamilyContext) -> dict[str, str]:
     """Of excluded accounts too, as those below them may not be."""
     return {share.account: share.parent for share in context.snapshot.shares if share.user is None}
-
-
-def lineage(account: str, parent_of: Mapping[str, str]) -> list[str]:
-    """The account, then those above it up to root."""
-    line = [account]
-    while (parent := parent_of.get(line[-1], NONE)) != NONE and parent not in line:
-        line.append(parent)
-    return line
 
 
 def weight(share: Share) -> float:

@@ -11,7 +11,8 @@ from otel_slurm.config.schema import AttributeTables
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Key, MetricSpec, Point
-from otel_slurm.families.cluster.shares import account_shares, lineage, parents
+from otel_slurm.families.cluster.shares import account_shares, parents
+from otel_slurm.model.accounts import lineage
 from otel_slurm.model.names import NONE
 from otel_slurm.slurm.formats.hostlist import iter_hosts
 from otel_slurm.support.errors import ConfigError

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from otel_slurm.model.accounts import Limit
 from otel_slurm.model.job_records import (
-    BindingLimit,
     Identity,
     JobId,
     JobRecord,
@@ -18,13 +18,14 @@ from otel_slurm.model.runs import Run, known_sum
 from otel_slurm.slurm.backend import PollContext, parse_rows
 from otel_slurm.slurm.commands import (
     accounted_names,
+    assoc_mgr,
     cluster,
-    job_limits,
     job_list,
     running_use,
     squeue,
 )
 from otel_slurm.slurm.commands.backend import CommandBackend
+from otel_slurm.slurm.commands.records import key_values
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.formats.arrays import count_tasks
 from otel_slurm.slurm.formats.reasons import classify_reason
@@ -103,6 +104,13 @@ def _queued_job(cells: dict[str, str]) -> QueuedJob | None:
     )
 
 
+def _partition_qos(reply: Reply, partitions: Sequence[str]) -> list[str]:
+    """`reply` is that of `scontrol show partition`."""
+    records = map(key_values, reply.text.splitlines())
+    names = [record.get("QoS", "N/A") for record in records if record.get("PartitionName") in partitions]
+    return [name for name in names if name != "N/A"]
+
+
 def _identity_of(run: Run) -> Identity:
     return Identity(run.id, run.array_id, "" if run.array_task is None else str(run.array_task))
 
@@ -133,15 +141,13 @@ class CommandJobBackend(CommandBackend):
         jobs = _parse_cells(self._ask_squeue(request, poll), _queued_job)
         return Queue(jobs, complete="jobs" not in self.read("config", poll).value.hidden)
 
-    def binding_limits(self, record: JobRecord, poll: PollContext) -> list[BindingLimit]:
+    def binding_limits(self, record: JobRecord, poll: PollContext) -> list[Limit]:
         spec = record.job.spec
         qos = list(spec.qos)
         with contextlib.suppress(SourceError, NotOffered):  # PrivateData may hide the partitions
-            qos += job_limits.partition_qos(
-                self._ask("partitions", cluster.PARTITIONS, poll), spec.partitions
-            )
-        reply = self._ask("limits", job_limits.command(spec.user, qos), poll)
-        return job_limits.parse_binding_limits(reply, record, qos)
+            qos += _partition_qos(self._ask("partitions", cluster.PARTITIONS, poll), spec.partitions)
+        reply = self._ask("limits", assoc_mgr.job_command(spec.user, qos), poll)
+        return assoc_mgr.parse_job_limits(reply, record, qos)
 
     def running_use(self, job_id: int, poll: PollContext) -> RunningUse | None:
         parsed = running_use.measure(self._ask, {job_id: str(job_id)}, poll)
@@ -162,10 +168,7 @@ class CommandJobBackend(CommandBackend):
             return None
 
     def _ask_squeue(self, request: tuple[str, ...], poll: PollContext) -> Reply:
-        try:
-            reply = self._ask("job_details", request, poll)
-        except NotOffered:  # most recordings hold only the agent's own list of jobs
-            reply = self._ask("jobs", request, poll)
+        reply = self._ask("job_details", request, poll)
         if "Invalid job format" in reply.stderr:  # squeue exits 0 all the same
             raise SourceError(f"squeue failed: {one_line(reply.stderr)}")
         return reply

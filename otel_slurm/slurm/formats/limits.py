@@ -1,13 +1,31 @@
-"""Gives a limit the same resource and unit, whichever backend it came from."""
+"""What the two backends do alike with limits: their units, and which associations' limits bind whom."""
 
-from typing import Literal
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
 
-from otel_slurm.model.accounts import Limit
+from msgspec.structs import replace
+
+from otel_slurm.model.accounts import Limit, UserLimit, lineage
+from otel_slurm.model.jobs import JobSpec
 from otel_slurm.model.names import ANY
+from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.formats.tres import resource_name
 from otel_slurm.support.units import MIB
 
 Scope = Literal["account", "qos"]
+
+
+class Association(NamedTuple):
+    """An account, or a user within it."""
+
+    account: str
+    user: str
+    partition: str
+    parent: str
+    limits: Sequence[Limit]
+
+    def limits_of_user(self) -> Iterator[Limit]:
+        return (replace(limit, user=self.user, partition=self.partition) for limit in self.limits)
 
 
 def limit(scope: Scope, owner: str, name: str, tres: str | None, value: float, used: float | None) -> Limit:
@@ -19,3 +37,36 @@ def limit(scope: Scope, owner: str, name: str, tres: str | None, value: float, u
     return Limit(
         scope, owner, name, resource, gpu_type, value * scale, None if used is None else used * scale
     )
+
+
+def by_user(found: Parsed[list[Limit]]) -> Parsed[list[UserLimit]]:
+    return Parsed([UserLimit(own.user, own.partition or None, own) for own in found.value], found.shortfalls)
+
+
+def limits_of_accounts(associations: Iterable[Association]) -> list[Limit]:
+    return [limit for association in associations if not association.user for limit in association.limits]
+
+
+def parent_accounts(associations: Iterable[Association]) -> Mapping[str, str]:
+    return {association.account: association.parent for association in associations if not association.user}
+
+
+def limits_of_job(spec: JobSpec, associations: Sequence[Association]) -> Iterator[Limit]:
+    """Every Grp limit from the user up to the root binds. Of a Max limit, only the nearest does."""
+    accounts = {association.account: association for association in associations if not association.user}
+    above = map(accounts.get, lineage(spec.account, parent_accounts(associations)))
+    settled = set()
+    for association in filter(None, [_own_association(spec, associations), *above]):
+        for limit in association.limits:
+            key = (limit.name, limit.resource, limit.gpu_type)
+            if limit.name.startswith("Grp") and not association.user:
+                yield limit
+            elif key not in settled:
+                settled.add(key)
+                yield replace(limit, scope="user", owner=spec.user)
+
+
+def _own_association(spec: JobSpec, associations: Sequence[Association]) -> Association | None:
+    """One for the job's partition goes before one for all partitions."""
+    own = {a.partition: a for a in associations if (a.account, a.user) == (spec.account, spec.user)}
+    return next((own[partition] for partition in (*spec.partitions, "") if partition in own), None)

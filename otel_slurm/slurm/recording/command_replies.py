@@ -90,7 +90,7 @@ class CommandAnonymizer:
             "admin_level": lambda reply: [" AdminLevel=Operator"] * assoc_mgr.is_operator(reply),
         }
         request = _without_names(reply.request)
-        if name == "jobs":
+        if name in ("jobs", "job_details"):
             return request, "".join(self._jobs(reply))
         if NOTHING_THERE.fullmatch(reply.body):
             return request, "No records in the system\n"

@@ -107,8 +107,8 @@ class Recording:
         except _DAMAGE as error:
             why = one_line(str(error)) or "it is cut short"
             raise ConfigError(f"{path} is not a recording made by `otel-slurm record`: {why}") from None
-        replies = upgraded(replies, manifest.failures)
-        return cls(manifest.source, manifest.time, manifest.uid, replies, manifest.failures)
+        replies, failures = upgraded(replies, manifest.failures)
+        return cls(manifest.source, manifest.time, manifest.uid, replies, failures)
 
 
 def _write_new(path: Path, files: dict[str, bytes]) -> None:
@@ -161,7 +161,9 @@ def _read_manifest(archive: zipfile.ZipFile, path: str | Path) -> _Manifest:
         if manifest.source == "rest":
             sound = bool(_REST_PATH.fullmatch(entry.request[0]))
         else:
-            sound = name not in ("jobs", "job_names") or bool(_SQUEUE_FORMAT.fullmatch(entry.request[-1]))
+            sound = name not in ("jobs", "job_names", "job_details") or bool(
+                _SQUEUE_FORMAT.fullmatch(entry.request[-1])
+            )
         if not sound:
             raise ValueError(f"the request of {name} is malformed")
     return manifest

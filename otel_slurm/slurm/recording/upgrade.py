@@ -6,15 +6,25 @@ from otel_slurm.slurm.commands.squeue import ELAPSED_FIELD, OWN_FIELDS, Layout
 from otel_slurm.slurm.run_use import STEPS_REPLY
 from otel_slurm.slurm.transport import Reply
 
+# Where a recording lacks the first reply, the second holds what it has of the answer.
+_ANSWERED_BY = {
+    STEPS_REPLY: "accounting",  # the steps used to come with the list of runs
+    "job_details": "jobs",
+}
 
-def upgraded(replies: dict[str, Reply], failures: dict[str, str]) -> dict[str, Reply]:
-    replies = dict(replies)
-    # The steps used to come with the list of runs.
-    if "accounting" in replies and STEPS_REPLY not in failures:
-        replies.setdefault(STEPS_REPLY, replies["accounting"])
-    if "jobs" in replies and replies["jobs"].request[:1] == ("squeue",):
-        replies["jobs"] = _in_todays_order(replies["jobs"])
-    return replies
+
+def upgraded(replies: dict[str, Reply], failures: dict[str, str]) -> tuple[dict[str, Reply], dict[str, str]]:
+    replies, failures = dict(replies), dict(failures)
+    for name in replies.keys() & {"jobs", "job_details"}:
+        if replies[name].request[:1] == ("squeue",):
+            replies[name] = _in_todays_order(replies[name])
+    for lacking, instead in _ANSWERED_BY.items():
+        if lacking not in replies and lacking not in failures:
+            if instead in replies:
+                replies[lacking] = replies[instead]
+            elif instead in failures:
+                failures[lacking] = failures[instead]
+    return replies, failures
 
 
 def _in_todays_order(jobs: Reply) -> Reply:

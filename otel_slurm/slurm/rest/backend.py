@@ -5,15 +5,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import urlencode
 
-from otel_slurm.model.accounts import Limit, UserLimit
+from otel_slurm.model.accounts import Limit
 from otel_slurm.model.cluster import Partition, SlurmSettings
 from otel_slurm.model.jobs import Job
 from otel_slurm.model.runs import AccountedRuns, Run
 from otel_slurm.model.scheduler import Controller
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.slurm.backend import Parsed, PollContext, joined
+from otel_slurm.slurm.formats.limits import by_user
 from otel_slurm.slurm.hidden_records import PROBE_REPLY, HiddenRecords
-from otel_slurm.slurm.rest import accounting, cluster, jobs, limits, nodes, scheduler, user_limits
+from otel_slurm.slurm.rest import accounting, cluster, jobs, limit_use, limits, nodes, scheduler
 from otel_slurm.slurm.rest.api import Api
 from otel_slurm.slurm.rest.guard import JobGuard
 from otel_slurm.slurm.rest.ping_watch import PingWatch
@@ -52,7 +53,7 @@ class RestBackend:
             "licenses": lambda: cluster.parse_licenses(get()),
             "shares": lambda: cluster.parse_shares(get(since=40)),
             "limits": lambda: self._limits(poll),
-            "user_limits": lambda: self._user_limits(poll),
+            "user_limits": lambda: by_user(self._user_limits(poll)),
             "accounting": lambda: self._runs(poll),
         }
         if name not in readers:
@@ -123,9 +124,9 @@ class RestBackend:
     def _limits(self, poll: PollContext) -> Parsed[list[Limit]]:
         return limits.parse_limits(*self._associations_and_qos(poll))
 
-    def _user_limits(self, poll: PollContext) -> Parsed[list[UserLimit]]:
+    def _user_limits(self, poll: PollContext) -> Parsed[list[Limit]]:
         replies = (*self._associations_and_qos(poll), self._get_partitions(poll))
-        return user_limits.parse_user_limits(*replies, poll.wait_for("jobs"))
+        return limit_use.parse_user_limits(*replies, poll.wait_for("jobs"))
 
     def _associations_and_qos(self, poll: PollContext) -> tuple[Envelope, Envelope]:
         qos = self._from_database("qos", "/slurmdb/{}/qos", poll)

@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 import msgspec
 from msgspec import Struct
 
+from otel_slurm.model.accounts import Limit
 from otel_slurm.model.job_records import (
-    BindingLimit,
     Identity,
     JobId,
     JobRecord,
@@ -18,9 +18,9 @@ from otel_slurm.model.job_records import (
     RunningUse,
 )
 from otel_slurm.slurm.backend import Parsed, PollContext
-from otel_slurm.slurm.formats.binding_limits import association_limits
+from otel_slurm.slurm.formats.limits import limits_of_job
 from otel_slurm.slurm.job_backend import NO_SUCH_JOB
-from otel_slurm.slurm.rest import accounting, fields, job_limits, job_runs, jobs
+from otel_slurm.slurm.rest import accounting, fields, job_runs, jobs, limit_use, limits
 from otel_slurm.slurm.rest.backend import RestBackend
 from otel_slurm.slurm.rest.fields import Number, decode_rows
 from otel_slurm.slurm.rest.replies import rows
@@ -88,26 +88,29 @@ class RestJobBackend(RestBackend):
         pending = [_queued_job(record) for record in records if record.job.spec.state == "pending"]
         return Queue(pending, complete)
 
-    def binding_limits(self, record: JobRecord, poll: PollContext) -> list[BindingLimit]:
+    def binding_limits(self, record: JobRecord, poll: PollContext) -> list[Limit]:
         spec = record.job.spec
         partition_qos: dict[str, str] = {}
         with contextlib.suppress(SourceError, NotOffered):  # PrivateData may hide the partitions
-            partition_qos = job_limits.parse_partition_qos(self._get_partitions(poll))
+            partition_qos = limits.parse_partition_qos(self._get_partitions(poll)).value
         qos = [*spec.qos, *(partition_qos[name] for name in spec.partitions if name in partition_qos)]
         path = "/slurmdb/{}/associations?" + urlencode({"cluster": self.cluster_name() or ""})
-        associations = job_limits.parse_associations(self._from_database("associations", path, poll))
+        associations = limits.parse_associations(self._from_database("associations", path, poll)).value
+        classes = limits.parse_qos(self._from_database("qos", "/slurmdb/{}/qos", poll)).value
         found = [
-            *association_limits(spec, associations),
-            *job_limits.parse_qos_limits(self._from_database("qos", "/slurmdb/{}/qos", poll), qos),
+            *limits_of_job(spec, associations),
+            *(limit for name, of_qos in classes.items() if name in qos for limit in of_qos),
         ]
         try:
             records, complete = self._all_records(poll)
         except SourceError:  # the limits are worth showing without their use
             return found
-        counter = job_limits.UseCounter(spec, [r.job for r in records], associations, partition_qos)
+        all_jobs = [other.job for other in records]
         sees_own_jobs = any(other.job.id == record.job.id for other in records)
         return [
-            counter.with_use(limit) if complete or (sees_own_jobs and _is_per_user(limit)) else limit
+            limit_use.with_use_for_job(limit, spec, all_jobs, associations, partition_qos)
+            if complete or (sees_own_jobs and _is_per_user(limit))
+            else limit
             for limit in found
         ]
 
@@ -123,5 +126,5 @@ class RestJobBackend(RestBackend):
         return records, len({record.uid for record in records}) > 1
 
 
-def _is_per_user(limit: BindingLimit) -> bool:
+def _is_per_user(limit: Limit) -> bool:
     return limit.scope == "user" or limit.name.endswith("PU")

@@ -37,14 +37,14 @@ def test_each_user_with_jobs_has_their_own_use(form, jobs):
     ]
     parsed = parse(*(association(f"{name}({uid})") for uid, name in users), qos(*blocks))
     assert not parsed.shortfalls
-    assert {own.user: own.limit.used for own in parsed.value} == {name: n for name, n in jobs.items() if n}
+    assert {own.user: own.used for own in parsed.value} == {name: n for name, n in jobs.items() if n}
 
 
 def test_an_accounts_limits_and_comments_are_no_users():
     parsed = parse(
         association("", "GrpJobs=4(1)"), association("ann(7)", "MaxJobs=0(0) Comment= MaxJobs=5(5)")
     )
-    assert [(own.user, own.limit.name, own.limit.value) for own in parsed.value] == [("ann", "MaxJobs", 0)]
+    assert [(own.user, own.name, own.value) for own in parsed.value] == [("ann", "MaxJobs", 0)]
 
 
 def test_an_unreadable_user_is_flagged():
@@ -56,4 +56,4 @@ def test_damaged_text_gives_numbers_or_an_error(position, cut, inserted):
     text = association("ann(7)", "GrpTRES=cpu=8(2)") + "\n" + qos("ann(7)={MaxJobsPU=4(1)}")
     with contextlib.suppress(SourceError):
         for own in parse(text[:position] + inserted + text[position + cut :]).value:
-            assert own.limit.value >= 0 and (own.limit.used or 0) >= 0
+            assert own.value >= 0 and (own.used or 0) >= 0

@@ -5,8 +5,8 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
+from otel_slurm.slurm.rest.limit_use import parse_user_limits
 from otel_slurm.slurm.rest.replies import open_reply
-from otel_slurm.slurm.rest.user_limits import parse_user_limits
 from otel_slurm.slurm.transport import Reply
 from tests.support.readings import job
 
@@ -18,7 +18,7 @@ REPLY = {"associations": [{"user": "ann", "account": "physics", "max": LIMITS}],
 def use(jobs):
     envelope = open_reply(Reply(("/slurmdb/v0.0.45/associations",), 200, json.dumps(REPLY).encode()))
     parsed = parse_user_limits(envelope, envelope, envelope, jobs)
-    return {(own.limit.name, own.limit.resource): own.limit.used for own in parsed.value}
+    return {(own.name, own.resource): own.used for own in parsed.value}
 
 
 @given(st.lists(st.integers(1, 8), max_size=5), st.lists(st.integers(1, 1000), max_size=5))

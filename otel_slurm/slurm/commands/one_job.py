@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from otel_slurm.model.accounts import Limit
 from otel_slurm.model.job_records import (
     Identity,
@@ -16,6 +18,7 @@ from otel_slurm.model.job_records import (
 )
 from otel_slurm.model.runs import Run, known_sum
 from otel_slurm.slurm.backend import PollContext, parse_rows
+from otel_slurm.slurm.clock import host_lead
 from otel_slurm.slurm.commands import (
     accounted_names,
     assoc_mgr,
@@ -26,6 +29,7 @@ from otel_slurm.slurm.commands import (
 )
 from otel_slurm.slurm.commands.backend import CommandBackend
 from otel_slurm.slurm.commands.records import key_values
+from otel_slurm.slurm.commands.time_used import with_true_elapsed
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.formats.arrays import count_tasks
 from otel_slurm.slurm.formats.reasons import classify_reason
@@ -117,6 +121,7 @@ def _identity_of(run: Run) -> Identity:
 
 class CommandJobBackend(CommandBackend):
     def records(self, number: int, poll: PollContext) -> list[JobRecord]:
+        lead_before = host_lead()
         try:
             # For a single id, squeue asks the controller for that job alone.
             reply = self._ask_squeue(records_command("--states=all", f"--jobs={number}"), poll)
@@ -124,7 +129,9 @@ class CommandJobBackend(CommandBackend):
             if NO_SUCH_JOB in str(error):
                 return []
             raise
-        return parse_records(reply, poll.now)
+        records = parse_records(reply, poll.now)
+        jobs = with_true_elapsed([record.job for record in records], poll, lead_before)
+        return [replace(record, job=job) for record, job in zip(records, jobs, strict=True)]
 
     def past_runs(self, job: JobId, poll: PollContext) -> list[PastRun]:
         runs = self._database.runs_of_job(job, self._sacct_version(poll), poll).value

@@ -40,6 +40,7 @@ _CAUSES: dict[str, type[SourceError]] = {
     "munge": MungeFailed,
     "permission denied": AccessDenied,
     "invalid user id": UnknownUser,
+    "malformed rpc of type response_assoc_mgr_info": UnknownUser,  # older releases answer with no content
     "configuration source": NoSlurmConf,
 }
 

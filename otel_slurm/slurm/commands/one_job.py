@@ -157,7 +157,10 @@ class CommandJobBackend(CommandBackend):
         return assoc_mgr.parse_job_limits(reply, record, qos)
 
     def running_use(self, job_id: int, poll: PollContext) -> RunningUse | None:
-        parsed = running_use.measure(self._ask, {job_id: str(job_id)}, poll)
+        try:
+            parsed = running_use.measure(self._ask, {job_id: str(job_id)}, poll)
+        except running_use.NothingMeasured:
+            return None
         if problem := parsed.shortfalls.get("usage_partial") or parsed.shortfalls.get("bad_rows"):
             raise SourceError(problem)
         if not (steps := [step for step in parsed.value if step.job_id == job_id]):

@@ -19,6 +19,10 @@ _COLUMNS = "JobIDRaw,State,Start,End,ElapsedRaw,AllocTRES,TotalCPU,TRESUsageInTo
 _LACKS_ENDED_STEPS = "the CPU time of steps that have ended is missing"
 
 
+class NothingMeasured(SourceError):
+    """There are steps, but none has a figure yet."""
+
+
 def measure(ask: Ask, jobs: Mapping[int, str], poll: PollContext) -> Parsed[list[StepUsage]]:
     """The steps of these jobs. `jobs` has each job's id, and what selects it in sacct."""
     reply = ask("usage", sstat.steps_command(jobs), poll)
@@ -26,7 +30,7 @@ def measure(ask: Ask, jobs: Mapping[int, str], poll: PollContext) -> Parsed[list
     # Allocations without a step are no fault: nothing runs in them.
     if not alive.value and (sstat.lists_steps(reply) or alive.shortfalls):
         said = one_line(reply.stderr) or "is JobAcctGatherType set?"
-        raise SourceError(f"sstat measured no job: {said}")
+        raise (SourceError if alive.shortfalls else NothingMeasured)(f"sstat measured no job: {said}")
     ended: Parsed[list[StepUsage]] = Parsed([])
     try:
         ended = parse_ended_steps(ask("usage_ended", _ended_steps_command(jobs.values()), poll), jobs)

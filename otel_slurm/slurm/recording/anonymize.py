@@ -13,7 +13,8 @@ from otel_slurm.slurm.recording.rest_replies import RestAnonymizer
 _MESSAGES_KEPT = re.compile(
     r"accounting storage is disabled|not running a supported [a-z_]+ plugin|Invalid job format specification"
     r"|Unable to contact slurm controller|Access/permission denied|problem getting step_layout"
-    r"|there was an error with the request|Invalid user id|[Ee]rror"
+    r"|there was an error with the request|Invalid user id"
+    r"|Malformed RPC of type RESPONSE_ASSOC_MGR_INFO|[Ee]rror"
 )
 
 

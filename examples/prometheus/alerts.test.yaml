@@ -108,6 +108,8 @@ tests:
     input_series:
       - series: slurm_agent_source_incomplete{cluster="bad", source="jobs", reason="private_data"}
         values: "1x35"
+      - series: slurm_agent_source_incomplete{cluster="fine", source="jobs", reason="demand_estimated"}
+        values: 1x120
       - series: slurm_agent_source_incomplete{cluster="fine", source="jobs", reason="bad_rows"}
         values: "1x31 0"
     promql_expr_test:

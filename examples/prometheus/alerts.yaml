@@ -56,7 +56,7 @@ groups:
       - alert: SlurmNumbersIncomplete
         expr: |
           max by (cluster, source, reason) (
-            slurm_agent_source_incomplete{reason!~"partial_runs|missed_outages|not_saved|missing_records|skipped_time"}
+            slurm_agent_source_incomplete{reason!~"demand_estimated|merged_array|partial_runs|missed_outages|not_saved|missing_records|skipped_time"}
           ) == 1
         for: 30m
         labels: {severity: info}

@@ -70,6 +70,17 @@ class _Choice(NamedTuple):
         ordered = sorted((amount(size), nodes) for size, nodes in self.others.items())
         return certain + _first(ordered, self.more), certain + _first(ordered[::-1], self.more)
 
+    def least_from(self, needed: int, amount: Callable[[_Size], int]) -> int:
+        """The smallest sum of whole nodes that reaches what is needed; that itself if none does."""
+        missing = needed - sum(amount(size) * nodes for size, nodes in self.named.items())
+        sums = 1  # bit N is set if some of the other nodes have N together
+        for size, nodes in self.others.items():
+            if each := amount(size):
+                for _ in range(min(nodes, missing // each + 1)):
+                    sums |= sums << each
+        enough = sums >> max(0, missing)
+        return needed + max(0, (enough & -enough).bit_length() - 1)
+
 
 class _Grant(NamedTuple):
     """The resources in which what a job will get differs from what it asked for."""
@@ -139,13 +150,17 @@ class _Planner:
         amounts, gpus = {}, None
         if whole:
             amounts["node"] = choice.named.total() + choice.more
-            amounts["cpu"] = self._least(choice, lambda size: size.cpus)
+            amounts["cpu"] = self._least(choice, lambda size: size.cpus, spec.resources.get("cpu", 0))
             devices = {device[:2] for size in choice.named + choice.others for device in size.devices}
             if spec.resources.keys() & SLICES:
                 self.doubts.add("it asks for slices of GPUs")
             else:
-                amounts |= self._devices(choice, {name for name, _ in devices}.difference(SLICES))
-                gpus = self._gpu_types(choice, {kind for name, kind in devices if name == "gpu"})
+                for name in sorted({name for name, _ in devices}.difference(SLICES)):
+                    asked = spec.resources.get(name, 0) if name == "gpu" else 0
+                    amounts[name] = self._least(choice, methodcaller("count", name), asked)
+                gpus = self._gpu_types(
+                    choice, {kind for name, kind in devices if name == "gpu"}, amounts.get("gpu", 0)
+                )
         amounts = {name: number for name, number in amounts.items() if number > spec.resources.get(name, 0)}
         if memory := self._memory(spec, placement, pool, choice, amounts):
             amounts["memory"] = memory
@@ -153,19 +168,17 @@ class _Planner:
             return _Grant(amounts | {"gpu": sum(gpus.values())}, gpus)
         return _Grant(amounts)
 
-    def _least(self, choice: _Choice, amount: Callable[[_Size], int]) -> int:
+    def _least(self, choice: _Choice, amount: Callable[[_Size], int], asked: int = 0) -> int:
         least, most = choice.bounds(amount)
         if least != most:
             self.doubts.add("the nodes that it may get are not alike")
-        return least
+        return least if least >= asked else choice.least_from(asked, amount)
 
-    def _devices(self, choice: _Choice, names: set[str]) -> dict[str, int]:
-        return {name: self._least(choice, methodcaller("count", name)) for name in sorted(names)}
-
-    def _gpu_types(self, choice: _Choice, kinds: set[str]) -> dict[str, int]:
+    def _gpu_types(self, choice: _Choice, kinds: set[str], total: int) -> dict[str, int]:
         """A GPU has a type only if the job will get it on any choice of nodes."""
         gpus = {kind: choice.bounds(methodcaller("count", "gpu", kind))[0] for kind in sorted(kinds - {ANY})}
-        gpus[ANY] = choice.bounds(methodcaller("count", "gpu"))[0] - sum(gpus.values())
+        rest = next(iter(kinds)) if len(kinds) == 1 else ANY
+        gpus[rest] = gpus.get(rest, 0) + total - sum(gpus.values())
         return {kind: number for kind, number in gpus.items() if number}
 
     def _memory(

@@ -20,7 +20,7 @@ _PRIVATE_REMEDY = (
     "grant it with `sacctmgr modify user NAME set AdminLevel=Operator`, or run as SlurmUser"
 )
 _GPU_REMEDY = (
-    "GPU counts come from the jobs' requests, which is short for whole-node jobs; "
+    "GPU counts come from the jobs' requests, which is short for --ntasks-per-gpu; "
     "add gres/gpu to AccountingStorageTRES"
 )
 _SLICE_REMEDY = (
@@ -157,7 +157,7 @@ def _slices_short(snapshot: Snapshot) -> bool:
 
 
 def _gpus_estimated(snapshot: Snapshot) -> bool:
-    # A whole-node job holds GPUs without asking for any, so the jobs alone cannot tell.
+    # A job with --ntasks-per-gpu shows no request for GPUs, so the jobs alone cannot tell.
     if snapshot.config.tracks_gpus is False and any(node.gpus for node in snapshot.nodes):
         return True
     return any(job.spec.gpus_estimated and not job.spec.finished for job in snapshot.jobs)

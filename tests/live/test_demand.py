@@ -6,7 +6,7 @@ from otel_slurm.slurm.formats.tres import split_tres
 from otel_slurm.slurm.formats.values import quantity
 from tests.live.ways import WAYS, nonzero, read, shortfalls
 from tests.support.daemons import wait_until
-from tests.support.slurm import Node, Site, Slurm
+from tests.support.slurm import Node, Site, Slurm, release
 
 MIB = 1024**2
 SMALL = {"cpus": 8, "memory_mib": 16384}
@@ -26,13 +26,15 @@ CERTAIN = {
     "named": "-p all --exclusive -w s1,l2",
     "featured": "-p all --exclusive -C fast",
     "gpus": "-p all --exclusive --gpus=5 -n 2",
+    "gres": "-p all --exclusive -N2 --gres=gpu:a100:2",
+    "sparse": "-p small --exclusive -n 6 --ntasks-per-node=2",
     "user": "-p large -N2 --exclusive=user",
     "plain": "-p all -c 3",
 }
 
 
 @pytest.fixture(scope="module")
-def slurm(needs_slurm):
+def shared_cluster(needs_slurm):
     site = Site(
         [
             *(Node(f"s{number}", **SMALL) for number in (1, 2, 3)),
@@ -53,11 +55,11 @@ def slurm(needs_slurm):
         yield slurm
 
 
-@pytest.fixture(autouse=True)
-def empty_afterwards(slurm):
-    yield
-    slurm.run("scancel --user=daemon")
-    wait_until(lambda: not slurm.run("squeue -ah"), "the jobs to end")
+@pytest.fixture
+def slurm(shared_cluster):
+    yield shared_cluster
+    shared_cluster.run("scancel --user=daemon")
+    wait_until(lambda: not shared_cluster.run("squeue -ah"), "the jobs to end")
 
 
 def allocated(slurm, job):
@@ -160,3 +162,27 @@ def test_a_comment_that_imitates_a_node_is_dropped_or_flagged(slurm, name, nodes
     assert page.total("slurm_cluster_node_count") == nodes
     assert shortfalls(page) == flags
     assert not shortfalls(read(slurm, "commands"))
+
+
+def test_select_linear_gives_whole_nodes_and_hidden_cloud_nodes_are_flagged(needs_slurm):
+    linear = {"SelectType": "select/linear", "SelectTypeParameters": "CR_Memory", "GresTypes": None}
+    power = {"ResumeProgram": "/bin/true", "SuspendProgram": "/bin/true", "SuspendTime": 3600}
+    site = Site(
+        [Node("n1", **SMALL)],
+        ["own Nodes=n1 Default=YES", "cloud Nodes=c1"],
+        accounting=False,
+        settings=linear | power,
+        extra_lines=["NodeName=c1 NodeAddr=127.0.0.1 State=CLOUD CPUs=8"],
+    )
+    with Slurm(site) as slurm:
+        slurm.start("-A first")
+        second = slurm.submit("-A second --mem=100", script="true")
+        wait_until(lambda: slurm.run(f"squeue -h -j {second} -o %r") == "Resources", "the job to wait")
+        pages = [read(slurm, way) for way in WAYS]
+        slurm.run("scancel -A first")
+        given = allocated(slurm, slurm.wait_for(second, "COMPLETED"))
+    for page in pages:
+        assert pending(page, "second")["cpu"] == given["cpu"] == 8
+        is_hidden = page.total("slurm_cluster_node_count") == 1
+        assert is_hidden == (release() < (23, 2))
+        assert (("nodes", "hidden_nodes") in shortfalls(page)) == is_hidden

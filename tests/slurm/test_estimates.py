@@ -1,5 +1,7 @@
 """What only some releases and settings of Slurm leave open is flagged when it occurs, and only then."""
 
+from itertools import combinations
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -179,3 +181,12 @@ def test_a_running_job_holds_the_gpus_of_its_whole_nodes_where_slurm_does_not_tr
 def test_a_job_gets_all_memory_only_where_the_nodes_show_that_memory_is_allocated(in_use, memory):
     nodes = [node(state="mixed", allocated_cpus=1, allocated_memory=in_use)]
     assert demand(jobs_by_rest({"memory_per_node": None}), nodes)[0]["memory"] == memory
+
+
+@given(st.lists(st.sampled_from([6, 8, 20]), min_size=1, max_size=6), st.integers(1, 60))
+def test_tasks_without_a_count_of_nodes_need_the_least_whole_nodes_that_hold_them(sizes, tasks):
+    tasks = min(tasks, sum(sizes))
+    nodes = [node(f"n{number}", cpus=cpus) for number, cpus in enumerate(sizes)]
+    jobs = jobs_by_rest({"shared": "none", "tasks": tasks, "tres_req_str": f"cpu={tasks},node=1"})
+    sums = {sum(some) for count in range(len(sizes)) for some in combinations(sizes, count + 1)}
+    assert demand(jobs, nodes)[0]["cpu"] == min(total for total in sums if total >= tasks)

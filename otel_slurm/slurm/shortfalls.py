@@ -131,6 +131,8 @@ def _members(partition: Partition) -> set[str]:
 def _cloud_nodes_hidden(snapshot: Snapshot) -> bool:
     if not (snapshot.config.version or "").startswith("22.") or snapshot.config.shows_cloud_nodes:
         return False
+    if any({"cloud", "powered_down"} <= node.flags for node in snapshot.nodes):
+        return False  # it shows them, so the missing nodes are FUTURE ones
     shown = {node.name for node in snapshot.nodes}
     return any(_members(partition) - shown for partition in snapshot.partitions)
 

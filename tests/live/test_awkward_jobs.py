@@ -46,7 +46,7 @@ def test_each_component_of_a_heterogeneous_job_is_a_job(page, state):
     assert amounts == {"cpu": 5, "memory": 3 * GIB, "node": 2}
 
 
-def test_arrays_count_as_their_tasks(page):
+def test_arrays_count_as_their_tasks(page, request):
     assert page.by("slurm_job_count", "queue", state="pending") == {
         "heterogeneous": 2,
         "throttled": 8,
@@ -56,7 +56,8 @@ def test_arrays_count_as_their_tasks(page):
     }
     assert page.total("slurm_job_count", queue="throttled", state="running") == 2
     assert nonzero(page.by("slurm_cluster_job_count", "state")) == page.by("slurm_job_count", "state")
-    assert not shortfalls(page)
+    merged = request.node.callspec.params["page"] == "commands"  # the task that the administrator holds
+    assert shortfalls(page) == ({("jobs", "merged_array")} if merged else set())
 
 
 def test_four_million_tasks_ask_for_four_million_times_the_resources(needs_slurm):

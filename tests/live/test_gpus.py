@@ -10,7 +10,7 @@ TRACKED = {
     "untyped": "gres/gpu",
     "typed": "gres/gpu,gres/gpu:a100,gres/gpu:h100,gres/shard",
 }
-# The options, what they ask for, and what the job holds once it runs. The name is the job's account.
+# The options, the demand while it is pending, and what the job holds once it runs. The name is the job's account.
 JOBS = {
     "gres": ("--gres=gpu:2", {"any": 2}, {"a100": 2}),
     "gres-bare": ("--gres=gpu", {"any": 1}, {"a100": 1}),
@@ -27,8 +27,8 @@ JOBS = {
     "ratio": ("--gpus=2 --ntasks-per-gpu=2", {"any": 2}, {"a100": 2}),
     "ratio-typed": ("--gres=gpu:a100:2 --ntasks-per-gpu=2", {"a100": 2}, {"a100": 2}),
     "ratio-alone": ("-n4 --ntasks-per-gpu=2", {"any": 2}, {"a100": 2}),
-    "exclusive": ("-p whole --exclusive --gres=gpu:1", {"any": 1}, {"h100": 4}),
-    "exclusive-alone": ("-p whole --exclusive", {}, {"h100": 4}),
+    "exclusive": ("-p whole --exclusive --gres=gpu:1", {"h100": 4}, {"h100": 4}),
+    "exclusive-alone": ("-p whole --exclusive", {"h100": 4}, {"h100": 4}),
     "two-types": ("-p mixed --gres=gpu:a100:1,gpu:h100:2", {"a100": 1, "h100": 2}, {"a100": 1, "h100": 2}),
     "the-rest": ("-p mixed --gpus=3", {"any": 3}, {"a100": 1, "h100": 2}),
     "typeless": ("-p shared --gres=gpu:1", {"any": 1}, {"any": 1}),
@@ -89,15 +89,8 @@ def test_pending_jobs_count_what_they_ask_for(page, tracking, way):
 
 def test_running_jobs_count_what_they_hold(page, tracking, way):
     expected = {name: held for name, (_, _, held) in JOBS.items()}
-    if tracking == "untyped":
-        expected["the-rest"] = {"any": 3}  # its node has two types
     if (tracking, way) == ("untracked", "commands"):  # squeue has only the request
-        expected |= {
-            "ratio-alone": {},
-            "exclusive": {"h100": 1},
-            "exclusive-alone": {},
-            "the-rest": {"any": 3},
-        }
+        expected["ratio-alone"] = {}
     assert gpus(page, "running") == expected
 
 

@@ -194,7 +194,9 @@ def test_what_is_not_idle_says_why(pages, way):
     assert states(page, "cpu", node="cores") == {"allocated": 1, "reserved": 2, "idle": 5}
     assert states(page, "cpu", node="owned") == {"allocated": 1, "reserved": 7}
     assert states(page, "cpu", "atcap-capped") == {"allocated": 4, "stranded": 4}
-    assert not {shortfall for shortfall in shortfalls(page) if shortfall[0] != "jobs"}
+    lacks_oversubscribe = way == "rest" and release() < (23, 2)
+    flagged = {shortfall for shortfall in shortfalls(page) if shortfall[0] != "jobs"}
+    assert flagged == ({("nodes", "idle_estimated")} if lacks_oversubscribe else set())
 
 
 @pytest.mark.parametrize("way", WAYS)

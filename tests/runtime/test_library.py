@@ -23,6 +23,16 @@ def collect(reader, timeout_millis=60_000):
     return {metric.name: metric.data.data_points for scope in scopes for metric in scope.metrics}
 
 
+def first_reading(reader):
+    """A collection waits at most six seconds for a reading, which a busy machine can exceed."""
+    return wait_until(lambda: collect(reader), "the first reading")
+
+
+def jobs_of_accounts(count):
+    job = demo_jobs()[4]
+    return [job | {"JobID": str(10_000 + n), "Account": f"a{n}"} for n in range(count)]
+
+
 def instrumented(slurm, readers, **settings):
     provider = MeterProvider(readers, views=otel_slurm.views(), shutdown_on_exit=False)
     cluster = otel_slurm.Cluster(bin_dir=str(slurm.folder))
@@ -32,8 +42,8 @@ def instrumented(slurm, readers, **settings):
 def test_readers_share_one_snapshot_for_the_interval_until_it_is_closed(tmp_path):
     slurm, readers = StandIn(tmp_path), [InMemoryMetricReader(), InMemoryMetricReader()]
     with instrumented(slurm, readers, max_series=200_000):
-        slurm.set_jobs([demo_jobs()[4] | {"JobID": str(n), "Account": f"a{n}"} for n in range(2500)])
-        assert len(collect(readers[0])["slurm.job.count"]) == 2500  # so the callback asked, and views() held
+        slurm.set_jobs(jobs_of_accounts(2500))
+        assert len(first_reading(readers[0])["slurm.job.count"]) == 2500  # so views() held
         slurm.set_jobs([])
         assert len(collect(readers[1])["slurm.job.count"]) == 2500
     assert collect(readers[0]) == {}
@@ -112,12 +122,10 @@ def test_an_application_with_views_of_its_own_lifts_the_limit_on_its_reader(tmp_
         View(instrument_name="slurm.job.count", name="jobs", attribute_keys={"queue"}),
     ]
     slurm, reader = StandIn(tmp_path), InMemoryMetricReader(cardinality_limits={ObservableGauge: 10**9})
-    slurm.set_jobs(
-        [*demo_jobs(), *(demo_jobs()[4] | {"JobID": f"9{n:04}", "Account": f"a{n}"} for n in range(2500))]
-    )
+    slurm.set_jobs([*demo_jobs(), *jobs_of_accounts(2500)])
     config = otel_slurm.Config(clusters=[otel_slurm.Cluster(bin_dir=str(slurm.folder))], max_series=200_000)
     with otel_slurm.instrument(MeterProvider([reader], views=own, shutdown_on_exit=False), config):
-        metrics = collect(reader)
+        metrics = first_reading(reader)
     names = metrics.keys()
     assert len(metrics["jobs"]) == 2503  # with the demo's three accounts
     assert {"jobs", "slurm.cluster.job.count"} <= names

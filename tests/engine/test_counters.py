@@ -5,7 +5,6 @@ import random
 import subprocess
 from collections import Counter, defaultdict
 from itertools import pairwise
-from shutil import which
 
 import msgspec
 import pytest
@@ -112,8 +111,7 @@ def test_each_second_counts_once_through_churn_restarts_and_other_budgets(seed):
     assert {name: counting.increase(name) for name in truth} == truth
 
 
-@pytest.mark.skipif(not which("promtool"), reason="needs Prometheus's promtool")
-def test_prometheus_finds_the_same_increase(tmp_path):
+def test_prometheus_finds_the_same_increase(tmp_path, needs_prometheus):
     counting, truth = churned(5, 25)
     series = []
     for (name, labels), samples in counting.samples.items():

@@ -10,8 +10,9 @@ from tests.support.workload import GIB, assert_workload_values
 
 
 @pytest.fixture(params=["lab", "lab_without_accounting"])
-def cluster(request):
-    return request.getfixturevalue(request.param)
+def cluster(request, lab, lab_without_accounting):
+    """Names both, since the fixtures that a test names decide that it is live, and where it runs."""
+    return lab if request.param == "lab" else lab_without_accounting
 
 
 def by_rest(cluster, url):

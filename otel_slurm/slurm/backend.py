@@ -14,6 +14,8 @@ from otel_slurm.support.text import one_line
 Row = TypeVar("Row")
 Value = TypeVar("Value")
 
+_WAIT_FOR_FIRST_TIME = 2  # seconds for each source; one that hangs must not hold up the others
+
 
 @dataclass(frozen=True)
 class PollContext:
@@ -40,7 +42,7 @@ class PollContext:
         self.wait_for("diag", seconds)
         for source in ("config", "diag"):
             if not self.clock.is_known:
-                self.wait_for(source, self.began + self.timeout / 5 - time.monotonic())
+                self.wait_for(source, min(_WAIT_FOR_FIRST_TIME, self.timeout / 5))
 
     def remaining(self) -> float:
         return self.began + self.timeout - time.monotonic()

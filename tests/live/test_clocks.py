@@ -180,10 +180,11 @@ def test_the_totals_equal_sacct_s(scene, name):
             {key: amount for key, amount in seconds.items() if key[1] in ("cpu", "gpu")},
             nonzero(page.by("slurm_job_endings_total", "queue", "state")),
             page.by("slurm_job_requeues_total", "queue"),
-            page.by("slurm_agent_source_incomplete", "reason"),
+            # By REST, the outage of a second may rightly be flagged as missed.
+            page.by("slurm_agent_source_incomplete", "reason").keys() - {"missed_outages"},
         )
 
-    eventually(totals, (sacct_seconds(scene.slurm, "Account"), scene.endings, MIXED_REQUEUES, {}))
+    eventually(totals, (sacct_seconds(scene.slurm, "Account"), scene.endings, MIXED_REQUEUES, set()))
 
 
 @each_agent

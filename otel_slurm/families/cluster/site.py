@@ -6,7 +6,7 @@ from functools import lru_cache
 from otel_slurm.config import Config
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.config.limits import LONGEST_NAME, MOST_PATTERNS
-from otel_slurm.config.patterns import is_pattern, matcher, split_names
+from otel_slurm.config.patterns import is_pattern, matcher, pattern_weight, split_names
 from otel_slurm.config.schema import AttributeTables
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
@@ -117,7 +117,7 @@ def _check_host_lists(config: Config) -> None:
     names = (name for table in tables for host_list in table for name in _hosts(host_list))
     characters = patterns = 0
     for count, name in enumerate(names, 1):
-        characters, patterns = characters + len(name), patterns + is_pattern(name)
+        characters, patterns = characters + len(name), patterns + pattern_weight(name)
         if len(name) > LONGEST_NAME:
             raise ConfigError(f"node_attributes holds a name of more than {LONGEST_NAME} characters")
         if count > _MOST_HOSTS or characters > _MOST_HOST_CHARACTERS or patterns > MOST_PATTERNS:

@@ -66,7 +66,9 @@ def test_a_later_reading_makes_five_requests(restd, recording):
     reader.read()
     restd.asked()
     assert errors(reader.read()) == {}
-    assert restd.asked() == ["accounting", "diag", "jobs", "nodes", "ping"]
+    # The oldest API lists requeued runs only by the ids of the jobs that ended.
+    by_id = ["accounting"] * recording.endswith("v0.0.38")
+    assert restd.asked() == [*by_id, "accounting", "diag", "jobs", "nodes", "ping"]
 
 
 def test_a_first_reading_asks_for_nothing_twice_even_where_paths_are_missing(restd):

@@ -48,6 +48,7 @@ spec:
       securityContext:
         runAsNonRoot: true
         fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch # files that change their owner look like a restored backup
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: agent

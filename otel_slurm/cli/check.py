@@ -8,7 +8,7 @@ from otel_slurm.cli.checks.findings import print_findings
 from otel_slurm.cli.checks.server import check_server
 from otel_slurm.cli.checks.settings import check_settings
 from otel_slurm.cli.checks.state import check_state
-from otel_slurm.cli.options import with_config_and_cautions
+from otel_slurm.cli.options import config_file, with_config_and_cautions
 from otel_slurm.config import Config
 from otel_slurm.config.cautions import Caution
 from otel_slurm.families.catalogue import choose_families
@@ -31,6 +31,6 @@ def check(config: Config, cautions: list[Caution]) -> int:
             f"Destination {destination.name}", check_destination(destination, names[0])
         )
     failures += print_findings("Server", [check_server(config.server, bool(config.all_destinations()))])
-    failures += print_findings("State", [check_state(config)])
+    failures += print_findings("State", [check_state(config, config_file())])
     click.echo(f"{failures} failed" if failures else "Nothing failed")
     return int(failures > 0)

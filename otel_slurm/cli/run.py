@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from otel_slurm.cli.allocator import exit_at_once, hurry_threads, tune_allocator
-from otel_slurm.cli.options import read_config_again, service_with_config
+from otel_slurm.cli.options import config_file, read_config_again, service_with_config
 from otel_slurm.config import Config
 from otel_slurm.runtime.agent import Agent, Plan
 from otel_slurm.runtime.monitor import open_cluster
@@ -28,7 +28,7 @@ def run_until_stopped(config: Config, plan: Callable[[Config], Plan]) -> int:
     received: set[int] = set()  # not an Event: a handler must not take a lock that its own thread may hold
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda number, _: received.add(number))
-    agent = Agent(plan(config))
+    agent = Agent(plan(config), config_file())
     tune_allocator()
     raise_descriptor_limit()
     agent.start()

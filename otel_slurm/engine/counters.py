@@ -57,6 +57,15 @@ class _Stored(Struct):
     forgot_at: float | None = None  # a total that is new since then may have had a higher value before
 
 
+class Baseline(Struct):
+    """What counters of Slurm's own showed at the last reading, each under a digest of its name."""
+
+    since: int | None = None  # Slurm's last reset
+    daily: dict[str, int] = {}
+    lasting: dict[str, int] = {}
+    witnesses: dict[str, int] = {}  # those whose fall shows that Slurm has reset the lasting ones too
+
+
 @dataclass(frozen=True)
 class CounterRules:
     """What the settings say about counters."""
@@ -74,6 +83,8 @@ class CounterStore:
         self.metrics: set[MetricSpec] = set()  # all that were ever offered
         self._rules = rules
         self._table = tables.open("counters", str, _Stored)
+        self.baselines = tables.open("baselines", str, Baseline)  # by family
+        self._baselines_at_start = dict(self.baselines.rows)
         stored = self._table.rows.get("all") or _Stored(time.time())
         self.started, self._forgot_at = stored.started, stored.forgot_at
         self._totals = {name: dict(totals) for name, totals in stored.totals.items()}
@@ -173,7 +184,7 @@ class CounterStore:
         """Goes on from what a later copy of the totals had shown, once a restored backup has caught up."""
         stored = later.open("counters", str, _Stored).rows.get("all")
         metric_named = {self._stored_name(metric): metric for metric in self._totals_of}
-        for name, rows in stored.totals.items() if stored else ():
+        for name, rows in stored.totals.items() if stored and stored.started == self.started else ():
             totals = self._totals.setdefault(name, {})
             later_totals = dict(rows)
             if any(theirs.ended for _, theirs in rows):  # the copy may have forgotten some that were folded
@@ -188,6 +199,17 @@ class CounterStore:
                 else:  # what the catch-up gave it has been shown under OTHER
                     self._move_growth(metric_named[name], key)
         self._forget_users_not_needed()
+
+    def was_reset_by_slurm(self, family: str) -> bool:
+        """Whether Slurm has reset the counters that the family follows, since the state was loaded."""
+        first = self._baselines_at_start.get(family)
+        return first is not None and first.since != self.baselines.rows[family].since
+
+    def skip_first_zeros(self) -> None:
+        for totals in self._totals.values():
+            for total in totals.values():
+                if total.shown is None or total.hold:
+                    total.shown, total.shown_counts, total.hold = max(0, total.value), list(total.counts), 0
 
     def later_starts(self) -> dict[SeriesId, float]:
         """When the series began that may have begun anew from 0."""

@@ -61,7 +61,7 @@ class Evaluator:
         """The counters need no handing over, since they are in the tables."""
         remembered = previous._memory.items()
         self._memory = {kind: each for kind, each in remembered if getattr(kind, "outlasts_reload", False)}
-        self._last_shortfalls = previous._last_shortfalls
+        self._last_shortfalls, self._logged_failures = previous._last_shortfalls, previous._logged_failures
 
     def evaluate(
         self,
@@ -113,6 +113,20 @@ class Evaluator:
     def take_up_later(self, later: Tables) -> None:
         """From now on, no counter is below what it had shown in these tables."""
         self._counters.take_up_later(later)
+        self._counters.prepare_to_save()
+
+    def go_on_from_backup(self, is_accounted: bool) -> None:
+        """Prepares counters whose last published values are not known.
+
+        `increase` takes a small fall for a reset and counts the whole value again. So the counters of a
+        family that Slurm cannot restore begin anew from 0, and no other series is shown as 0 first.
+        """
+        for family in self._families:
+            if (family.history and not is_accounted) or self._counters.was_reset_by_slurm(family.name):
+                for metric in family.metrics:
+                    self._counters.forget(metric)
+        self._counters.skip_first_zeros()
+        self._counters.prepare_to_save()
 
     def _publish_counters(self, fitted: Fitted, failed: Sequence[str], hold: int) -> list[HistogramPoint]:
         """Gives their values to the series for which the budget kept room."""

@@ -40,9 +40,10 @@ class MetricSet:
         found |= self.attributes
         return found
 
-    def without_counters(self, flag: Point) -> "MetricSet":
+    def without_counters(self, flag: Point | None = None) -> "MetricSet":
         """Without what the CounterStore keeps, and with a point that says so."""
         series = {metric: points for metric, points in self.series.items() if metric not in self.stored}
-        metric, key, value = flag
-        series[metric] = {**series.get(metric, {}), key: value}
+        if flag:
+            metric, key, value = flag
+            series[metric] = {**series.get(metric, {}), key: value}
         return replace(self, series=series, histograms=())

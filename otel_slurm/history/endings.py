@@ -108,6 +108,11 @@ class Endings:
             elif accounted_until >= undecided.unlisted_since:  # a later run would have shown by now
                 changes.finished.append(self._undecided.pop(job_id).run)
 
+    def awaits_later_run(self, ended_by: float) -> bool:
+        """Whether a job has left the list after such a run, and accounting may yet show another."""
+        waiting = (each.run for each in self._undecided.rows.values() if each.unlisted_since)
+        return any((run.end or 0) <= ended_by for run in waiting)
+
     def forget(self, jobs: Sequence[Job], horizon: int) -> None:
         rows = self._requeues.rows
         if old := [job_id for job_id, known in rows.items() if (known.unlisted_since or horizon) < horizon]:

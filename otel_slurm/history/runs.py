@@ -148,7 +148,10 @@ class RunHistory:
             self._first_listing = min(self._first_listing, int(snapshot.time))
         counted_until = 0 if self._cursor.records_are_queued else self._counted_until
         has_records = max(counted_until, position.accounted_until) >= self._first_listing
-        self._caught_up |= has_records or not expects_records
+        is_settled = not self._endings.awaits_later_run(ended_by=self._first_listing) and all(
+            each.run.end or each.over_by > self._first_listing for each in self._ledger.unconfirmed()
+        )
+        self._caught_up |= (has_records and is_settled) or not expects_records
 
     def _set_back(self, position: Position, snapshot: Snapshot) -> None:
         now = int(snapshot.time)

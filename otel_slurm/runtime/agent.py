@@ -12,7 +12,8 @@ from otel_slurm.export.prometheus.server import MetricsServer
 from otel_slurm.runtime.cluster_loop import ClusterLoop
 from otel_slurm.runtime.deliveries import Deliveries, Senders, open_senders
 from otel_slurm.runtime.monitor import ClusterMonitor
-from otel_slurm.runtime.state import log_unmatched_clusters, open_state
+from otel_slurm.runtime.state import open_state, uses_default_directory
+from otel_slurm.state.default_directory import note_settings
 from otel_slurm.support.errors import AgentError, ConfigError
 
 log = logging.getLogger(__name__)
@@ -31,15 +32,15 @@ class Plan(NamedTuple):
 class Agent:
     """Creating it checks everything that can be checked without asking Slurm."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, config_file: str | None = None) -> None:
         self._config = config = plan.config
         senders = _checked_senders(plan)
-        self._state = open_state(config)
+        self._state = open_state(config, config_file)
         self._page = Page() if config.server.enabled else None
         self._places_on_page = itertools.count()
         self._loops = {monitor.name: self._new_loop(monitor) for monitor in plan.monitors}
         self._server = MetricsServer(config.server, self._page, self._is_healthy) if self._page else None
-        self._deliveries = Deliveries(self._state)
+        self._deliveries = Deliveries(self._state.file)
         self._deliveries.update(config, senders)
         self._push_offset = plan.push_offset
 
@@ -86,8 +87,8 @@ class Agent:
             self._server.reconfigure(config.server)  # the last check, and the first change
 
         self._config, self._loops = config, loops
-        if self._state and before.keys() != loops.keys():
-            log_unmatched_clusters(self._state, config)
+        if self._state.file and uses_default_directory(config):
+            note_settings(self._state.file, config)
         for name in before.keys() - loops.keys():
             before[name].retire()
         self._deliveries.update(config, senders)
@@ -118,6 +119,8 @@ def _refuse_what_needs_a_restart(old: Config, new: Config) -> None:
         raise ConfigError("state_dir cannot change without a restart")
     if new.server.enabled != old.server.enabled:
         raise ConfigError("server.enabled cannot change without a restart")
+    if uses_default_directory(new) != uses_default_directory(old):
+        raise ConfigError("the agent cannot change between a replay and Slurm without a restart")
     was_replay = {cluster.name: bool(cluster.replay) for cluster in old.clusters}
     for cluster in new.clusters:
         if cluster.name in was_replay and was_replay[cluster.name] != bool(cluster.replay):

@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Sequence
 
 from otel_slurm.config.cautions import SHORTEST_INTERVAL
-from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.export.collection import Collection
 from otel_slurm.export.otlp.delivery import Delivery
 from otel_slurm.export.otlp.logs import LOGS
@@ -18,11 +17,8 @@ from otel_slurm.export.otlp.signal import Signal
 from otel_slurm.export.prometheus.page import Page
 from otel_slurm.export.resource import agent_resource
 from otel_slurm.export.sdk import SdkBridge
-from otel_slurm.families.cluster.agent import INCOMPLETE
 from otel_slurm.model.delivery import AgentStatus, DeliveryCounts
 from otel_slurm.runtime.monitor import ClusterMonitor
-from otel_slurm.runtime.outbox import Outbox
-from otel_slurm.state.file import StateError
 
 log = logging.getLogger(__name__)
 
@@ -44,14 +40,12 @@ class ClusterLoop:
         self._deliveries: Sequence[Delivery] = ()
         self._bridge = open_bridge(monitor)
         self._encoder = MetricsEncoder()
-        self._outbox = Outbox(monitor.tables, monitor.state, monitor.name)
         self._new_settings: deque[tuple[ClusterMonitor, Sequence[Delivery]]] = deque(maxlen=1)
         self._reload_worked = True
         self._woken = threading.Event()
         self._stopping = threading.Event()
         self._publishing = threading.Lock()
         self._last_reading = time.monotonic()
-        self._cannot_save = False
 
     def start(self, deliveries: Sequence[Delivery], push_offset: float) -> None:
         self._deliveries = deliveries
@@ -82,6 +76,7 @@ class ClusterLoop:
         self.stop()
         with self._publishing:
             self._publish_nothing(self._deliveries)
+            self._monitor.release_tables()
 
     def _repeat(self, push_offset: float) -> None:
         due = time.monotonic() + push_offset
@@ -135,7 +130,8 @@ class ClusterLoop:
         with self._publishing:
             if self._stopping.is_set():  # stopping kills the queries, which is no fault of Slurm's
                 return
-            reading = self._saved(self._monitor.evaluate(snapshot, status), deliveries)
+            event_queues = [delivery.queue for delivery in _of(LOGS, deliveries)]
+            reading = self._monitor.save(self._monitor.evaluate(snapshot, status), event_queues)
             private_data, awaits_settings = snapshot.private_data, "config" in snapshot.pending
             del snapshot  # the job list is the largest thing in memory
             collection = self._bridge.collect(reading, with_page=bool(self._page))
@@ -147,21 +143,6 @@ class ClusterLoop:
 
     def _counts(self, deliveries: Sequence[Delivery]) -> dict[str, DeliveryCounts]:
         return {each.destination.name: each.queue.counts(self._monitor.name) for each in deliveries}
-
-    def _saved(self, reading: MetricSet, deliveries: Sequence[Delivery]) -> MetricSet:
-        """No counter leaves the agent before it is saved, or it would fall after a crash."""
-        batches = self._monitor.events.take_batches() if self._monitor.events else []
-        try:
-            self._outbox.save(batches, [delivery.queue for delivery in _of(LOGS, deliveries)])
-        except StateError as error:
-            if not self._cannot_save:
-                log.error("%s; counters are withheld until it works again, and lose nothing", error)
-            self._cannot_save = True
-            return reading.without_counters(flag=(INCOMPLETE, ("state", "not_saved"), 1))
-        if self._cannot_save:
-            log.info("%s: the state is saved again", reading.cluster)
-        self._cannot_save = False
-        return reading
 
     def _publish_nothing(self, deliveries: Sequence[Delivery]) -> None:
         if self._page:

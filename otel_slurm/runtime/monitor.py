@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
 
 from otel_slurm.config import Cluster, Config
 from otel_slurm.config.cluster_settings import ClusterSettings
@@ -11,26 +13,53 @@ from otel_slurm.engine.family import Family
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.events.finding import event_sources
 from otel_slurm.events.stream import EventStream
+from otel_slurm.export.otlp.queue import SendQueue
 from otel_slurm.families.catalogue import choose_families, sources_of
+from otel_slurm.families.cluster.agent import INCOMPLETE
 from otel_slurm.history.changes import Changes
 from otel_slurm.history.history import History
 from otel_slurm.history.runs import HistorySettings
 from otel_slurm.model.delivery import AgentStatus
 from otel_slurm.model.snapshot import ESSENTIAL, FROM_ACCOUNTING, Shortfall, Snapshot, SourceName
+from otel_slurm.runtime.outbox import Outbox
 from otel_slurm.runtime.poller import Poller
 from otel_slurm.runtime.problem_log import ProblemLog
+from otel_slurm.runtime.state import AgentState
 from otel_slurm.slurm.connect import backend_settings, connect
-from otel_slurm.state.file import StateFile
+from otel_slurm.state.published import PublishedCopy
+from otel_slurm.state.store import StateError
 from otel_slurm.state.tables import Tables
 from otel_slurm.support.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
 _SINGLE_READING_LOOK_BACK = 3600  # seconds of accounting, for the efficiency family
-_HISTORY_FAILED = Shortfall("history", "internal_error", "this is a bug in otel-slurm; please report it")
+_BUG = "this is a bug in otel-slurm; counters wait until a reading works again. Please report it"
+_HISTORY_FAILED = Shortfall("history", "internal_error", _BUG)
+_NOT_SAVED = Shortfall("state", "not_saved", "counters are withheld until the state can be saved")
+_CATCHING_UP = Shortfall(
+    "history",
+    "catching_up",
+    "counters are withheld until the jobs, and what accounting recorded since the state was saved, are read",
+)
+
+
+class _Counting(NamedTuple):
+    """The parts that keep their memory in a cluster's tables."""
+
+    evaluator: Evaluator
+    history: History | None
+    events: EventStream | None
+    published: PublishedCopy | None
 
 
 class ClusterMonitor:
+    """A reading is `read`, `evaluate` and `save`. Its changes are one transaction.
+
+    After a failure, history, counters and events go back to what was last saved, as in a restart. The next
+    reading then finds the same runs again.
+    """
+
     service_name = "otel-slurm"
 
     def __init__(
@@ -48,67 +77,167 @@ class ClusterMonitor:
         self.metrics = [metric for family in families for metric in family.metrics]
         self.poller = poller
         self.problems = ProblemLog()
-        self.state: StateFile | None = None
+        self.tables = Tables()
         self._families = families
         self._repeating = repeating
         self._wants_events = events
         self._history_settings = _history_settings(config, cluster, families, events, repeating)
+        self._state = AgentState()
+        self._outbox = Outbox(self.name)
+        self._is_identified = True  # the tables are known to be this cluster's
+        self._is_behind = False  # the counters may be below what was published before a restart
+        self._is_half_done = False  # the tables hold a part of a reading's changes
         self._closed = self._was_interrupted = False
-        self._history: History | None = None
-        self._build_on(Tables())
 
-    def keep_in(self, state: StateFile | None) -> None:
-        """Before the first reading: goes on from what the file holds."""
+    @property
+    def evaluator(self) -> Evaluator:
+        return self._counting.evaluator
+
+    @property
+    def events(self) -> EventStream | None:
+        return self._counting.events
+
+    def keep_in(self, state: AgentState) -> None:
+        """Before the first reading: goes on from what the state file holds."""
         # A replay's clock stands still in the past, so it must not touch a real cluster's history.
-        if state and not self.cluster.replay:
-            self.state = state
-            self._build_on(Tables(state, self.name))
+        if not self.cluster.replay:
+            self._state = state
+        if self._state.clusters:
+            self._count_in(self._state.clusters.likely(self.name))
+            self._is_identified = self.tables.cluster not in self.tables.store.clusters()
 
     def take_over(self, previous: "ClusterMonitor") -> None:
         """Before the first reading: goes on from the same cluster's monitor with other settings."""
-        self._build_on(previous.tables)
-        self.state, self.problems = previous.state, previous.problems
+        self._count_in(previous.tables)
+        self._state, self._outbox, self.problems = previous._state, previous._outbox, previous.problems
+        self._is_identified, self._is_half_done = previous._is_identified, previous._is_half_done
         if self._history_settings == previous._history_settings:
-            self._history = previous._history
+            self._counting = self._counting._replace(history=previous._counting.history)
         self.evaluator.take_over(previous.evaluator)
         self.poller.take_over(previous.poller)
 
     def take(self) -> MetricSet:
-        """One reading."""
-        return self.evaluate(self.read())
+        """Takes a whole reading, for a caller that sends no events."""
+        return self.save(self.evaluate(self.read()))
 
     def read(self) -> Snapshot:
-        snapshot = self.poller.read(self._history.next_query) if self._history else self.poller.read()
+        if self._is_half_done:
+            self._roll_back()
+        snapshot = self._ask_slurm()
+        if self._changed_to_own_tables(snapshot):
+            snapshot = self._ask_slurm()  # accounting was asked for what other tables lacked
         self._was_interrupted = self._closed
         return snapshot
 
     def evaluate(self, snapshot: Snapshot, agent: AgentStatus | None = None) -> MetricSet:
-        changes = self._changes(snapshot)
-        if self.events:
-            self.events.read(replace(self.evaluator.context(snapshot), changes=changes))
-        reading = self.evaluator.evaluate(snapshot, changes, agent)
+        """Gives the reading's series. Its gauges are right even if counting has failed."""
+        self._is_half_done = True
+        try:
+            reading = self._count(snapshot, agent)
+            self._is_half_done = self._a_counting_family_failed(reading)
+        except Exception:
+            self.problems.of_bug(snapshot.cluster)
+            reading = self.evaluator.evaluate(
+                snapshot, Changes(shortfalls=[_HISTORY_FAILED]), agent, withhold=True
+            )
         if not self._was_interrupted:  # closing kills the queries, which is no fault of Slurm's
             self.problems.of_sources(reading.cluster, reading.status, reading.shortfalls)
             self.problems.of_budget(reading)
+        return reading
+
+    def save(self, reading: MetricSet, event_queues: Sequence[SendQueue] = ()) -> MetricSet:
+        """Saves history, counters and events together, and gives what may be published.
+
+        No counter leaves the agent before it is saved, or it would fall after a crash.
+        """
+        if self._is_half_done:
+            return reading.without_counters()
+        try:
+            self._outbox.save(self.tables, self.events.take_batches() if self.events else [], event_queues)
+            if self._counting.published and not self._is_behind:
+                self._counting.published.update()
+        except StateError as error:
+            self.problems.of_saving(reading.cluster, error)
+            return reading.without_counters(flag=(INCOMPLETE, _NOT_SAVED[:2], 1))
+        except Exception:
+            self._is_half_done = True
+            raise
+        self.problems.of_saving(reading.cluster, None)
         return reading
 
     def close(self) -> None:
         self._closed = True
         self.poller.close()
 
-    def _build_on(self, tables: Tables) -> None:
-        config, cluster = self.config, self.cluster
-        self.tables = tables
-        self.evaluator = Evaluator(self._families, config, cluster, self._repeating, tables)
-        self.events = EventStream(config, cluster, tables) if self._wants_events else None
-        self._history = History(tables, self._history_settings) if self._history_settings else None
+    def release_tables(self) -> None:
+        """Lets a cluster with another `name` and the same ClusterName go on from them."""
+        if self._state.clusters:
+            self._state.clusters.release(self.tables)
 
-    def _changes(self, snapshot: Snapshot) -> Changes:
-        try:
-            return self._history.update(snapshot) if self._history else Changes()
-        except Exception:
-            log.exception("%s: history failed, so its metrics are absent", snapshot.cluster)
-            return Changes(shortfalls=[_HISTORY_FAILED])
+    @cached_property
+    def _counting(self) -> _Counting:
+        return self._counting_in(self.tables)
+
+    def _roll_back(self) -> None:
+        previous = self.evaluator
+        self._count_in(self.tables.as_last_saved())
+        self.evaluator.take_over(previous)
+        self._is_half_done = False
+
+    def _count_in(self, tables: Tables) -> None:
+        self._counting, self.tables = self._counting_in(tables), tables
+
+    def _counting_in(self, tables: Tables) -> _Counting:
+        return _Counting(
+            Evaluator(self._families, self.config, self.cluster, self._repeating, tables),
+            History(tables, self._history_settings) if self._history_settings else None,
+            EventStream(self.config, self.cluster, tables) if self._wants_events else None,
+            PublishedCopy(tables) if tables.store.path else None,
+        )
+
+    def _ask_slurm(self) -> Snapshot:
+        history = self._counting.history
+        return self.poller.read(history.next_query) if history else self.poller.read()
+
+    def _changed_to_own_tables(self, snapshot: Snapshot) -> bool:
+        """Once Slurm has told its ClusterName, makes sure that the tables are that cluster's."""
+        self._is_identified |= "config" not in snapshot.pending and (
+            snapshot.has("config") or "config" not in snapshot.status
+        )
+        if not (self._state.clusters and snapshot.name_in_slurm) or self._closed:
+            return False
+        is_only_cluster = len(self.config.clusters) == 1
+        own = self._state.clusters.confirmed(self.tables, self.name, snapshot.name_in_slurm, is_only_cluster)
+        if own is self.tables:
+            return False
+        self._count_in(own)
+        return True
+
+    def _count(self, snapshot: Snapshot, agent: AgentStatus | None) -> MetricSet:
+        evaluator, history, events, published = self._counting
+        changes = history.update(snapshot) if history and self._is_identified else Changes()
+        has_caught_up = self._is_identified and changes.caught_up
+        self._is_behind = not has_caught_up or bool(published and published.state_may_be_older)
+        withheld_for = [_CATCHING_UP] * self._is_behind + [_NOT_SAVED] * self.problems.cannot_save
+        changes.shortfalls += [*self._state.shortfalls, *withheld_for]
+        if events:
+            events.read(replace(evaluator.context(snapshot), changes=changes))
+        reading = evaluator.evaluate(snapshot, changes, agent, withhold=bool(withheld_for))
+        if has_caught_up and published and published.state_may_be_older:
+            if later := published.as_tables():
+                evaluator.take_up_later(later)
+            else:
+                evaluator.go_on_from_backup(is_accounted=changes.lag is not None)
+            published.state_may_be_older = False
+        return reading
+
+    def _a_counting_family_failed(self, reading: MetricSet) -> bool:
+        failed = {short.source for short in reading.shortfalls if short.reason == "internal_error"}
+        return any(
+            family.history or any(metric in reading.stored for metric in family.metrics)
+            for family in self._families
+            if family.name in failed
+        )
 
 
 def open_cluster(

@@ -1,21 +1,18 @@
 """Saves one cluster's history together with its events, so that a crash neither loses nor invents any."""
 
-import contextlib
 from collections.abc import Sequence
 
 from otel_slurm.export.otlp.queue import QueueEntry, SendQueue
-from otel_slurm.state.file import StateError, StateFile
+from otel_slurm.state.store import StateError
 from otel_slurm.state.tables import Tables
 
 
 class Outbox:
-    def __init__(self, tables: Tables, state: StateFile | None, cluster: str) -> None:
-        self._transaction = state.transaction if state else contextlib.nullcontext
-        self._tables = tables
+    def __init__(self, cluster: str) -> None:
         self._cluster = cluster
         self._unsaved: list[tuple[SendQueue, QueueEntry]] = []  # queued while the file could not be written
 
-    def save(self, batches: Sequence[bytes], queues: Sequence[SendQueue]) -> None:
+    def save(self, tables: Tables, batches: Sequence[bytes], queues: Sequence[SendQueue]) -> None:
         """Saves the tables and the new events together, and then queues the events.
 
         If that fails it raises StateError, and the events are sent from memory. After a crash, the unsaved
@@ -24,8 +21,8 @@ class Outbox:
         self._unsaved = [(queue, entry) for queue, entry in self._unsaved if not entry.is_settled]
         new = [(queue, queue.in_memory(self._cluster, [batch])) for batch in batches for queue in queues]
         try:
-            with self._transaction():
-                self._tables.save()
+            with tables.store.transaction():
+                tables.save()
                 copies = [queue.store(self._cluster, tuple(entry.requests)) for queue, entry in self._unsaved]
                 stored = [(queue, queue.store(self._cluster, tuple(entry.requests))) for queue, entry in new]
         except StateError:

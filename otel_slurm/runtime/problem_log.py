@@ -15,6 +15,19 @@ class ProblemLog:
         self._errors: dict[str, str | None] = {}
         self._shortfalls: set[tuple[str, str]] = set()
         self._budget_problems: set[str] = set()
+        self.cannot_save = False
+
+    def of_bug(self, cluster: str) -> None:
+        """Logs the exception that is being handled, unless the last reading failed too."""
+        if ("history", "internal_error") not in self._shortfalls:
+            log.exception("%s: counting failed, so this reading's changes are undone", cluster)
+
+    def of_saving(self, cluster: str, error: Exception | None) -> None:
+        if error and not self.cannot_save:
+            log.error("%s; counters are withheld until it works again, and lose nothing", error)
+        elif self.cannot_save and not error:
+            log.info("%s: the state is saved again", cluster)
+        self.cannot_save = error is not None
 
     def of_sources(
         self, cluster: str, statuses: Mapping[SourceName, SourceStatus], shortfalls: Sequence[Shortfall]

@@ -1,31 +1,44 @@
-"""Opens the state directory, and says when it holds the history of other clusters than those configured."""
+"""Opens the agent's state: in `state_dir`, in the default directory, or nowhere."""
 
 import logging
+from typing import NamedTuple
 
 from otel_slurm.config import Config
+from otel_slurm.config.cautions import reads_slurm
+from otel_slurm.model.snapshot import Shortfall
+from otel_slurm.state.clusters import ClusterTables
+from otel_slurm.state.default_directory import open_default_state
 from otel_slurm.state.file import StateFile
+from otel_slurm.state.lock import UnusableDirectory
 
 log = logging.getLogger(__name__)
 
-
-def open_state(config: Config) -> StateFile | None:
-    if not config.state_dir:
-        return None
-    state = StateFile(config.state_dir)
-    log_unmatched_clusters(state, config)
-    return state
+LOST_WITHOUT_STATE = (
+    "a restart sets the counters to 0, and loses what ended meanwhile and any unsent readings"
+)
 
 
-def log_unmatched_clusters(state: StateFile, config: Config) -> None:
-    saved = set(state.clusters())
-    configured = {cluster.name or "" for cluster in config.clusters if not cluster.replay}
-    for name in sorted(configured - saved):
-        log.info("%s has no history of %s yet, so its counters start at 0", state.path, _described(name))
-    for name in sorted(saved - configured):
-        log.warning(
-            "%s holds the history of %s, which is not read now; it is kept", state.path, _described(name)
-        )
+class AgentState(NamedTuple):
+    file: StateFile | None = None
+    clusters: ClusterTables | None = None
+    shortfalls: tuple[Shortfall, ...] = ()  # why there is no file, if there should be one
 
 
-def _described(name: str) -> str:
-    return f"the cluster {name}" if name else "the cluster without a name setting"
+def uses_default_directory(config: Config) -> bool:
+    """A recording has nothing to keep, and its queued readings must not reach a later agent's destination."""
+    return config.state_dir is None and reads_slurm(config)
+
+
+def open_state(config: Config, config_file: str | None) -> AgentState:
+    if config.state_dir:
+        file = StateFile(config.state_dir)
+    elif uses_default_directory(config):
+        try:
+            file = open_default_state(config, config_file)
+        except UnusableDirectory as error:
+            remedy = f"{error.problem}, so {LOST_WITHOUT_STATE}; {error.remedy}"
+            return AgentState(shortfalls=(Shortfall("state", "not_kept", remedy),))
+    else:
+        return AgentState()
+    log.info("keeping the state in %s", file.path)
+    return AgentState(file, ClusterTables(file))

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from otel_slurm.state import layout
 from otel_slurm.state.lock import lock_directory
-from otel_slurm.state.store import StateError as StateError
 from otel_slurm.state.store import Store
 from otel_slurm.state.upgrade import upgrade
 from otel_slurm.support.errors import SetupError

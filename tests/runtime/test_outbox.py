@@ -8,8 +8,9 @@ from otel_slurm.events.records import unpack
 from otel_slurm.export.otlp.logs import LOGS
 from otel_slurm.export.otlp.queue import SendQueue
 from otel_slurm.runtime.outbox import Outbox
-from otel_slurm.state.file import StateError, StateFile
+from otel_slurm.state.file import StateFile
 from otel_slurm.state.requests import RequestStore
+from otel_slurm.state.store import StateError
 from tests.support.events import Events, record
 from tests.support.readings import NOW
 
@@ -23,10 +24,11 @@ class Process:
         self.state = StateFile(folder)
         self.events = Events(self.state)
         self.queue = SendQueue("otlp", max_bytes, RequestStore(self.state, "otlp/logs"), LOGS)
-        self.outbox = Outbox(self.events.monitor.tables, self.state, "")
+        self.outbox = Outbox("")
 
     def read(self, time, runs=()):
-        self.outbox.save(self.events.batches(time, jobs=[], accounting=runs), [self.queue])
+        batches = self.events.batches(time, jobs=[], accounting=runs)
+        self.outbox.save(self.events.monitor.tables, batches, [self.queue])
 
     def read_on_a_full_disk(self, time, runs):
         self._limit_pages(1)  # SQLite raises that to the pages that it has

@@ -170,7 +170,7 @@ def test_the_file_shrinks_again_when_the_queue_empties(tmp_path):
 
 def test_check_says_what_having_no_state_directory_costs(stored):
     listen = ("check", "--demo", "--listen", "127.0.0.1:0")
-    assert "at each restart the counters start from 0" in cli(*listen).stdout
+    assert "a restart sets the counters to 0" in cli(*listen, "--state-dir", "").stdout
     assert "is sound, and can be written" in cli(*listen, "--state-dir", stored).stdout
 
 

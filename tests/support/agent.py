@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import requests
@@ -33,9 +34,10 @@ def _as_user(user):
 
 def cli(*arguments, env=None, user=None):
     command = [*_as_user(user), *PROGRAM, *map(str, arguments)]
-    return subprocess.run(
-        command, env=_environment(env), cwd="/", capture_output=True, text=True, timeout=120
-    )
+    with tempfile.TemporaryDirectory() as state_home:
+        Path(state_home).chmod(0o777)
+        env = _environment({"XDG_STATE_HOME": state_home} | (env or {}))
+        return subprocess.run(command, env=env, cwd="/", capture_output=True, text=True, timeout=120)
 
 
 def once(*arguments, env=None, user=None, status=0):
@@ -69,7 +71,14 @@ class RunningAgent(Daemon):
             arguments = ("--config", self.config_file, *arguments)
         listen = () if "--no-listen" in arguments else ("--listen", f"127.0.0.1:{self.port}")
         command = [*_as_user(user), *PROGRAM, "run", *listen, *arguments]
+        self._state_home = tempfile.TemporaryDirectory()  # so that no agent finds another test's state
+        Path(self._state_home.name).chmod(0o777)
+        env = {"XDG_STATE_HOME": self._state_home.name} | (env or {})
         super().__init__(command, folder / f"agent-{self.port}.log", _environment(env))
+
+    def __exit__(self, *_):
+        self.kill()
+        self._state_home.cleanup()
 
     def reload(self, config=None):
         """Sends SIGHUP, and gives the line that the agent logs in answer."""

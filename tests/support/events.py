@@ -7,7 +7,7 @@ from otel_slurm.events.records import unpack
 from otel_slurm.families.catalogue import choose_families
 from otel_slurm.model.runs import Run
 from otel_slurm.runtime.monitor import ClusterMonitor
-from tests.support.readings import GIB, NOW, Families
+from tests.support.readings import GIB, NOW, Families, agent_state
 
 
 class Events(Families):
@@ -17,12 +17,12 @@ class Events(Families):
         super().__init__()
         config, poller = Config(disable=["native"], **settings), self.monitor.poller
         self.monitor = ClusterMonitor(config, Cluster(), choose_families(config), poller, True, events=True)
-        self.monitor.keep_in(state)
+        self.monitor.keep_in(agent_state(state))
 
     def batches(self, time=NOW, failed=(), **sources):
         """Of one reading, whose history is left unsaved."""
         self._next = time, failed, (), (), sources
-        self.monitor.take()
+        self.monitor.evaluate(self.monitor.read())
         return self.monitor.events.take_batches()
 
     def read_as_agent(self, status, time, **sources):

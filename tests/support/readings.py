@@ -13,6 +13,8 @@ from otel_slurm.model.runs import AccountedRuns
 from otel_slurm.model.snapshot import Snapshot, SourceStatus
 from otel_slurm.runtime.cluster_loop import open_bridge
 from otel_slurm.runtime.monitor import ClusterMonitor, open_cluster
+from otel_slurm.runtime.state import AgentState
+from otel_slurm.state.clusters import ClusterTables
 from tests.support.page import Page
 
 NOW = 1_800_000_000
@@ -42,6 +44,10 @@ def as_page(reading):
     return Page(samples)
 
 
+def agent_state(file):
+    return AgentState(file, ClusterTables(file)) if file else AgentState()
+
+
 class Families:
     """Gives the page for each of a sequence of made-up snapshots. `accounting` is the database's runs."""
 
@@ -51,14 +57,16 @@ class Families:
         config = Config(**settings)
         poller = SimpleNamespace(read=lambda plan=None: self._snapshot(plan), close=lambda: None)
         self.monitor = ClusterMonitor(config, Cluster(), choose_families(config), poller, repeating)
-        self.monitor.keep_in(state)
-        self.evaluator = self.monitor.evaluator
+        self.monitor.keep_in(agent_state(state))
+
+    @property
+    def evaluator(self):
+        return self.monitor.evaluator
 
     def __call__(self, time=NOW, failed=(), shortfalls=(), stale=(), pending=(), **sources):
         self._next = time, failed, shortfalls, stale, sources
         self.pending = frozenset(pending)
         self.reading = self.monitor.take()
-        self.monitor.tables.save()
         return as_page(self.reading)
 
     def _snapshot(self, plan):
@@ -75,6 +83,7 @@ class Families:
         fresh = frozenset(status).difference(stale)
         return Snapshot(
             cluster="test",
+            name_in_slurm=sources["config"].name if "config" in sources else None,
             time=time,
             status=status,
             fresh=fresh,

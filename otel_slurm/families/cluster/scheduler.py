@@ -1,10 +1,14 @@
 """The health of slurmctld, from sdiag and the ping."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 
+from msgspec.structs import replace
+
 from otel_slurm.engine.context import FamilyContext
+from otel_slurm.engine.counters import Baseline
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Item, Key, MetricSpec, Point
+from otel_slurm.engine.spec import Item, Key, MetricSpec, Point, SeriesId
 from otel_slurm.model.scheduler import Diag, RpcTotal
 from otel_slurm.support.grouping import group_by
 
@@ -70,47 +74,42 @@ _RESET_AT_MIDNIGHT: dict[str, tuple[MetricSpec, Key]] = {
     "jobs_submitted": (SUBMISSIONS, ()),
 }
 
-Counts = dict[tuple[MetricSpec, Key], int]
+Counts = dict[SeriesId, int]
 
 
-class LastDiag:
-    """What sdiag has said so far, for one family."""
+def growth(context: FamilyContext, family: Family, daily: Counts, lasting: Counts) -> Counts:
+    """How much each of Slurm's counters has grown since the family's last reading, also across a restart.
 
-    outlasts_reload = True
-
-    def __init__(self) -> None:
-        self._diag: Diag | None = None
-        self._daily: Counts = {}
-        self._lasting: Counts = {}
-
-    def growth(self, context: FamilyContext, daily: Counts, lasting: Counts) -> Counts:
-        """`lasting` counters survive the reset at midnight, though not a restart or `sdiag --reset`."""
-        diag = context.snapshot.diag
-        before, self._diag = self._diag, diag
-        if before is None and context.counters.repeating:
-            # From Slurm's totals, each restart of the agent would look like a burst of that size.
-            self._daily, self._lasting = dict(daily), dict(lasting)
-        # A new `since` marks a reset. It is unset in slurmctld's first second, and its arrival is none.
-        if before and before.since and diag.since != before.since:
-            self._daily.clear()
-            if _any_fell(_lasting(diag), _lasting(before)):
-                self._lasting.clear()
-        grown = _increases(daily, self._daily) | _increases(lasting, self._lasting)
-        self._daily |= daily  # a row that one reply lacks keeps its place
-        self._lasting |= lasting
-        return grown
+    `lasting` counters survive the reset at midnight, though not a restart of Slurm or `sdiag --reset`.
+    """
+    diag, baselines = context.snapshot.diag, context.counters.baselines
+    now = Baseline(diag.since, _by_digest(daily), _by_digest(lasting), _by_digest(_lasting(diag)))
+    # From Slurm's totals, an agent's first reading would look like a burst of that size.
+    before = baselines.rows.get(family.name) or (now if context.counters.repeating else Baseline())
+    # A new `since` marks a reset. It is unset in slurmctld's first second, and its arrival is none.
+    if before.since and now.since != before.since:
+        has_restarted = any(now.witnesses.get(name, 0) < count for name, count in before.witnesses.items())
+        before = Baseline(lasting={} if has_restarted else before.lasting)
+    # A row that one reply lacks keeps its place.
+    baselines.put(
+        family.name, replace(now, daily=before.daily | now.daily, lasting=before.lasting | now.lasting)
+    )
+    return _increases(daily, before.daily) | _increases(lasting, before.lasting)
 
 
-def _increases(now: Counts, before: Counts) -> Counts:
-    """How much each of Slurm's own counters grew. One that fell was reset, so all that it shows is new."""
-    return {
-        series: value if value < before.get(series, 0) else value - before.get(series, 0)
-        for series, value in now.items()
-    }
+def _increases(now: Counts, before: Mapping[str, int]) -> Counts:
+    """A counter that fell was reset, so all that it shows is new."""
+    grown = {series: value - before.get(_digest(series), 0) for series, value in now.items()}
+    return {series: more if more >= 0 else now[series] for series, more in grown.items()}
 
 
-def _any_fell(now: Counts, before: Counts) -> bool:
-    return any(now.get(series, 0) < value for series, value in before.items())
+def _by_digest(counts: Counts) -> dict[str, int]:
+    return {_digest(series): count for series, count in counts.items()}
+
+
+def _digest(series: SeriesId) -> str:
+    """The state must not name users whom the settings hide."""
+    return hashlib.blake2s(ascii((series[0].name, series[1])).encode(), digest_size=8).hexdigest()
 
 
 def rpc_counts(table: Mapping[str, RpcTotal], calls: MetricSpec, time: MetricSpec) -> Counts:
@@ -143,9 +142,7 @@ def describe_scheduler(context: FamilyContext) -> Iterator[Item]:
     for stat, (metric, key) in _GAUGES.items():
         if stat in diag.stats:
             yield metric, key, in_unit(metric, diag.stats[stat])
-    for (metric, key), grown in (
-        context.remembered(LastDiag).growth(context, _daily(diag), _lasting(diag)).items()
-    ):
+    for (metric, key), grown in growth(context, family, _daily(diag), _lasting(diag)).items():
         context.counters.add(metric, key, in_unit(metric, grown))
     yield from context.counters.offer(CYCLES, EXITS, BACKFILLS, SUBMISSIONS, RPC_CALLS, RPC_TIME)
 

@@ -7,7 +7,7 @@ from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import OTHER, Foldable, Item, Key, MetricSpec, Point
 from otel_slurm.families.cluster.limits import LIMIT_KEY, fullness
-from otel_slurm.families.cluster.scheduler import LastDiag, in_unit, rpc_counts
+from otel_slurm.families.cluster.scheduler import growth, in_unit, rpc_counts
 from otel_slurm.families.cluster.shares import weight
 from otel_slurm.families.resource_time import count_resource_time
 from otel_slurm.families.visibility import user_filter
@@ -66,10 +66,6 @@ RPC_CALLS = family.counter("slurm.user.rpc.calls", "{call}", ("user",), "The use
 RPC_TIME = family.counter(
     "slurm.user.rpc.time", "s", ("user",), "Time that slurmctld spent on the user's calls."
 )
-
-
-class _LastUserDiag(LastDiag):
-    """A class of its own, so that the context remembers it apart from the scheduler family's."""
 
 
 @family.reads("jobs", gives=[JOBS, RESOURCES])
@@ -136,9 +132,8 @@ def _limit_points(user: str, limits: Sequence[UserLimit]) -> Iterator[Point]:
 @family.reads("diag")
 def count_rpcs(context: FamilyContext) -> Iterator[Item]:
     counts = rpc_counts(context.snapshot.diag.user_rpcs, RPC_CALLS, RPC_TIME)
-    growth = context.remembered(_LastUserDiag).growth(context, {}, counts)
     shows_user = user_filter(context)
-    for (metric, key), grown in growth.items():
+    for (metric, key), grown in growth(context, family, {}, counts).items():
         if shows_user(key[0]):
             context.counters.add(metric, key, in_unit(metric, grown))
     yield from _counters_of_shown_users(context, RPC_CALLS, RPC_TIME)

@@ -1,0 +1,72 @@
+"""Where an agent keeps its state when `state_dir` is not set.
+
+Several agents may share a home, so each has a directory of its own, such as
+~/.local/state/otel-slurm/login1/port-9464. It is named after what tells agents on a host apart and seldom
+changes: the port that the agent serves, or else its config file, or else where it pushes.
+"""
+
+import contextlib
+import hashlib
+import itertools
+import os
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import platformdirs
+
+from otel_slurm.config import Config
+from otel_slurm.config.schema import split_address
+from otel_slurm.state.file import StateFile
+from otel_slurm.state.lock import StateInUse, UnusableDirectory
+
+_LAST_SETTINGS = "settings.sha256"
+
+
+def open_default_state(config: Config, config_file: str | None) -> StateFile:
+    """Opens the first of `default_directories` that no other agent holds. Raises UnusableDirectory."""
+    for directory in default_directories(config, config_file):
+        with contextlib.suppress(StateInUse):
+            state = StateFile(directory)
+            break
+    note_settings(state, config)
+    return state
+
+
+def note_settings(state: StateFile, config: Config) -> None:
+    """Lets an agent with these settings find this directory among those of the same name."""
+    with contextlib.suppress(OSError):  # on a full disk
+        state.path.with_name(_LAST_SETTINGS).write_text(_settings_digest(config))
+
+
+def default_directories(config: Config, config_file: str | None) -> Iterator[Path]:
+    """Yields the directories to try, without end. Those last used with the same settings come first."""
+    home = platformdirs.user_state_path("otel-slurm")
+    if not home.is_absolute():
+        raise UnusableDirectory("the agent's user has no home directory", "set state_dir")
+    first = home / socket.gethostname() / _name(config, config_file)
+    numbered = (first if n == 1 else first.with_name(f"{first.name}.{n}") for n in itertools.count(1))
+    existing, numbered = itertools.tee(numbered)
+    for directory in itertools.takewhile(os.path.isdir, existing):
+        with contextlib.suppress(OSError):
+            if (directory / _LAST_SETTINGS).read_bytes() == _settings_digest(config).encode():
+                yield directory
+    yield from numbered
+
+
+def _name(config: Config, config_file: str | None) -> str:
+    _, port = split_address(config.server.listen)
+    if config.server.enabled and port:
+        return f"port-{port}"
+    endpoints = [destination.endpoint for destination in config.all_destinations()]
+    return f"push-{_digest(str(Path(config_file).absolute()) if config_file else endpoints)[:8]}"
+
+
+def _settings_digest(config: Config) -> str:
+    variables = [os.environ.get(name) for name in ("SLURM_CONF", "OTEL_RESOURCE_ATTRIBUTES")]
+    return _digest([msgspec.to_builtins(config), variables])
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()

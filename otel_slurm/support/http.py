@@ -54,7 +54,7 @@ class DeadlineAdapter(SystemTrustAdapter):
         self._timer.join()  # if it is just firing, it must not hit the next request
 
     def get_connection_with_tls_context(self, *arguments: Any, **options: Any) -> Any:
-        pool = super().get_connection_with_tls_context(*arguments, **options)
+        pool: Any = super().get_connection_with_tls_context(*arguments, **options)
         if pool is not self._pool:
             pool.ConnectionCls = self._watched(pool.ConnectionCls)
             self._pool = pool

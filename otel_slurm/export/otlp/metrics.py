@@ -71,7 +71,7 @@ def _encode(batch: Collection) -> bytes:
     request = encode_metrics(batch.as_metrics_data())
     encoded_metrics = request.resource_metrics[0].scope_metrics[0].metrics
     for metric, encoded in zip(batch.metrics, encoded_metrics, strict=True):
-        encoded_points = getattr(encoded, encoded.WhichOneof("data")).data_points
+        encoded_points = getattr(encoded, str(encoded.WhichOneof("data"))).data_points
         for index, point in enumerate(metric.data.data_points):
             if is_marker(point):
                 encoded_points[index].flags = DATA_POINT_FLAGS_NO_RECORDED_VALUE_MASK

@@ -10,7 +10,7 @@ TRACKED = {
     "untyped": "gres/gpu",
     "typed": "gres/gpu,gres/gpu:a100,gres/gpu:h100,gres/shard",
 }
-# The options, the demand while it is pending, and what the job holds once it runs. The name is the job's account.
+# The options, the demand while pending, and what the job holds once it runs. The name is the job's account.
 JOBS = {
     "gres": ("--gres=gpu:2", {"any": 2}, {"a100": 2}),
     "gres-bare": ("--gres=gpu", {"any": 1}, {"a100": 1}),

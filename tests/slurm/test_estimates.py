@@ -106,9 +106,9 @@ def test_squeue_is_asked_for_the_field_that_tells_exclusivity_in_its_release(ver
     [
         ({"shared": "none"}, 32),
         ({"shared": ["none"], "exclusive": ["true"]}, 32),
-        ({"exclusive": "NODE", "oversubscribe": "NO"}, 32),
-        ({"exclusive": "NO", "oversubscribe": "NO", "shared": []}, 1),
-        ({"exclusive": "USER"}, 1),
+        ({"shared": ["topo"]}, 32),
+        ({"shared": []}, 1),
+        ({"shared": "user"}, 1),
         ({"shared": ["mcs"]}, 1),
     ],
 )

@@ -99,6 +99,8 @@ def placement_of(
     """What a job says about its nodes. `per_device` is --mem-per-gpu, worded as a request for devices."""
     if per_gpu := sum(number for (name, _), number in devices_per_node(per_device) if name == "gpu"):
         memory, memory_per = per_gpu * MIB, "gpu"
+    if most_nodes == request.tasks:  # where the job sets no limit, newer releases put its tasks there
+        most_nodes = request.nodes
     return Placement(
         request.nodes,
         max(request.nodes, most_nodes),

@@ -48,6 +48,7 @@ class Api:
         self._shared = _SharedReplies(transport)
         self._lock = threading.Lock()
         self._version: int | None = None
+        self._may_serve_44 = True
         self.release = Release()
 
     def version(self, poll: PollContext) -> int:
@@ -87,6 +88,15 @@ class Api:
         self._forget(version)
         return get_from(self.version(poll))
 
+    def jobs(self, poll: PollContext) -> Envelope:
+        """The job list. v0.0.45 does not say which jobs are exclusive, so v0.0.44 is tried first."""
+        if self.version(poll) == 45 and self._may_serve_44:
+            try:
+                return self._open(self._transport.ask("jobs", ("/slurm/v0.0.44/jobs",), poll), 45)
+            except NoSuchPath:
+                self._may_serve_44 = False
+        return self.get("jobs", "/slurm/{}/jobs", poll)
+
     def ping(self, poll: PollContext, shared: bool = True) -> Envelope:
         return self.get("ping", _PING, poll, shared=shared)
 
@@ -106,7 +116,7 @@ class Api:
     def _forget(self, version: int) -> None:
         with self._lock:
             if self._version == version:
-                self._version = None
+                self._version, self._may_serve_44 = None, True
 
     def _probe(self, version: int, poll: PollContext) -> Reply:
         return self._shared.ask("ping", (_PING.format(f"v0.0.{version}"),), poll)

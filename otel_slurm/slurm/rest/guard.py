@@ -84,7 +84,7 @@ class JobGuard:
             if not last or last.records + counters.since(last.counters).records > self._max_jobs:
                 self._last = None
                 self._refuse_too_many(tasks, poll)
-            envelope = self._api.get("jobs", "/slurm/{}/jobs", poll)
+            envelope = self._api.jobs(poll)
         except (TimedOut, GaveUpWaiting, TooLarge) as error:
             # slurmrestd goes on working after we hang up, so asking again would pile requests up.
             self._pause = min(2 * (self._pause or poll.timeout), max(_LONGEST_PAUSE, poll.timeout))

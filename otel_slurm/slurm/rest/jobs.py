@@ -29,7 +29,6 @@ class RestJob(Struct):
     cluster: str | None = None
     eligible_time: Number = None
     end_time: Number = None
-    exclusive: Words = None
     exit_code: ExitCode = None
     features: str | None = None
     federation_origin: str | None = None
@@ -180,9 +179,8 @@ def _spec(job: RestJob, known: dict[tuple[Any, ...], JobSpec | None]) -> JobSpec
 
 
 def _sharing(job: RestJob) -> str:
-    """v0.0.45 says it in `exclusive`, and earlier versions in `shared`."""
     shared = set() if isinstance(job.shared, int) else set(fields.words(job.shared))
-    if shared & {"none", "topo"} or job.exclusive in ("NODE", "TOPO"):
+    if shared & {"none", "topo"}:
         return "exclusive"
     return "oversubscribe" if shared & {"shared", "oversubscribe"} else ""
 

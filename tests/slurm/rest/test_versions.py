@@ -73,6 +73,7 @@ def test_a_later_reading_makes_five_requests(restd, recording):
 
 def test_a_first_reading_asks_for_nothing_twice_even_where_paths_are_missing(restd):
     missing = ["job_states", "config", "qos"]
+    restd.versions = {44, 45}
     restd.answers = dict.fromkeys(missing, (404, b""))
     assert errors(restd.reader().read()) == {}
     there = [
@@ -87,3 +88,13 @@ def test_a_first_reading_asks_for_nothing_twice_even_where_paths_are_missing(res
         "shares",
     ]
     assert restd.asked() == sorted(missing + there)
+
+
+@pytest.mark.parametrize(("served", "first", "later"), [({44, 45}, [44], [44]), ({45}, [44, 45], [45])])
+def test_jobs_are_read_by_the_last_version_that_tells_their_exclusivity(restd, served, first, later):
+    restd.versions = served
+    reader = restd.reader()
+    for expected in (first, later):
+        restd.asked()
+        assert reader.read().jobs
+        assert [version for name, version, _ in restd.requests if name == "jobs"] == expected

@@ -41,11 +41,3 @@ class Limit(Struct, frozen=True):
     used: float | None
     user: str = ""  # for the limit of one user within the account or the QOS
     partition: str = ""  # if that user's association is for one partition only
-
-
-class UserLimit(Struct, frozen=True):
-    """A limit that binds one user: that of their association with an account, or a QOS's limit per user."""
-
-    user: str
-    partition: str | None  # if the association is for one partition only
-    limit: Limit

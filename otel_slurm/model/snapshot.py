@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from otel_slurm.model.accounts import Limit, Share, UserLimit
+from otel_slurm.model.accounts import Limit, Share
 from otel_slurm.model.cluster import License, Partition, Reservation, SlurmSettings
 from otel_slurm.model.jobs import Job
 from otel_slurm.model.node_jobs import JobGpu, NodeJob
@@ -115,7 +115,7 @@ class Snapshot(Struct, kw_only=True):
     licenses: Sequence[License] = ()
     shares: Sequence[Share] = ()
     limits: Sequence[Limit] = ()
-    user_limits: Sequence[UserLimit] = ()
+    user_limits: Sequence[Limit] = ()
     accounting: AccountedRuns | None = None  # only in the reading in which it is fresh
     outages: Sequence[Outage] = ()
     usage: Sequence[StepUsage] = ()

@@ -11,7 +11,7 @@ from otel_slurm.families.cluster.scheduler import growth, in_unit, rpc_counts
 from otel_slurm.families.cluster.shares import weight
 from otel_slurm.families.resource_time import count_resource_time
 from otel_slurm.families.visibility import user_filter
-from otel_slurm.model.accounts import Share, UserLimit
+from otel_slurm.model.accounts import Limit, Share
 from otel_slurm.model.names import NONE
 from otel_slurm.support.grouping import group_by
 
@@ -109,20 +109,20 @@ def describe_shares(context: FamilyContext) -> Iterator[Item]:
 def describe_limits(context: FamilyContext) -> Iterator[Item]:
     shows_user = user_filter(context)
 
-    def is_shown(own: UserLimit) -> bool:
-        if own.limit.scope == "qos":
+    def is_shown(own: Limit) -> bool:
+        if own.scope == "qos":
             return shows_user(own.user)
-        return not context.settings.excludes_association(own.user, own.limit.owner, own.partition)
+        return not context.settings.excludes_association(own.user, own.owner, own.partition or None)
 
     by_user = group_by(filter(is_shown, context.snapshot.user_limits), lambda own: own.user)
-    yield Foldable(by_user, _limit_points, lambda limits: fullness(own.limit for own in limits))
+    yield Foldable(by_user, _limit_points, fullness)
 
 
-def _limit_points(user: str, limits: Sequence[UserLimit]) -> Iterator[Point]:
-    for own in limits:
-        limit, is_of_qos = own.limit, own.limit.scope == "qos"
+def _limit_points(user: str, limits: Sequence[Limit]) -> Iterator[Point]:
+    for limit in limits:
+        is_of_qos = limit.scope == "qos"
         value_metric, usage_metric = (CLASS_LIMIT, CLASS_USAGE) if is_of_qos else (LIMIT, LIMIT_USAGE)
-        place = (limit.owner,) if is_of_qos else (limit.owner, own.partition or NONE)
+        place = (limit.owner,) if is_of_qos else (limit.owner, limit.partition or NONE)
         key = (user, *place, limit.name, limit.resource, limit.gpu_type)
         yield value_metric, key, limit.value
         if limit.used is not None:

@@ -38,7 +38,6 @@ from otel_slurm.slurm.commands.database import Database
 from otel_slurm.slurm.conf_file import conf_places, read_cluster_name
 from otel_slurm.slurm.failures import UnknownUser, cause_of
 from otel_slurm.slurm.formats import scheduling, values
-from otel_slurm.slurm.formats.limits import by_user
 from otel_slurm.slurm.formats.privacy import private_words
 from otel_slurm.slurm.run_use import accounting_id
 from otel_slurm.slurm.silence import all_down, controller_answered
@@ -103,7 +102,7 @@ class CommandBackend:
             "licenses": lambda: plain(cluster.LICENSES, cluster.parse_licenses),
             "shares": lambda: self._shares(poll),
             "limits": lambda: plain(assoc_mgr.LIMITS, assoc_mgr.parse_limits),
-            "user_limits": lambda: by_user(plain(assoc_mgr.USER_LIMITS, assoc_mgr.parse_user_limits)),
+            "user_limits": lambda: plain(assoc_mgr.USER_LIMITS, assoc_mgr.parse_user_limits),
             "accounting": lambda: self._database.runs(poll),
             "outages": lambda: self._database.outages(poll),
             "usage": lambda: self._usage(poll),

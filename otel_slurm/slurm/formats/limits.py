@@ -5,10 +5,9 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from otel_slurm.model.accounts import Limit, UserLimit, lineage
+from otel_slurm.model.accounts import Limit, lineage
 from otel_slurm.model.jobs import JobSpec
 from otel_slurm.model.names import ANY
-from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.formats.tres import resource_name
 from otel_slurm.support.units import MIB
 
@@ -37,10 +36,6 @@ def limit(scope: Scope, owner: str, name: str, tres: str | None, value: float, u
     return Limit(
         scope, owner, name, resource, gpu_type, value * scale, None if used is None else used * scale
     )
-
-
-def by_user(found: Parsed[list[Limit]]) -> Parsed[list[UserLimit]]:
-    return Parsed([UserLimit(own.user, own.partition or None, own) for own in found.value], found.shortfalls)
 
 
 def limits_of_accounts(associations: Iterable[Association]) -> list[Limit]:

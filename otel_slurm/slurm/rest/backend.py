@@ -12,7 +12,6 @@ from otel_slurm.model.runs import AccountedRuns, Run
 from otel_slurm.model.scheduler import Controller
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.slurm.backend import Parsed, PollContext, joined
-from otel_slurm.slurm.formats.limits import by_user
 from otel_slurm.slurm.hidden_records import PROBE_REPLY, HiddenRecords
 from otel_slurm.slurm.rest import accounting, cluster, jobs, limit_use, limits, nodes, scheduler
 from otel_slurm.slurm.rest.api import Api
@@ -53,7 +52,7 @@ class RestBackend:
             "licenses": lambda: cluster.parse_licenses(get()),
             "shares": lambda: cluster.parse_shares(get(since=40)),
             "limits": lambda: self._limits(poll),
-            "user_limits": lambda: by_user(self._user_limits(poll)),
+            "user_limits": lambda: self._user_limits(poll),
             "accounting": lambda: self._runs(poll),
         }
         if name not in readers:

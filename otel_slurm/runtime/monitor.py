@@ -23,6 +23,7 @@ from otel_slurm.model.delivery import AgentStatus
 from otel_slurm.model.snapshot import ESSENTIAL, FROM_ACCOUNTING, Shortfall, Snapshot, SourceName
 from otel_slurm.runtime.outbox import Outbox
 from otel_slurm.runtime.poller import Poller
+from otel_slurm.runtime.privacy import limit_saved_names
 from otel_slurm.runtime.problem_log import ProblemLog
 from otel_slurm.runtime.state import AgentState
 from otel_slurm.slurm.connect import backend_settings, connect
@@ -188,12 +189,14 @@ class ClusterMonitor:
         self._counting, self.tables = self._counting_in(tables), tables
 
     def _counting_in(self, tables: Tables) -> _Counting:
-        return _Counting(
+        counting = _Counting(
             Evaluator(self._families, self.config, self.cluster, self._repeating, tables),
             History(tables, self._history_settings) if self._history_settings else None,
             EventStream(self.config, self.cluster, tables) if self._wants_events else None,
             PublishedCopy(tables) if tables.store.path else None,
         )
+        limit_saved_names(tables, self.config, self.cluster, self._families, self._wants_events)
+        return counting
 
     def _ask_slurm(self) -> Snapshot:
         history = self._counting.history

@@ -189,7 +189,7 @@ def outages_while_catching_up(families, first, outage):
     """The counter in each of 20 readings, in which accounting gives the outage whenever it is asked for."""
     counts = []
     for time in range(first, first + 1200, 60):
-        asked = [outage] * (outage.end >= families.monitor._history.next_query(time).outages_since)
+        asked = [outage] * (outage.end >= families.monitor._counting.history.next_query(time).outages_since)
         page = families(time, nodes=NODES, jobs=[], accounting=[], diag=Diag(), outages=asked)
         counts.append(page.total("slurm_pool_outages_total"))
     return counts

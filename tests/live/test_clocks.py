@@ -68,12 +68,16 @@ def cpu_seconds(page, queue):
 
 
 def cpu_seconds_so_far(slurm, job):
-    rows = slurm.run(f"sacct -XDnP -j {job} -o ElapsedRaw,AllocCPUS").split()
-    return sum(int(seconds) * int(cpus) for seconds, cpus in (row.split("|") for row in rows))
+    """Of a job that shrank once. In 26.05, sacct's row of the running part has the whole job's time."""
+    before, cpus_before = map(
+        int, slurm.run(f"sacct -XDnP -j {job} -o ElapsedRaw,AllocCPUS").split()[0].split("|")
+    )
+    minutes, seconds, cpus = map(int, slurm.run(f"squeue -h -j {job} -o %M:%C").split(":"))
+    return before * cpus_before + (60 * minutes + seconds - before) * cpus
 
 
 def shrink_while_stopped(slurm, agents, clock):
-    """Gives what each agent then counts for the job while it goes on, between two of sacct's figures."""
+    """Gives what each agent then counts for the job while it goes on, between two of Slurm's figures."""
     job = slurm.start("-A shrunk -p steps -N2 -n2 -c 8")
     for agent in agents.values():
         agent.page(lambda page: cpu_seconds(page, "shrunk"), "the job", 120)

@@ -130,7 +130,7 @@ def _jobs(context: FamilyContext) -> Iterator[Record]:
                 "nodes": _hosts(job.nodes, len(context.snapshot.nodes)),
                 "name": names.get(job.id),
                 "reason": None if spec.reason == "None" else spec.reason,
-                "expected_start": start and start + int(context.snapshot.clock_offset),
+                "expected_start": start and start + int(context.snapshot.replay_shift),
                 "exit_code": spec.exit_code if spec.finished else None,
                 "signal": (spec.signal or None) if spec.finished else None,
             }

@@ -96,7 +96,7 @@ class Evaluator:
                 series[metric][key] = value
         return MetricSet(
             cluster=snapshot.cluster,
-            time=snapshot.time + snapshot.clock_offset,
+            time=snapshot.time + snapshot.replay_shift,
             series=dict(series),
             histograms=histograms,
             status=snapshot.status,

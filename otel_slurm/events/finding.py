@@ -89,7 +89,7 @@ class _JobNames:
 class _Describer:
     def __init__(self, context: FamilyContext, settings: Events) -> None:
         self._cluster = context.snapshot.cluster
-        self._clock_offset = int(context.snapshot.clock_offset)
+        self._replay_shift = int(context.snapshot.replay_shift)
         self._site = context.settings
         self._names_users = settings.users
         self._names_queues = settings.users or context.settings.queue_field != "user"
@@ -174,7 +174,7 @@ class _Describer:
         known = {name: value for name, value in attributes.items() if value is not None and value != ""}
         known.update(self._site.attributes, cluster=self._cluster)
         event_id = f"{self._cluster}/{subject}/{spec.name.removeprefix('slurm.')}"
-        return Event(spec.name, event_id, time + self._clock_offset, severity, body, known, account)
+        return Event(spec.name, event_id, time + self._replay_shift, severity, body, known, account)
 
 
 def _job(run: Run) -> str:

@@ -29,7 +29,7 @@ class EventStream:
         """Makes this reading's batches. Any that were not taken are of a reading that was rolled back."""
         left_over = [self._left_over.pop(id) for id in list(self._left_over.rows)]
         events = chain(left_over, find_events(context, self._settings))
-        observed = context.snapshot.time + context.snapshot.clock_offset
+        observed = context.snapshot.time + context.snapshot.replay_shift
         self._batches = list(pack(events, self._batch_size, observed, self._one_of_several))
 
     def take_batches(self) -> list[bytes]:

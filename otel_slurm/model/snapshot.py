@@ -97,7 +97,7 @@ class Snapshot(Struct, kw_only=True):
     time: float  # when the reading began, on the controller's clock
     time_is_guessed: bool = False  # the controller has not answered yet, so `time` is only the host's
     host_ahead: int | None = None  # the host's clock less the controller's, in seconds
-    clock_offset: float = 0.0  # moves the times of a recording to now
+    replay_shift: float = 0.0  # moves the times of a recording to now
     status: Mapping[SourceName, SourceStatus] = {}
     fresh: frozenset[SourceName] = frozenset()  # the sources that answered, or failed, for this reading
     not_offered: frozenset[SourceName] = frozenset()

@@ -124,7 +124,7 @@ class Poller:
             time=poll.now,
             time_is_guessed=not self.clock.is_known and "jobs" not in parsed,
             host_ahead=self.clock.offset(),
-            clock_offset=self.clock.replay_shift(),
+            replay_shift=self.clock.replay_shift(),
             status={name: self._states[name].status() for name in outcomes if name not in not_offered},
             fresh=frozenset(fresh),
             not_offered=not_offered,

@@ -152,7 +152,7 @@ def test_a_functions_numbers_stay_when_all_other_metrics_are_off(name):
     def numbers(metrics, disable=()):
         monitor = open_cluster(Config(**chosen, disable=disable), cluster)
         snapshot = monitor.poller.read()
-        snapshot.clock_offset = 0
+        snapshot.replay_shift = 0
         series = monitor.evaluate(snapshot).series
         found = (
             (metric.name, key, value) for metric in metrics for key, value in series.get(metric, {}).items()

@@ -30,7 +30,7 @@ def describe_reservations(context: FamilyContext) -> Iterator[Item]:
         )
         for metric, time in ((START, reservation.start), (END, reservation.end)):
             if time is not None:
-                yield metric, (name,), time + round(context.snapshot.clock_offset)
+                yield metric, (name,), time + round(context.snapshot.replay_shift)
 
     current = {r.name: r for r in context.snapshot.reservations if not r.is_over(context.now)}
     shows = reservation_filter(context)

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 from opentelemetry.sdk.resources import Resource
 
 from otel_slurm.config import Cluster, Config
@@ -294,9 +295,8 @@ def test_a_large_account_that_comes_late_gets_all_its_series(resources):
     small = [job(n, "running", account=f"q{n}", user=f"u{n}", start=NOW) for n in range(1150)]
     large = job(9999, "running", account="large", resources=resources, start=NOW + 120)
     for turn in range(6):
-        for each in (*small, large):
-            each.elapsed = NOW + 60 * turn - each.start
-        page = families(NOW + 60 * turn, jobs=small + [large] * (turn >= 2))
+        now, running = NOW + 60 * turn, small + [large] * (turn >= 2)
+        page = families(now, jobs=[replace(each, elapsed=now - each.start) for each in running])
     assert page.total(CONSUMPTION, queue="large", resource_type="cpu") == resources["cpu"] * 180
     assert page.total("slurm_queue_job_count", queue="large") == 1
     assert page.total(CONSUMPTION, queue=OTHER, resource_type="cpu") > 0
@@ -320,8 +320,7 @@ def test_an_account_has_its_ancestors_whenever_it_has_any_total():
     ]
     jobs = [job(n, "running", account=f"q{n}", tasks=500 - n) for n in range(500)]
     for turn in range(3):
-        for each in jobs:
-            each.elapsed = 50 + 60 * turn
+        jobs = [replace(each, elapsed=50 + 60 * turn) for each in jobs]
         page = families(NOW + 60 * turn, jobs=jobs, shares=shares)
     with_ancestors = set(page.by("slurm_queue_ancestor", "queue", ancestor="science"))
     assert 50 < len(with_ancestors) < 500

@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import gc
 import os
-import sys
 from typing import NoReturn
 
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
@@ -20,11 +19,6 @@ def tune_allocator() -> None:
     # A reading makes many objects and almost no cycles. Looking for them as often as Python does by
     # default takes a sixth of its time.
     gc.set_threshold(50_000)
-
-
-def hurry_threads() -> None:
-    """For stopping: each step of it would wait 5 ms for every cluster that is parsing a reply."""
-    sys.setswitchinterval(0.0002)
 
 
 def exit_at_once(status: int) -> NoReturn:

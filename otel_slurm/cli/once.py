@@ -42,7 +42,7 @@ def print_readings(monitors: Sequence[ClusterMonitor], readings: Sequence[Metric
         click.echo(json.dumps({"clusters": list(map(_as_json, readings))}, indent=1))
     else:
         from otel_slurm.export.prometheus.page import join_sections
-        from otel_slurm.runtime.cluster_loop import open_bridge
+        from otel_slurm.runtime.bridge import open_bridge
 
         bridges = [open_bridge(monitor) for monitor in monitors]
         pairs = zip(bridges, readings, strict=True)

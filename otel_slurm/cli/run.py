@@ -1,11 +1,10 @@
 """otel-slurm run"""
 
-import gc
 import signal
 import time
 from collections.abc import Callable
 
-from otel_slurm.cli.allocator import exit_at_once, hurry_threads, tune_allocator
+from otel_slurm.cli.allocator import exit_at_once, tune_allocator
 from otel_slurm.cli.options import config_file, read_config_again, service_with_config
 from otel_slurm.config import Config
 from otel_slurm.runtime.agent import Agent, Plan
@@ -35,9 +34,7 @@ def run_until_stopped(config: Config, plan: Callable[[Config], Plan]) -> int:
     while not received & {signal.SIGTERM, signal.SIGINT}:
         if signal.SIGHUP in received:
             received.remove(signal.SIGHUP)
-            gc.unfreeze()  # or what the first settings made could never be freed
             agent.reload(lambda: plan(read_config_again()))
         time.sleep(0.2)
-    hurry_threads()
     agent.stop()
     exit_at_once(0)

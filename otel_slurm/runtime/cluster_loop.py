@@ -1,7 +1,5 @@
 """One cluster's thread: a reading each interval, saved, then handed to the page and to every destination."""
 
-import gc
-import itertools
 import logging
 import threading
 import time
@@ -15,19 +13,11 @@ from otel_slurm.export.otlp.logs import LOGS
 from otel_slurm.export.otlp.metrics import METRICS, MetricsEncoder
 from otel_slurm.export.otlp.signal import Signal
 from otel_slurm.export.prometheus.page import Page
-from otel_slurm.export.resource import agent_resource
-from otel_slurm.export.sdk import SdkBridge
 from otel_slurm.model.delivery import AgentStatus, DeliveryCounts
+from otel_slurm.runtime.bridge import open_bridge
 from otel_slurm.runtime.monitor import ClusterMonitor
 
 log = logging.getLogger(__name__)
-
-_READINGS_PER_FULL_GC = 20
-
-
-def open_bridge(monitor: ClusterMonitor) -> SdkBridge:
-    one_of_several = monitor.cluster.name if len(monitor.config.clusters) > 1 else None
-    return SdkBridge(monitor.metrics, agent_resource(one_of_several, monitor.service_name))
 
 
 class ClusterLoop:
@@ -82,13 +72,11 @@ class ClusterLoop:
         due = time.monotonic() + push_offset
         if push_offset and self._page:
             self._take_turn(_of(LOGS, self._deliveries))  # events are given only once
-        gc_generations = itertools.cycle([1] * _READINGS_PER_FULL_GC + [2])
         began = 0.0
         while self._wait_for_turn(due, not_before=began + SHORTEST_INTERVAL):
             began = time.monotonic()
-            has_changed = self._take_up_new_settings()
+            self._take_up_new_settings()
             self._take_turn(self._deliveries)
-            gc.collect(2 if has_changed else next(gc_generations))
             # After a slow reading, skip the turns it missed: a struggling controller needs the pause.
             # After a reload's extra reading, this is the next turn of the new interval.
             interval = self._monitor.config.interval
@@ -101,19 +89,18 @@ class ClusterLoop:
             self._woken.clear()
         return not self._stopping.is_set()
 
-    def _take_up_new_settings(self) -> bool:
+    def _take_up_new_settings(self) -> None:
         if not self._new_settings:
-            return False
+            return
         monitor, self._deliveries = self._new_settings.pop()
         try:
             monitor.take_over(self._monitor)
         except Exception:  # as when a table of the state, not needed until now, is damaged
             log.exception("the reload failed for one cluster, which keeps its old settings")
             self._reload_worked = False
-            return False
+            return
         self._monitor, self._bridge = monitor, open_bridge(monitor)
         self._last_reading = time.monotonic()  # it was not overdue at the old interval
-        return True
 
     def _take_turn(self, deliveries: Sequence[Delivery]) -> None:
         try:

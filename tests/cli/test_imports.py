@@ -23,10 +23,7 @@ def slow_libraries_in(log):
         ("inventory --demo", set()),
         ("once --demo --format json", set()),
         ("once --demo", {"rich"}),
-        (
-            "once --demo --format prometheus",
-            {"opentelemetry", "prometheus_client", "google.protobuf", "requests"},
-        ),
+        ("once --demo --format prometheus", {"opentelemetry", "prometheus_client"}),
     ],
 )
 def test_a_short_command(command, needed):

@@ -2,7 +2,7 @@
 
 import itertools
 
-from otel_slurm.runtime.cluster_loop import open_bridge
+from otel_slurm.runtime.bridge import open_bridge
 from tests.support.readings import Families, job
 
 

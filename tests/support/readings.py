@@ -11,7 +11,7 @@ from otel_slurm.model.jobs import Job, JobSpec
 from otel_slurm.model.nodes import Node
 from otel_slurm.model.runs import AccountedRuns
 from otel_slurm.model.snapshot import Snapshot, SourceStatus
-from otel_slurm.runtime.cluster_loop import open_bridge
+from otel_slurm.runtime.bridge import open_bridge
 from otel_slurm.runtime.monitor import ClusterMonitor, open_cluster
 from otel_slurm.runtime.state import AgentState
 from otel_slurm.state.clusters import ClusterTables

@@ -1,10 +1,12 @@
 """One cluster's parts: the poller that reads it, its history, and the evaluator of its families."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from otel_slurm.config import Cluster, Config
 from otel_slurm.config.cluster_settings import ClusterSettings
@@ -13,7 +15,6 @@ from otel_slurm.engine.family import Family
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.events.finding import event_sources
 from otel_slurm.events.stream import EventStream
-from otel_slurm.export.otlp.queue import SendQueue
 from otel_slurm.families.catalogue import choose_families, sources_of
 from otel_slurm.families.cluster.agent import INCOMPLETE
 from otel_slurm.history.changes import Changes
@@ -31,6 +32,9 @@ from otel_slurm.state.published import PublishedCopy
 from otel_slurm.state.store import StateError
 from otel_slurm.state.tables import Tables
 from otel_slurm.support.errors import ConfigError
+
+if TYPE_CHECKING:  # the queue loads the SDK, which the short commands do without
+    from otel_slurm.export.otlp.queue import SendQueue
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +111,7 @@ class ClusterMonitor:
             self._count_in(self._state.clusters.likely(self.name))
             self._is_identified = self.tables.cluster not in self.tables.store.clusters()
 
-    def take_over(self, previous: "ClusterMonitor") -> None:
+    def take_over(self, previous: ClusterMonitor) -> None:
         """Before the first reading: goes on from the same cluster's monitor with other settings."""
         self._count_in(previous.tables)
         self._state, self._outbox, self.problems = previous._state, previous._outbox, previous.problems

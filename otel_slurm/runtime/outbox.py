@@ -1,10 +1,15 @@
 """Saves one cluster's history together with its events, so that a crash neither loses nor invents any."""
 
-from collections.abc import Sequence
+from __future__ import annotations
 
-from otel_slurm.export.otlp.queue import QueueEntry, SendQueue
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 from otel_slurm.state.store import StateError
 from otel_slurm.state.tables import Tables
+
+if TYPE_CHECKING:  # the queue loads the SDK, which the short commands do without
+    from otel_slurm.export.otlp.queue import QueueEntry, SendQueue
 
 
 class Outbox:

@@ -46,8 +46,8 @@ def default_directories(config: Config, config_file: str | None) -> Iterator[Pat
     if not home.is_absolute():
         raise UnusableDirectory("the agent's user has no home directory", "set state_dir")
     first = home / socket.gethostname() / _name(config, config_file)
-    numbered = (first if n == 1 else first.with_name(f"{first.name}.{n}") for n in itertools.count(1))
-    existing, numbered = itertools.tee(numbered)
+    names = (first if n == 1 else first.with_name(f"{first.name}.{n}") for n in itertools.count(1))
+    existing, numbered = itertools.tee(names)
     for directory in itertools.takewhile(os.path.isdir, existing):
         with contextlib.suppress(OSError):
             if (directory / _LAST_SETTINGS).read_bytes() == _settings_digest(config).encode():

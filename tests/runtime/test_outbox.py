@@ -4,15 +4,19 @@ import contextlib
 
 import pytest
 
+from otel_slurm.config import Config, Destination
 from otel_slurm.events.records import unpack
 from otel_slurm.export.otlp.logs import LOGS
 from otel_slurm.export.otlp.queue import SendQueue
+from otel_slurm.runtime.deliveries import Deliveries, open_senders
 from otel_slurm.runtime.outbox import Outbox
 from otel_slurm.state.file import StateFile
 from otel_slurm.state.requests import RequestStore
 from otel_slurm.state.store import StateError
+from tests.support.daemons import wait_until
 from tests.support.events import Events, record
 from tests.support.readings import NOW
+from tests.support.receiver import Receiver
 
 RUNS = [record(n) for n in range(1, 2000)]
 
@@ -109,3 +113,22 @@ def test_memory_is_bounded_and_what_is_dropped_is_counted(start, caplog):
         assert len(agent.send()) == 998
         assert agent.queue.counts("") == (998, 0, 3000, 0)
     assert "drops its oldest, 1000 events so far; see events.queue_mib" in caplog.text
+
+
+def test_events_of_a_reading_during_which_their_destination_was_removed_and_restored_are_sent(tmp_path):
+    with Receiver() as receiver, contextlib.closing(StateFile(tmp_path)) as state:
+        config = Config(destinations=[Destination(endpoint=receiver.url, signals=["logs"])])
+        deliveries, events = Deliveries(state), Events(state)
+        deliveries.update(config, open_senders(config, events=True))
+        events(NOW, jobs=[], accounting=[])
+        [of_the_reading] = deliveries.current()
+        batches = events.batches(NOW + 60, jobs=[], accounting=RUNS[:60])
+
+        deliveries.update(Config(), [])
+        of_the_reading.finish(10)
+        deliveries.update(config, open_senders(config, events=True))
+        Outbox("").save(events.monitor.tables, batches, [of_the_reading.queue])
+        wait_until(
+            lambda: sum(len(request.log_records) for request in receiver.requests) == 120, "all events"
+        )
+        deliveries.update(Config(), [])

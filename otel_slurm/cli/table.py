@@ -8,10 +8,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from otel_slurm.engine.cohorts import Cohort
+from otel_slurm.engine.cohorts import Cohort, times_of
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.spec import Series, summed
-from otel_slurm.engine.tally import merged
+from otel_slurm.engine.tally import ages_since
 from otel_slurm.families.cluster import capacity
 from otel_slurm.model.names import ANY
 from otel_slurm.model.node_states import FAULT_STATES, RESOURCE_STATES, node_state
@@ -117,7 +117,11 @@ def _queues(context: FamilyContext) -> Table:
 def _waiting(context: FamilyContext) -> Table:
     groups = group_by(context.pending, lambda c: (c.queue, ",".join(c.pools), c.spec.reason))
     rows = [
-        [*key, *_sizes(cohorts), _age(max(merged(cohort.ages() for cohort in cohorts), default=None))]
+        [
+            *key,
+            *_sizes(cohorts),
+            _age(max(ages_since(times_of(cohorts, "submit"), context.now), default=None)),
+        ]
         for key, cohorts in sorted(groups.items(), key=lambda item: -sum(cohort.tasks for cohort in item[1]))
     ]
     words = [_tenant(context), "partition", "reason"]

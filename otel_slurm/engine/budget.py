@@ -113,20 +113,26 @@ class Budget:
         return fitted
 
     def _take_turns(self, everyone: Sequence[Breakdown], per_account: Sequence[Breakdown], room: int) -> None:
-        for breakdown in everyone:
-            breakdown.keep([])
-        for breakdown in everyone:
-            spare = room - _cost(everyone)
-            breakdown.keep_all_if_they_fit(min(self._small, breakdown.cost + max(0, spare)))
-        for turn in (per_account, everyone):
-            waiting = [each for each in everyone if each in turn and each.is_short_of_room]
-            _share_equally(waiting, spare=room - _cost(everyone))
-            if any(each.is_short_of_room for each in waiting):
+        # Mostly OTHER needs what it needed before. To fold all, only to find that out, sums every job twice.
+        for folding_all in (False, True):
+            for breakdown in everyone:
+                breakdown.set_floor(folding_all)
+            for breakdown in everyone:
+                spare = room - _cost(everyone)
+                breakdown.keep_all_if_they_fit(min(self._small, breakdown.cost + max(0, spare)))
+            for turn in (per_account, everyone):
+                waiting = [each for each in everyone if each in turn and each.is_short_of_room]
+                _share_equally(waiting, spare=room - _cost(everyone))
+                if any(each.is_short_of_room for each in waiting):
+                    break
+            for breakdown in everyone:
+                breakdown.keep(breakdown.kept)  # from the floor to the true cost
+            if _cost(everyone) <= room:
                 return
 
     def _last_bulky_one_in_the_way(self, breakdowns: Sequence[Breakdown]) -> Breakdown | None:
         from_first_short_one = list(dropwhile(lambda each: not each.is_short_of_room, breakdowns))
-        bulky = [each for each in from_first_short_one[1:] if each.cost_all_folded > self._bulky]
+        bulky = [each for each in from_first_short_one[1:] if each.floor > self._bulky]
         return bulky[-1] if bulky else None
 
 

@@ -1,74 +1,45 @@
-"""Alike jobs, taken together: families work through thousands of these, not through every job."""
+"""Alike jobs, taken together, and the sums over them. They are made anew in each reading.
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+A family groups `context.cohorts` by its attributes, and gives each group to one of the sums here.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Literal
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.spec import Foldable, Point
-from otel_slurm.engine.tally import Tally, ages_since, delays_until
+from otel_slurm.engine.tally import Tally
 from otel_slurm.model.jobs import Job, JobSpec
 from otel_slurm.support.grouping import group_by, joined
 
 
-class Cohort:
-    """The job records that share one JobSpec. With `per_record`, a pending array counts as one job."""
+class Cohort(Struct, frozen=True, eq=False, gc=False):
+    """The job records that share one JobSpec."""
 
-    __slots__ = ("_ages", "_now", "jobs", "pool", "pools", "priority_class", "queue", "spec", "tasks")
-
-    def __init__(self, spec: JobSpec, jobs: list[Job], queue: str, pools: tuple[str, ...], now: int) -> None:
-        self.spec = spec
-        self.jobs = jobs
-        self.tasks = sum([job.tasks for job in jobs])
-        self.queue = queue
-        self.pools = pools
-        self.pool = pools[0]
-        self.priority_class = spec.qos[0]
-        self._now = now
-        self._ages: Tally | None = None
-
-    def ages(self, per_record: bool = False) -> Tally:
-        """Since submission while pending, and since the start afterwards."""
-        if self._ages is not None and not per_record:
-            return self._ages
-        pending = self.spec.state == "pending"
-        times = [job.submit for job in self.jobs] if pending else [job.start for job in self.jobs]
-        ages = ages_since(dict(self._weighted(times, per_record)), self._now)
-        if not per_record:
-            self._ages = ages
-        return ages
-
-    def delays(self, per_record: bool = False) -> Tally:
-        """Until the expected start, where Slurm has one in the future."""
-        return delays_until(dict(self._weighted([job.start for job in self.jobs], per_record)), self._now)
-
-    def times(self, field: Literal["submit", "eligible", "start"]) -> Iterable[tuple[int, int]]:
-        """Each known time of this kind, and how many jobs have it."""
-        return self._weighted([getattr(job, field) for job in self.jobs])
-
-    def shape(self) -> int:
-        """The same for alike pending requests. Queues stay apart, so that folding keeps the sum."""
-        spec = self.spec
-        amounts = frozenset(spec.resources.items()), frozenset(spec.gpus.items())
-        return hash((self.queue, self.pools, spec.qos, amounts, spec.constraints, spec.reservation))
-
-    def _weighted(self, times: list[int | None], per_record: bool = False) -> Iterable[tuple[int, int]]:
-        if times[0] and times.count(times[0]) == len(times):  # as when they were submitted together
-            return [(times[0], len(times) if per_record else self.tasks)]
-        weights: dict[int, int] = {}
-        for time, job in zip(times, self.jobs, strict=True):
-            if time is not None:
-                weights[time] = weights.get(time, 0) + (1 if per_record else job.tasks)
-        return weights.items()
+    spec: JobSpec  # as it would be in `pool`
+    jobs: Sequence[Job]
+    tasks: int  # how many jobs they are, with each task of an array as one
+    queue: str
+    pool: str  # the first of `pools`
+    pools: tuple[str, ...]
+    priority_class: str
+    state: str
 
 
-def cohorts_of(jobs: Iterable[Job], settings: ClusterSettings, now: int) -> list[Cohort]:
-    """Without the jobs that are excluded."""
+def cohorts_of(jobs: Iterable[Job], settings: ClusterSettings) -> list[Cohort]:
+    """Groups the jobs, without those that are excluded."""
     cohorts = []
     for spec, alike in group_by(jobs, attrgetter("spec")).items():
         if place := settings.place_of(spec):
-            cohorts.append(Cohort(spec, alike, *place, now))
+            queue, pools = place
+            tasks = sum([job.tasks for job in alike])
+            spec = spec.in_pool(pools[0])
+            cohorts.append(Cohort(spec, alike, tasks, queue, pools[0], pools, spec.qos[0], spec.state))
     return cohorts
 
 
@@ -78,18 +49,23 @@ def cohorts_by(
     points: Callable[[str, Sequence[Cohort]], Iterable[Point]],
 ) -> Foldable[Sequence[Cohort]]:
     """A breakdown in which those with the fewest jobs fold first."""
-    return Foldable(group_by(cohorts, label), points, lambda group: sum(c.tasks for c in group), joined)
+    return Foldable(group_by(cohorts, label), points, jobs_in, joined)
 
 
 def by_queue(
     cohorts: Iterable[Cohort], points: Callable[[str, Sequence[Cohort]], Iterable[Point]]
 ) -> Foldable[Sequence[Cohort]]:
-    return cohorts_by(lambda cohort: cohort.queue, cohorts, points)
+    return cohorts_by(attrgetter("queue"), cohorts, points)
 
 
-def resource_kinds(cohort: Cohort) -> tuple[str, ...]:
-    """The parts of `by_resource` that it is in."""
-    return ("cpu", "gpu") if cohort.spec.gpus else ("cpu",)
+def by_pool(cohorts: Iterable[Cohort]) -> Mapping[str, Sequence[Cohort]]:
+    """Each cohort under every pool that it may run in, with what it would need there."""
+    groups: dict[str, list[Cohort]] = defaultdict(list)
+    for cohort in cohorts:
+        groups[cohort.pool].append(cohort)
+        for pool in cohort.pools[1:]:
+            groups[pool].append(replace(cohort, pool=pool, spec=cohort.jobs[0].spec.in_pool(pool)))
+    return dict(groups)
 
 
 def by_resource(cohorts: Sequence[Cohort]) -> tuple[tuple[str, Sequence[Cohort]], ...]:
@@ -97,14 +73,47 @@ def by_resource(cohorts: Sequence[Cohort]) -> tuple[tuple[str, Sequence[Cohort]]
     return ("cpu", cohorts), ("gpu", [cohort for cohort in cohorts if cohort.spec.gpus])
 
 
+def jobs_in(cohorts: Iterable[Cohort]) -> int:
+    return sum([cohort.tasks for cohort in cohorts])
+
+
 def resource_sizes(cohorts: Iterable[Cohort]) -> dict[str, Tally]:
     """For each resource, how much of it the jobs that have it ask for or hold."""
-    sizes: dict[str, dict[int, int]] = defaultdict(dict)
+    sizes: dict[str, dict[int, int]] = defaultdict(lambda: defaultdict(int))
     for cohort in cohorts:
         for resource, amount in cohort.spec.resources.items():
-            sizes[resource][amount] = sizes[resource].get(amount, 0) + cohort.tasks
+            sizes[resource][amount] += cohort.tasks
     return dict(sizes)
 
 
-def count_shapes(cohorts: Iterable[Cohort]) -> int:
-    return len({cohort.shape() for cohort in cohorts if cohort.spec.state == "pending"})
+def gpus_by_type(cohorts: Iterable[Cohort]) -> dict[str, int]:
+    gpus: dict[str, int] = defaultdict(int)
+    for cohort in cohorts:
+        for gpu_type, count in cohort.spec.gpus.items():
+            gpus[gpu_type] += count * cohort.tasks
+    return dict(gpus)
+
+
+def times_of(
+    cohorts: Sequence[Cohort], field: Literal["submit", "eligible", "start"], per_record: bool = False
+) -> Tally:
+    """Each known time of this kind, and how many jobs have it. With `per_record`, a pending array is one."""
+    time_of = attrgetter(field)
+    jobs = joined([cohort.jobs for cohort in cohorts])
+    times = Counter(map(time_of, jobs))
+    if not per_record and jobs_in(cohorts) != len(jobs):
+        for job in joined([cohort.jobs for cohort in cohorts if cohort.tasks != len(cohort.jobs)]):
+            times[time_of(job)] += job.tasks - 1
+    del times[None]
+    return times
+
+
+def count_shapes(pending: Iterable[Cohort]) -> int:
+    """How many different requests they make. Queues stay apart, so that folding keeps the sum."""
+
+    def shape(cohort: Cohort) -> int:
+        spec = cohort.spec
+        amounts = frozenset(spec.resources.items()), frozenset(spec.gpus.items())
+        return hash((cohort.queue, cohort.pools, spec.qos, amounts, spec.constraints, spec.reservation))
+
+    return len(set(map(shape, pending)))

@@ -1,6 +1,6 @@
 """A snapshot as the families see it: grouped, and without the pools and queues that are excluded."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.cohorts import Cohort, cohorts_of
 from otel_slurm.engine.counters import CounterStore
-from otel_slurm.engine.job_tallies import Entries, Entry, JobTallies, Tallies
 from otel_slurm.history.changes import Changes
 from otel_slurm.model.access import AccessRules
 from otel_slurm.model.delivery import AgentStatus
@@ -49,26 +48,15 @@ class FamilyContext:
 
     @cached_property
     def cohorts(self) -> list[Cohort]:
-        """Grouped anew in each reading. On a large cluster, `tallied` is much quicker."""
-        return cohorts_of(self.snapshot.jobs, self.settings, self.now)
-
-    def tallied(self, entries: Entries) -> Mapping[str, Tallies]:
-        """What all cohorts add up to, by owner. `entries` must be the same function in each reading."""
-        return self._job_tallies.of(entries, lambda: self.cohorts)
-
-    @cached_property
-    def _job_tallies(self) -> JobTallies:
-        tallies = self.remembered(JobTallies)
-        tallies.move_on(self.snapshot.jobs, self.settings, self.now)
-        return tallies
+        return cohorts_of(self.snapshot.jobs, self.settings)
 
     @cached_property
     def pending(self) -> list[Cohort]:
-        return [cohort for cohort in self.cohorts if cohort.spec.state == "pending"]
+        return [cohort for cohort in self.cohorts if cohort.state == "pending"]
 
     @cached_property
     def running(self) -> list[Cohort]:
-        return [cohort for cohort in self.cohorts if cohort.spec.state == "running"]
+        return [cohort for cohort in self.cohorts if cohort.state == "running"]
 
     @cached_property
     def nodes(self) -> Sequence[Node]:
@@ -102,9 +90,5 @@ class FamilyContext:
         """Every pool that any source knows of."""
         listed = self.settings.pools(tuple(pool.name for pool in self.snapshot.partitions))
         of_nodes = (pool for node, _ in self.alike_nodes for pool in node.partitions)
-        return sorted({*listed, *of_nodes, *self.tallied(_records_by_pool)})
-
-
-def _records_by_pool(cohort: Cohort) -> Iterator[Entry]:
-    for pool in cohort.pools:
-        yield pool, "records", (), len(cohort.jobs)
+        of_jobs = (pool for cohort in self.cohorts for pool in cohort.pools)
+        return sorted({*listed, *of_nodes, *of_jobs})

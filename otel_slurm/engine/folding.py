@@ -68,7 +68,7 @@ class Part:
 
 
 class Breakdown:
-    """Parts whose members have their series in all of them or in none. It starts with all folded."""
+    """Parts whose members have their series in all of them or in none."""
 
     def __init__(self, parts: Sequence[Part]) -> None:
         self.parts = parts
@@ -76,16 +76,25 @@ class Breakdown:
         self._had_series = {name for p in parts for name in p.foldable.had_series or p.last_sent}
         self._candidates = self._largest_first()
         self._costs: dict[str, int] = {}
-        self.keep([])
-        self.cost_all_folded = self.cost
+        self.kept: dict[str, int] = {}  # each member's cost, largest member first
+        self.floor = self.cost = 0
 
     @property
     def is_short_of_room(self) -> bool:
         return len(self.kept) < len(self._candidates)
 
+    def set_floor(self, folding_all: bool) -> None:
+        """Finds the room that OTHER needs: at most, or with the members that it had in the last reading."""
+        kept = () if folding_all else self._had_series
+        self.floor = sum(cost_of(part.rest(kept)) for part in self.parts)
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self.kept, self.cost = {}, self.floor
+
     def keep(self, names: Iterable[str]) -> None:
-        self.kept: dict[str, int] = {name: self._cost_of(name) for name in names}  # largest first
-        self.cost: int = sum(self.kept.values()) + sum(cost_of(p.rest(self.kept)) for p in self.parts)
+        self.kept = {name: self._cost_of(name) for name in names}
+        self.cost = sum(self.kept.values()) + sum(cost_of(p.rest(self.kept)) for p in self.parts)
 
     def keep_all_if_they_fit(self, allowance: int) -> None:
         room = allowance
@@ -95,11 +104,11 @@ class Breakdown:
                 return  # before the series of the others are built
         self.keep(self._candidates)
         if self.cost > allowance:
-            self.keep([])
+            self._start_over()
 
     def keep_the_largest(self, allowance: int) -> None:
         """A member that had series keeps them if it can. A new one must leave the headroom free."""
-        chosen, room, admitting_new = [], allowance - self.cost_all_folded, True
+        chosen, room, admitting_new = [], allowance - self.floor, True
         headroom = room * _HEADROOM
         for name in self._candidates:
             is_new = name not in self._had_series

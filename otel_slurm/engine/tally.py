@@ -1,7 +1,7 @@
 """Exact statistics over values with weights, so that an array is never expanded."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from operator import mul
 from typing import NamedTuple
@@ -17,14 +17,6 @@ class Summary(NamedTuple):
     median: float
     mean: float
     max: float
-
-
-def merged(tallies: Iterable[Tally]) -> Tally:
-    total: dict[int, int] = {}
-    for tally in tallies:
-        for value, weight in tally.items():
-            total[value] = total.get(value, 0) + weight
-    return total
 
 
 def ages_since(times: Tally, now: int) -> Tally:

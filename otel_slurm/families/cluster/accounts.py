@@ -1,13 +1,15 @@
 """Each account's jobs, resources and longest wait: what it keeps when its detail is folded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
-from otel_slurm.engine.cohorts import Cohort
+from otel_slurm.engine.cohorts import Cohort, by_queue, jobs_in, resource_sizes, times_of
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.job_tallies import Entry, Tallies, breakdown, sum_points
 from otel_slurm.engine.spec import Item, Point
+from otel_slurm.engine.tally import weighted_sum
+from otel_slurm.support.grouping import group_by
 
 family = Family(
     "accounts", "Each account's totals, which outlast its detail in the series budget.", per_account=True
@@ -32,24 +34,14 @@ WAIT = family.gauge(
 
 @family.reads("jobs")
 def sum_accounts(context: FamilyContext) -> Iterator[Item]:
-    def points(queue: str, tallies: Tallies) -> Iterator[Point]:
-        sums = dict(tallies)
-        eligible_times = sums.pop(WAIT, None)
-        if eligible_times and (earliest := min(eligible_times)) <= context.now:
-            yield WAIT, (queue,), context.now - earliest
-        yield from sum_points(queue, sums)
+    def points(queue: str, cohorts: Sequence[Cohort]) -> Iterator[Point]:
+        for state, alike in group_by(cohorts, attrgetter("state")).items():
+            yield COUNT, (queue, state), jobs_in(alike)
+            for resource, sizes in resource_sizes(alike).items():
+                if resource in ("cpu", "memory", "gpu"):
+                    yield RESOURCES, (queue, state, resource), weighted_sum(sizes)
+        eligible = times_of([cohort for cohort in cohorts if cohort.spec.waits_for_room], "eligible")
+        if eligible and min(eligible) <= context.now:
+            yield WAIT, (queue,), context.now - min(eligible)
 
-    yield replace(breakdown(context.tallied(_jobs_by_queue), points, COUNT), of_accounts=True)
-
-
-def _jobs_by_queue(cohort: Cohort) -> Iterator[Entry]:
-    spec, queue = cohort.spec, cohort.queue
-    if spec.state not in ("pending", "running"):
-        return
-    yield queue, COUNT, (spec.state,), cohort.tasks
-    for resource in ("cpu", "memory", "gpu"):
-        if resource in spec.resources:
-            yield queue, RESOURCES, (spec.state, resource), spec.resources[resource] * cohort.tasks
-    if spec.waits_for_room:
-        for time, jobs in cohort.times("eligible"):
-            yield queue, WAIT, time, jobs
+    yield replace(by_queue([*context.pending, *context.running], points), of_accounts=True)

@@ -1,15 +1,26 @@
 """How many jobs there are, why they wait, and what they ask for or hold."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 
-from otel_slurm.engine.cohorts import Cohort, resource_kinds
+from otel_slurm.engine.cohorts import (
+    Cohort,
+    by_pool,
+    by_queue,
+    by_resource,
+    count_shapes,
+    gpus_by_type,
+    jobs_in,
+    resource_sizes,
+    times_of,
+)
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.job_tallies import Entry, Tallies, breakdown, sum_points
 from otel_slurm.engine.spec import Item, Point, Q
-from otel_slurm.engine.tally import statistic_points, waits_since
+from otel_slurm.engine.tally import statistic_points, waits_since, weighted_sum
 from otel_slurm.model.jobs import CAUSES, JOB_STATES
 from otel_slurm.model.names import ANY
+from otel_slurm.support.grouping import group_by
 
 family = Family("jobs", "Jobs, their resources, and why they wait.")
 
@@ -75,58 +86,43 @@ _UNIVERSAL = ("cpu", "memory", "node")
 def count_jobs(context: FamilyContext) -> Iterator[Item]:
     for state in JOB_STATES:
         yield CLUSTER_COUNT, (state,), 0
-    for state, tallies in context.tallied(_jobs_by_state).items():
-        yield from sum_points(state, tallies)
-    yield breakdown(context.tallied(_jobs_by_queue), _queue_points, COUNT)
+    for state, cohorts in group_by(context.cohorts, attrgetter("state")).items():
+        yield CLUSTER_COUNT, (state,), jobs_in(cohorts)
+    yield by_queue(context.cohorts, _queue_points)
 
 
-def _jobs_by_state(cohort: Cohort) -> Iterator[Entry]:
-    yield cohort.spec.state, CLUSTER_COUNT, (), cohort.tasks
-
-
-def _jobs_by_queue(cohort: Cohort) -> Iterator[Entry]:
-    spec, queue, tasks = cohort.spec, cohort.queue, cohort.tasks
-    key = (cohort.pool, cohort.priority_class, spec.state)
-    yield queue, COUNT, key, tasks
-    for resource in spec.resources:
-        if resource not in _UNIVERSAL:
-            yield queue, REQUESTS, (*key, resource), tasks
-    if spec.finished:
-        return
-    for resource, amount in spec.resources.items():
-        yield queue, RESOURCES, (*key, resource), amount * tasks
-    for gpu_type, gpus in spec.gpus.items():
-        yield queue, GPUS, (*key, gpu_type), gpus * tasks
-    if spec.state == "pending":
-        yield queue, PENDING, (cohort.pool, cohort.priority_class, spec.reason, spec.cause), tasks
-        yield queue, SHAPES, cohort.shape(), len(cohort.jobs)
-
-
-def _queue_points(queue: str, tallies: Tallies) -> Iterator[Point]:
-    sums = dict(tallies)
-    if shapes := sums.pop(SHAPES, None):
-        yield SHAPES, (queue,), len(shapes)
-    yield from sum_points(queue, sums)
+def _queue_points(queue: str, cohorts: Sequence[Cohort]) -> Iterator[Point]:
+    for place, alike in group_by(cohorts, attrgetter("pool", "priority_class", "state")).items():
+        key, is_finished = (queue, *place), alike[0].spec.finished
+        yield COUNT, key, jobs_in(alike)
+        for resource, sizes in resource_sizes(alike).items():
+            if resource not in _UNIVERSAL:
+                yield REQUESTS, (*key, resource), sum(sizes.values())
+            if not is_finished:
+                yield RESOURCES, (*key, resource), weighted_sum(sizes)
+        if not is_finished:
+            yield from ((GPUS, (*key, gpu_type), gpus) for gpu_type, gpus in gpus_by_type(alike).items())
+    if pending := [cohort for cohort in cohorts if cohort.state == "pending"]:
+        yield SHAPES, (queue,), count_shapes(pending)
+        why = attrgetter("pool", "priority_class", "spec.reason", "spec.cause")
+        yield from ((PENDING, (queue, *key), jobs_in(alike)) for key, alike in group_by(pending, why).items())
 
 
 @family.reads("jobs", also=("partitions", "nodes"), gives=[POOL_PENDING, DEMAND, GPU_DEMAND])
 def measure_demand(context: FamilyContext) -> Iterator[Point]:
     yield from _zeros(context)
-    for pool, tallies in context.tallied(_demand_by_pool).items():
-        yield from sum_points(pool, tallies)
+    for pool, cause, cohorts in _by_pool_and_cause(context.pending):
+        yield POOL_PENDING, (pool, cause), jobs_in(cohorts)
+        for resource, sizes in resource_sizes(cohorts).items():
+            yield DEMAND, (pool, resource, cause), weighted_sum(sizes)
+        for gpu_type, gpus in gpus_by_type(cohorts).items():
+            yield GPU_DEMAND, (pool, gpu_type, cause), gpus
 
 
-def _demand_by_pool(cohort: Cohort) -> Iterator[Entry]:
-    spec, tasks = cohort.spec, cohort.tasks
-    if spec.state != "pending":
-        return
-    for pool in cohort.pools:
-        yield pool, POOL_PENDING, (spec.cause,), tasks
-        there = spec.in_pool(pool)
-        for resource, amount in there.resources.items():
-            yield pool, DEMAND, (resource, spec.cause), amount * tasks
-        for gpu_type, gpus in there.gpus.items():
-            yield pool, GPU_DEMAND, (gpu_type, spec.cause), gpus * tasks
+def _by_pool_and_cause(pending: Iterable[Cohort]) -> Iterator[tuple[str, str, Sequence[Cohort]]]:
+    for pool, cohorts in by_pool(pending).items():
+        for cause, alike in group_by(cohorts, attrgetter("spec.cause")).items():
+            yield pool, cause, alike
 
 
 def _zeros(context: FamilyContext) -> Iterator[Point]:
@@ -143,14 +139,7 @@ def _zeros(context: FamilyContext) -> Iterator[Point]:
 
 @family.reads("jobs")
 def measure_waits(context: FamilyContext) -> Iterator[Point]:
-    for pool, tallies in context.tallied(_eligible_times_by_pool).items():
-        for key, times in tallies.items():
-            yield from statistic_points(WAIT, (pool, *key), waits_since(times, context.now))
-
-
-def _eligible_times_by_pool(cohort: Cohort) -> Iterator[Entry]:
-    if cohort.spec.waits_for_room:
-        for time, jobs in cohort.times("eligible"):
-            for pool in cohort.pools:
-                for resource in resource_kinds(cohort):
-                    yield pool, (cohort.spec.cause, resource), time, jobs
+    for pool, cause, waiting in _by_pool_and_cause(c for c in context.pending if c.spec.waits_for_room):
+        for resource, cohorts in by_resource(waiting):
+            waits = waits_since(times_of(cohorts, "eligible"), context.now)
+            yield from statistic_points(WAIT, (pool, cause, resource), waits)

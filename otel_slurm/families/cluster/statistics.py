@@ -1,14 +1,15 @@
 """How large and how old jobs are."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
+from operator import attrgetter
 
-from otel_slurm.engine.cohorts import Cohort, resource_kinds
+from otel_slurm.engine.cohorts import Cohort, by_queue, by_resource, resource_sizes, times_of
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.job_tallies import Entry, Tallies, breakdown
 from otel_slurm.engine.spec import Item, Point, Q
 from otel_slurm.engine.tally import ages_since, bucket_points, delays_until, statistic_points
+from otel_slurm.support.grouping import group_by
 
 family = Family("statistics", "Sizes and ages of jobs: exact, and weighted by array size.")
 
@@ -55,50 +56,27 @@ CLUSTER_DELAY = family.gauge(
     "Time until the expected start: all jobs (cpu) and GPU jobs (gpu).",
 )
 
-_BUCKETS = {PENDING_AGE: PENDING_BUCKET, RUNNING_AGE: RUNNING_BUCKET}
-_JOBS = (None, ())  # the tally that ranks the queues. The others are named by a metric and its attributes
+_AGES = {"pending": (PENDING_AGE, PENDING_BUCKET), "running": (RUNNING_AGE, RUNNING_BUCKET)}
 
 
 @family.reads("jobs")
 def describe_jobs(context: FamilyContext) -> Iterator[Item]:
-    for resource, tallies in context.tallied(_times_by_resource).items():
-        yield from _points(context.now, resource, tallies)
-    yield breakdown(context.tallied(_sizes_and_times_by_queue), partial(_points, context.now), _JOBS)
+    now = context.now
+    for resource, pending in by_resource(context.pending):
+        yield from statistic_points(CLUSTER_AGE, (resource,), ages_since(times_of(pending, "submit"), now))
+        yield from statistic_points(CLUSTER_DELAY, (resource,), delays_until(times_of(pending, "start"), now))
+    yield by_queue([*context.pending, *context.running], partial(_queue_points, now))
 
 
-def _times_by_resource(cohort: Cohort) -> Iterator[Entry]:
-    if cohort.spec.state != "pending":
-        return
-    for resource in resource_kinds(cohort):
-        for time, jobs in cohort.times("submit"):
-            yield resource, (CLUSTER_AGE, ()), time, jobs
-        for time, jobs in cohort.times("start"):
-            yield resource, (CLUSTER_DELAY, ()), time, jobs
-
-
-def _sizes_and_times_by_queue(cohort: Cohort) -> Iterator[Entry]:
-    state, queue, key = cohort.spec.state, cohort.queue, (cohort.pool, cohort.priority_class)
-    if state not in ("pending", "running"):
-        return
-    yield queue, _JOBS, (), cohort.tasks
-    for resource, amount in cohort.spec.resources.items():
-        yield queue, (SIZE, (*key, state, resource)), amount, cohort.tasks
-    for time, jobs in cohort.times("start"):
-        yield queue, (RUNNING_AGE if state == "running" else DELAY, key), time, jobs
-    if state == "pending":
-        for time, jobs in cohort.times("submit"):
-            yield queue, (PENDING_AGE, key), time, jobs
-
-
-def _points(now: int, owner: str, tallies: Tallies) -> Iterator[Point]:
-    for (metric, attributes), tally in tallies.items():
-        key = (owner, *attributes)
-        if metric is SIZE:
-            yield from statistic_points(metric, key, tally)
-        elif metric in (DELAY, CLUSTER_DELAY):
-            yield from statistic_points(metric, key, delays_until(tally, now))
-        elif metric:
-            ages = ages_since(tally, now)
-            yield from statistic_points(metric, key, ages)
-            if metric in _BUCKETS:
-                yield from bucket_points(_BUCKETS[metric], key, ages)
+def _queue_points(now: int, queue: str, cohorts: Sequence[Cohort]) -> Iterator[Point]:
+    groups = group_by(cohorts, attrgetter("pool", "priority_class", "state"))
+    for (pool, priority_class, state), alike in groups.items():
+        key = (queue, pool, priority_class)
+        for resource, sizes in resource_sizes(alike).items():
+            yield from statistic_points(SIZE, (*key, state, resource), sizes)
+        age_metric, bucket_metric = _AGES[state]
+        ages = ages_since(times_of(alike, "submit" if state == "pending" else "start"), now)
+        yield from statistic_points(age_metric, key, ages)
+        yield from bucket_points(bucket_metric, key, ages)
+        if state == "pending":
+            yield from statistic_points(DELAY, key, delays_until(times_of(alike, "start"), now))

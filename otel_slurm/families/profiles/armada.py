@@ -2,11 +2,19 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from otel_slurm.engine.cohorts import Cohort, by_queue, count_shapes, resource_sizes
+from otel_slurm.engine.cohorts import (
+    Cohort,
+    by_pool,
+    by_queue,
+    count_shapes,
+    jobs_in,
+    resource_sizes,
+    times_of,
+)
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Key, MetricSpec, Point
-from otel_slurm.engine.tally import Tally, bucket_points, merged, summary, weighted_sum
+from otel_slurm.engine.tally import Tally, ages_since, bucket_points, summary, weighted_sum
 from otel_slurm.families.cluster.shares import account_shares
 from otel_slurm.families.cluster.usage import JobUsage, usage_by_queue
 from otel_slurm.model.jobs import Job
@@ -101,39 +109,37 @@ def _queue_shares(context: FamilyContext) -> dict[str, float | None]:
 
 @family.reads("jobs", also=("nodes", "shares"))
 def describe_queues(context: FamilyContext) -> Iterator[Item]:
-    node_type = _node_type_finder(context)
+    node_type, now = _node_type_finder(context), context.now
 
     def points(queue: str, cohorts: Sequence[Cohort]) -> Iterator[Point]:
-        yield from _queued_points(queue, [cohort for cohort in cohorts if cohort.spec.state == "pending"])
-        yield from _leased_points(queue, [c for c in cohorts if c.spec.state in _PHASES], node_type)
+        yield from _queued_points(queue, [c for c in cohorts if c.spec.state == "pending"], now)
+        yield from _leased_points(queue, [c for c in cohorts if c.spec.state in _PHASES], node_type, now)
 
     idle: dict[str, Sequence[Cohort]] = {queue: [] for queue in _queue_shares(context)}
     foldable = by_queue((cohort for cohort in context.cohorts if not cohort.spec.finished), points)
     yield Foldable({**idle, **foldable.members}, points, foldable.size, joined)
 
 
-def _queued_points(queue: str, pending: Sequence[Cohort]) -> Iterator[Point]:
-    yield SIZE, (queue, queue), sum(cohort.tasks for cohort in pending)
+def _queued_points(queue: str, pending: Sequence[Cohort], now: int) -> Iterator[Point]:
+    yield SIZE, (queue, queue), jobs_in(pending)
     yield KEYS, (queue, queue), count_shapes(pending)
-    in_pools = ((pool, cohort) for cohort in pending for pool in cohort.pools)
-    for key, pairs in group_by(
-        in_pools, lambda pair: (queue, queue, pair[0], pair[1].priority_class)
-    ).items():
-        cohorts = [cohort for _, cohort in pairs]
-        yield from QUEUED_AGES.points(key, merged(cohort.ages() for cohort in cohorts))
+    in_pools = joined(by_pool(pending).values())
+    for key, cohorts in group_by(in_pools, lambda c: (queue, queue, c.pool, c.priority_class)).items():
+        yield from QUEUED_AGES.points(key, ages_since(times_of(cohorts, "submit"), now))
         for resource, sizes in resource_sizes(cohorts).items():
             yield QUEUED, (*key, resource), weighted_sum(sizes)
             yield QUEUED_COUNT, (*key, resource), sum(sizes.values())
             yield from QUEUED_SPREAD.points((*key, resource), sizes)
 
 
-def _leased_points(queue: str, leased: Sequence[Cohort], node_type: Callable[[Job], str]) -> Iterator[Point]:
+def _leased_points(
+    queue: str, leased: Sequence[Cohort], node_type: Callable[[Job], str], now: int
+) -> Iterator[Point]:
     for key, cohorts in group_by(
         leased, lambda cohort: (queue, queue, cohort.pool, cohort.priority_class)
     ).items():
-        yield from RUN_AGES.points(
-            key, merged(c.ages() for c in cohorts if c.spec.state in ("running", "configuring"))
-        )
+        started = [cohort for cohort in cohorts if cohort.spec.state in ("running", "configuring")]
+        yield from RUN_AGES.points(key, ages_since(times_of(started, "start"), now))
         for resource, sizes in resource_sizes(cohorts).items():
             yield from ALLOCATED_SPREAD.points((*key, resource), sizes)
         for cohort in cohorts:

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 
-from otel_slurm.engine.cohorts import Cohort, by_resource
+from otel_slurm.engine.cohorts import Cohort, by_resource, times_of
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Point
-from otel_slurm.engine.tally import merged, summary
+from otel_slurm.engine.tally import ages_since, delays_until, summary
 from otel_slurm.families.cluster.faults import LONGEST_REASON
 from otel_slurm.families.profiles import shared
 from otel_slurm.families.profiles.shared import Table
@@ -158,14 +158,14 @@ def count_jobs(context: FamilyContext) -> Iterator[Point]:
     for resource, cohorts in by_resource(context.cohorts):
         counts, waits = CLUSTER_JOBS[resource]
         yield from counts.points((), shared.count_buckets(cohorts, _records))
-        yield from waits.points((), _waits(_pending(cohorts)))
+        yield from waits.points((), _waits(_pending(cohorts), context.now))
         counts, waits = POOL_JOBS[resource]
         for pool in context.pools:
             in_pool = [cohort for cohort in cohorts if pool in cohort.pools]
             yield from counts.points((pool,), shared.count_buckets(in_pool, _records))
             yield from waits.points((pool, ""), {})
             for reason, pending in group_by(_pending(in_pool), lambda cohort: cohort.spec.reason).items():
-                yield from waits.known((pool, reason), _waits(pending))
+                yield from waits.known((pool, reason), _waits(pending, context.now))
 
 
 def _records(cohort: Cohort) -> int:
@@ -176,10 +176,12 @@ def _pending(cohorts: Sequence[Cohort]) -> list[Cohort]:
     return [cohort for cohort in cohorts if cohort.spec.state == "pending"]
 
 
-def _waits(pending: Sequence[Cohort]) -> dict[str, float]:
+def _waits(pending: Sequence[Cohort], now: int) -> dict[str, float]:
     values: dict[str, float] = {}
-    for of, times in (("wait", Cohort.ages), ("start", Cohort.delays)):
-        if found := summary(merged(times(cohort, per_record=True) for cohort in pending)):
+    ages = ages_since(times_of(pending, "submit", per_record=True), now)
+    delays = delays_until(times_of(pending, "start", per_record=True), now)
+    for of, times in (("wait", ages), ("start", delays)):
+        if found := summary(times):
             values |= {f"median_{of}_time_seconds": found.median, f"average_{of}_time_seconds": found.mean}
     return values
 

@@ -30,13 +30,13 @@ def test_each_failure_has_its_remedy(tmp_path):
     slurm.answer("config", DEMO_RECORDING.replies["config"].text.replace("86400 sec", "30 sec"))
     slurm.behave("diag", "echo 'Munge encode failed' >&2; exit 255")
     nobody = f"http://127.0.0.1:{free_port()}"
-    done = cli("check", *ANY_PORT, "--otlp-endpoint", nobody, "--max-series", "700", env=slurm.env)
+    done = cli("check", *ANY_PORT, "--otlp-endpoint", nobody, "--max-series", "600", env=slurm.env)
     assert done.returncode == 1
     for words, verdict, remedy in [
         ("MinJobAge (30 s)", "FAIL", "raise MinJobAge"),
         ("diag: sdiag failed", "FAIL", "start munged"),
         ("Connection refused", "FAIL", "start the receiver"),
-        ("statistics has more series than fit", "warn", "raise max_series"),
+        ("jobs has more series than fit", "warn", "raise max_series"),
     ]:
         found = remedy_after(done, words)
         assert found[0] == verdict

@@ -5,6 +5,7 @@ import statistics
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from otel_slurm.engine.budget import Budget, Output
 from otel_slurm.engine.family import Family
@@ -183,8 +184,7 @@ any_job = st.builds(
 def test_any_sequence_of_readings_fits_and_keeps_its_sums(extra, readings, limit):
     families = Families(max_series=limit, disable=["outcomes"], **extra)
     for jobs in readings:
-        for number, each in enumerate(jobs):
-            each.id = number
+        jobs = [replace(each, id=number) for number, each in enumerate(jobs)]
         page, whole = families(jobs=jobs), Families(max_series=10**6, **extra)(jobs=jobs)
         assert series_count(page) <= limit
         assert [page.total(name) or 0 for name in SUMMED] == [whole.total(name) or 0 for name in SUMMED]

@@ -253,7 +253,10 @@ def test_totals_that_the_first_release_saved_are_read_back(tmp_path):
 
 def test_a_restored_backup_goes_on_from_what_was_shown_since():
     crowd = cpu({f"q{n}": n for n in range(1, 1001)})
-    lost, restored = Counting(), Counting()
+    lost = Counting()
+    lost()
+    lost.tables.save()
+    restored = Counting(lost.tables.as_last_saved())
     lost([*crowd, (WAITS, ("p",), 5)])
     before = lost.settle()
     restored(crowd, withhold=True)

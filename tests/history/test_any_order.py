@@ -39,7 +39,10 @@ class Agent:
             if series[0].endswith("_total"):
                 assert value >= self._highest[series], series
                 self._highest[series] = value
-        self.was_flagged |= bool(page.total("slurm_agent_source_incomplete"))
+        self.was_flagged |= any(
+            value and reason != "catching_up"  # which withholds counters, and makes none short
+            for reason, value in page.by("slurm_agent_source_incomplete", "reason").items()
+        )
         return page
 
     def read_until_all_has_ended(self):

@@ -86,8 +86,8 @@ def test_history_has_caught_up_once_both_sources_are_read_to_the_first_job_list(
     read(Families(state=state), (NOW, NOW + 60), [])
     monitor = (families := Families(state=state)).monitor
     seen, evaluate = [], monitor.evaluator.evaluate
-    monitor.evaluator.evaluate = lambda snapshot, changes, *more: (
-        seen.append((changes.caught_up, changes.lag == 0)) or evaluate(snapshot, changes, *more)
+    monitor.evaluator.evaluate = lambda snapshot, changes, *more, **named: (
+        seen.append((changes.caught_up, changes.lag == 0)) or evaluate(snapshot, changes, *more, **named)
     )
     read(families, range(NOW + 24 * HOUR, NOW + 24 * HOUR + 900, 60), [])
     assert seen == sorted(seen)

@@ -126,6 +126,8 @@ class RunLedger:
             changes.consumed.append(followed.count_until(listing.asked_at - clock_start))
             return
         self._stop_clock(followed)
+        if is_ticking:  # its time is not known yet, but its series can begin
+            changes.consumed.append(Consumption(followed.run, 0))
         if (spec.finished or spec.state == "suspended") and job.nodes and elapsed != followed.seconds:
             changes.consumed.append(followed.count_until(elapsed))
             self._open.put(job.id, followed)

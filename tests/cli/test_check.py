@@ -30,7 +30,7 @@ def test_each_failure_has_its_remedy(tmp_path):
     slurm.answer("config", DEMO_RECORDING.replies["config"].text.replace("86400 sec", "30 sec"))
     slurm.behave("diag", "echo 'Munge encode failed' >&2; exit 255")
     nobody = f"http://127.0.0.1:{free_port()}"
-    done = cli("check", *ANY_PORT, "--otlp-endpoint", nobody, "--max-series", "600", env=slurm.env)
+    done = cli("check", *ANY_PORT, "--otlp-endpoint", nobody, "--max-series", "500", env=slurm.env)
     assert done.returncode == 1
     for words, verdict, remedy in [
         ("MinJobAge (30 s)", "FAIL", "raise MinJobAge"),

@@ -177,7 +177,8 @@ def _overview(snapshot: Snapshot, source: SourceName, counts: Counter[str]) -> s
     seen = ", ".join(f"{count:,} {state}" for state, count in counts.most_common())
     if snapshot.is_short(source, "private_data"):
         return f"{seen}, and PrivateData hides the others" if seen else "unknown, as PrivateData hides them"
-    return seen or ("none" if snapshot.config.hidden is not None else "no visible ones")
+    may_be_hidden = snapshot.config.hidden is None and snapshot.config.private_data != frozenset()
+    return seen or ("no visible ones" if may_be_hidden else "none")
 
 
 def _total(cohorts: Iterable[Cohort], resource: str) -> int:

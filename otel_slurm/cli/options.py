@@ -1,5 +1,6 @@
 """The flags that all commands share, and the Config that they make with the environment and the file."""
 
+import copy
 import difflib
 import functools
 import logging
@@ -22,7 +23,7 @@ from otel_slurm.config.environment import (
     with_environment,
 )
 from otel_slurm.config.patterns import split_names
-from otel_slurm.config.schema import Protocol, QueueField, changed, check_signals, not_one_of
+from otel_slurm.config.schema import Prometheus, Protocol, QueueField, changed, check_signals, not_one_of
 from otel_slurm.config.variables import Variables
 from otel_slurm.support.errors import ConfigError
 
@@ -105,11 +106,17 @@ _OPTIONS = (
         "[default: under ~/.local/state/otel-slurm]",
     ),
     _option("--log-level", type=_choice(LEVELS), default=standard_level, help="[default: info]"),
+    _option(
+        "--prometheus-url", metavar="URL", help="A store with the node agents' series, for the use of GPUs."
+    ),
 )
+# The flags of a command that answers a question and exports nothing.
+_FOR_QUESTIONS = ("config_file", "demo", "replay", "rest_url", "cluster", "timeout", "log_level")
+_ONLY_FOR_QUESTIONS = ("prometheus_url",)
 
 
 def with_config(
-    command: Callable[..., int], log_times: bool = False, own_cautions: bool = False
+    command: Callable[..., int], log_times: bool = False, own_cautions: bool = False, question: bool = False
 ) -> click.Command:
     """Makes a command with the shared flags. It gets the resulting Config, then its own arguments."""
 
@@ -124,8 +131,19 @@ def with_config(
         return command(config, **arguments)
 
     made = click.command()(configured)
-    made.params += _OPTIONS
+    for option in map(copy.copy, _OPTIONS):
+        # The others are still accepted, so that one set of flags and variables serves every command.
+        if question:
+            option.hidden = option.name not in (*_FOR_QUESTIONS, *_ONLY_FOR_QUESTIONS)
+        else:
+            option.hidden = option.name in _ONLY_FOR_QUESTIONS
+        made.params.append(option)
     return made
+
+
+def question_with_config(command: Callable[..., int]) -> click.Command:
+    """The same for a command that answers a question. Its help leaves out the flags of metrics."""
+    return with_config(command, question=True)
 
 
 def service_with_config(command: Callable[..., int]) -> click.Command:
@@ -191,6 +209,9 @@ def _config(flags: dict[str, Any]) -> tuple[Config, list[Caution]]:
     settings["disable"] = [*disable, *(name for name in _names(config.disable) if name not in enable)]
     settings["profiles"] = _names(flags["profile"]) or config.profiles
     settings["server"] = _server(config.server, flags)
+    if url := flags["prometheus_url"]:
+        store = config.prometheus
+        settings["prometheus"] = changed(store, url=url) if store else Prometheus(url=url)
     settings["clusters"] = _clusters(config, flags)
     config, too_fast = at_safe_pace(changed(config, **settings), INTERVAL_VARIABLE if interval else None)
     return config, [*too_fast, *variables.cautions, *_misspelt_variables()]

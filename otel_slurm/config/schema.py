@@ -273,25 +273,51 @@ class Destination(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         convert_fields(self)
         check_count("characters in a destination's name", len(self.name), LONGEST_NAME)
-        check_count("headers", len(self.headers), _MOST_HEADERS)
-        check_url("the OTLP endpoint", self.endpoint, ("https", "http"))
-        if self.proxy:
-            check_url("proxy", self.proxy, ("http", "https"), password_allowed=True)
-        if (self.ca_file or self.cert_file) and urlsplit(self.endpoint).scheme != "https":
-            raise ConfigError("ca_file and cert_file need an https:// endpoint")
-        for name, value in self.headers.items():
-            if not (is_header_name(name) and value.isascii() and value.isprintable()):
-                raise ConfigError("headers must have plain names, and values of one line of ASCII text")
+        _check_client(self, "the OTLP endpoint", self.endpoint)
         _check_choice("protocol", self.protocol, get_args(Protocol))
         check_signals(self.signals)
         _check_choice("compression", self.compression, get_args(Compression))
-        _check_credentials(self)
-        _check_seconds(timeout=self.timeout)
         _check_least(1, batch_size=self.batch_size)
         _check_least(0, queue_mib=self.queue_mib)
 
 
-def _check_credentials(settings: Server | Destination) -> None:
+class Prometheus(Struct, frozen=True, kw_only=True):
+    """A store that has the node agents' series, and answers Prometheus's query API."""
+
+    url: str
+    timeout: float = 10
+    username: str | None = None
+    password_file: str | None = None
+    password_env: str | None = None
+    token_file: str | None = None
+    token_env: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    headers_env: str | None = None
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    proxy: str | None = None
+
+    def __post_init__(self) -> None:
+        convert_fields(self)
+        _check_client(self, "the Prometheus url", self.url)
+
+
+def _check_client(settings: Destination | Prometheus, url_name: str, url: str) -> None:
+    check_count("headers", len(settings.headers), _MOST_HEADERS)
+    check_url(url_name, url, ("https", "http"))
+    if settings.proxy:
+        check_url("proxy", settings.proxy, ("http", "https"), password_allowed=True)
+    if (settings.ca_file or settings.cert_file) and urlsplit(url).scheme != "https":
+        raise ConfigError("ca_file and cert_file need an https:// endpoint")
+    for name, value in settings.headers.items():
+        if not (is_header_name(name) and value.isascii() and value.isprintable()):
+            raise ConfigError("headers must have plain names, and values of one line of ASCII text")
+    _check_credentials(settings)
+    _check_seconds(timeout=settings.timeout)
+
+
+def _check_credentials(settings: Server | Destination | Prometheus) -> None:
     password = settings.password_file or settings.password_env
     if bool(settings.username) != bool(password):
         raise ConfigError("username goes together with password_file or password_env")
@@ -361,6 +387,7 @@ class Config(Struct, frozen=True, kw_only=True):
     server: Server = Server()
     destinations: Sequence[Destination] = ()
     grafana_cloud: GrafanaCloud | None = None
+    prometheus: Prometheus | None = None
 
     def __post_init__(self) -> None:
         convert_fields(self)

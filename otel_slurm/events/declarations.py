@@ -38,6 +38,7 @@ JOB_STARTED = EventSpec(
         "gpus": "GPUs held",
         "gpu_type": "Their type; several are joined by commas",
         "time_limit_seconds": "Absent if there is none",
+        "submit_time": "In Unix seconds. Slurm sets it anew when it requeues the job",
         "wait_seconds": "From eligible to started",
     },
 )
@@ -53,8 +54,12 @@ JOB_ENDED = EventSpec(
         "signal": "The second, if it is not 0. For `out_of_memory` it is Slurm's own 125",
         "run_seconds": "Without time suspended",
         "failed_node": "The node whose failure ended the run; several are joined by commas",
+        "cancelled_by": "The user who cancelled it, from accounting",
         "cpu_used_seconds": "CPU time of all steps, from accounting",
         "memory_peak_bytes": "The most that steps used together, from accounting",
+        "gpu_utilization_peak": "The highest sample of any task, in percent of one GPU, from accounting. "
+        "Absent where Slurm measured nothing",
+        "gpu_memory_peak_bytes": "The most that steps had on their GPUs together, from accounting",
         "energy_joules": "From accounting; true only for jobs that have whole nodes",
         "tasks": "How many pending tasks of an array were cancelled as one, if more than one",
     },

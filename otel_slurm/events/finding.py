@@ -108,15 +108,20 @@ class _Describer:
     def job_end(self, run: Run, time: int) -> Event:
         severity, outcome = _ENDINGS.get(run.state, _UNKNOWN_ENDING)
         # Slurm has the use of only those steps whose end it has recorded.
-        cpu_time, peak_memory = (run.cpu_time, run.peak_memory) if run.steps_ended else (None, None)
+        use: Attributes = {
+            "cpu_used_seconds": None if run.cpu_time is None else round(run.cpu_time),
+            "memory_peak_bytes": run.peak_memory,
+            "gpu_utilization_peak": run.gpu_utilization_peak,
+            "gpu_memory_peak_bytes": run.gpu_memory_peak,
+        }
         attributes = self._of_run(run) | {
             "state": run.state,
             "exit_code": run.exit_code,
             "signal": run.signal or None,
             "run_seconds": run.elapsed if run.start and run.end else None,
             "failed_node": run.failed_node,
-            "cpu_used_seconds": None if cpu_time is None else round(cpu_time),
-            "memory_peak_bytes": peak_memory,
+            "cancelled_by": run.cancelled_by if self._names_users else None,
+            **(use if run.steps_ended else {}),
             "energy_joules": run.energy,
             "tasks": run.tasks if run.tasks > 1 else None,
         }
@@ -153,6 +158,7 @@ class _Describer:
             "gpus": held.get("gpu"),
             "gpu_type": ",".join(sorted(run.gpus.keys() - {ANY})) if run.gpus else None,
             "time_limit_seconds": run.time_limit,
+            "submit_time": run.submit + self._replay_shift if run.submit else None,
             "wait_seconds": max(0, run.start - run.eligible) if run.start and run.eligible else None,
         }
 

@@ -27,7 +27,7 @@ class EventScreen:
     def _without_names(self, event: Event) -> Event:
         hidden = set() if self._settings.job_names else {"job_name"}
         if not self._settings.users:
-            hidden |= {"user", "set_by", "queue"} if _queue_is_the_user(event) else {"user", "set_by"}
+            hidden |= {"user", "set_by", "cancelled_by", *(["queue"] if _queue_is_the_user(event) else [])}
         if hidden.isdisjoint(event.attributes):
             return event
         return replace(event, attributes={k: v for k, v in event.attributes.items() if k not in hidden})

@@ -1,11 +1,21 @@
-"""The Authorization header that a destination is sent, or that a scraper must send."""
+"""The headers that a destination or a store is sent, and the Authorization that a scraper must send."""
 
 from otel_slurm.config import Destination, Server
-from otel_slurm.config.schema import GRAFANA_CLOUD
-from otel_slurm.support.credentials import basic_authorization, read_secret
+from otel_slurm.config.environment import headers_in
+from otel_slurm.config.schema import GRAFANA_CLOUD, Prometheus
+from otel_slurm.support.credentials import basic_authorization, header_value, read_secret
 
 
-def authorization(settings: Server | Destination) -> str | None:
+def request_headers(settings: Destination | Prometheus) -> dict[str, str]:
+    headers = {
+        name.lower(): header_value(name, value, "a header") for name, value in settings.headers.items()
+    }
+    headers |= headers_in(settings.headers_env) if settings.headers_env else {}
+    credentials = authorization(settings)
+    return headers | ({"authorization": credentials} if credentials else {})
+
+
+def authorization(settings: Server | Destination | Prometheus) -> str | None:
     """Read anew each time, so that a secret can be rotated without a restart."""
     if settings.username:
         # Grafana Cloud takes its token as the password.

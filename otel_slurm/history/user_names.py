@@ -18,6 +18,8 @@ def save_only_needed_names(tables: Tables, needs_user: Callable[[Run], bool], ne
     """Also takes the others out of the rows that were saved before, even if history is off now."""
 
     def of_run(run: Run) -> Run:
+        if run.cancelled_by:  # only the event of its end names that user, and that is made from the record
+            run = replace(run, cancelled_by=None)
         return replace(run, user="") if run.user and not needs_user(run) else run
 
     def of_followed(followed: FollowedRun) -> FollowedRun:

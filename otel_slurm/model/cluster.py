@@ -69,6 +69,7 @@ class Reservation(Struct, frozen=True):
     gpus: int = 0  # on all its parts together
     uneven: bool = False  # Slurm gave only a sum for several nodes, so their parts may differ from ours
     floating: bool = False  # its start moves with the clock, so it never begins
+    has_licenses: bool = False
 
     def is_upcoming(self, now: float) -> bool:
         return self.floating or (self.start or 0) > now
@@ -87,3 +88,4 @@ class License(Struct, frozen=True):
     free: int | None  # as Slurm counts it: with those that are reserved
     reserved: int | None
     remote: bool
+    layered: bool = False  # a hierarchical resource, of which each part belongs to some nodes

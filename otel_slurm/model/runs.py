@@ -35,8 +35,12 @@ class Run(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     exit_code: int | None = None
     signal: int | None = None
     failed_node: str | None = None
+    cancelled_by: str | None = None
     cpu_time: float | None = None
     peak_memory: int | None = None
+    peak_node_memory: int | None = None  # an upper bound for its fullest node
+    gpu_utilization_peak: int | None = None  # of its busiest task, in percent of one GPU
+    gpu_memory_peak: int | None = None
     energy: int | None = None  # joules
     steps_ended: bool = True  # a job that is killed ends before its steps do, and their use comes later
 

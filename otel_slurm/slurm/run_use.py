@@ -14,6 +14,7 @@ from otel_slurm.model.runs import Run
 from otel_slurm.slurm.backend import Parsed
 
 STEPS_REPLY = "accounting_steps"  # in a recording; further batches add .2, .3 and so on
+_USE_BY_STEPS = ("cpu_time", "peak_memory", "peak_node_memory", "gpu_utilization_peak", "gpu_memory_peak")
 
 
 class StepsQuery(NamedTuple):
@@ -71,16 +72,11 @@ def _without_lost_use(runs: Iterable[Run]) -> Iterator[Run]:
         follows_loss = (run.id, run.submit) in lost_at
         if run.state == "resizing" and (follows_loss or run.cpu_time is None):
             lost_at.add((run.id, run.end))
-        yield replace(run, cpu_time=None, peak_memory=None) if follows_loss else run
+        yield replace(run, **dict.fromkeys(_USE_BY_STEPS)) if follows_loss else run
 
 
 def _with_use(run: Run, measured: Run | None) -> Run:
     if not measured:
         return run
-    return replace(
-        run,
-        cpu_time=measured.cpu_time,
-        peak_memory=measured.peak_memory,
-        energy=measured.energy,
-        steps_ended=measured.steps_ended,
-    )
+    use = {name: getattr(measured, name) for name in _USE_BY_STEPS}
+    return replace(run, energy=measured.energy, steps_ended=measured.steps_ended, **use)

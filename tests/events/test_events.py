@@ -44,6 +44,8 @@ def test_a_run_with_everything_known():
         cpu_time=41.6,
         peak_memory=1000,
         energy=900,
+        gpu_utilization_peak=0,
+        gpu_memory_peak=500,
     )
     started, ended = of_runs(run, attributes={"site": "north"})
     assert started.attributes == {
@@ -63,6 +65,7 @@ def test_a_run_with_everything_known():
         "gpus": 3,
         "gpu_type": "a100,h100",
         "time_limit_seconds": 600,
+        "submit_time": NOW + 5,
         "wait_seconds": 4,
     }
     assert ended.attributes == started.attributes | {
@@ -71,6 +74,8 @@ def test_a_run_with_everything_known():
         "run_seconds": 30,
         "cpu_used_seconds": 42,
         "memory_peak_bytes": 1000,
+        "gpu_utilization_peak": 0,
+        "gpu_memory_peak_bytes": 500,
         "energy_joules": 900,
     }
     assert (started.time, started.severity, started.body) == (NOW + 10, "INFO", "Job 7_0 started on n1.")
@@ -80,6 +85,12 @@ def test_a_run_with_everything_known():
     declared = {spec.name: {*spec.attributes, "cluster", "site"} for spec in EVENTS}
     for event in (started, ended, *of_outage()):
         assert event.attributes.keys() <= declared[event.name]
+
+
+def test_who_cancelled_a_job_is_named_only_where_users_are():
+    run = record(1, "cancelled", cancelled_by="boss")
+    assert of_runs(run)[-1].attributes["cancelled_by"] == "boss"
+    assert "boss" not in str(of_runs(run, events=EventSettings(users=False)))
 
 
 def test_tasks_that_never_ran_have_no_start_and_hold_nothing():

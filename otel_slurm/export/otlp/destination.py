@@ -3,8 +3,9 @@
 import os
 
 from otel_slurm.config import Destination
+from otel_slurm.export.authorization import request_headers
 from otel_slurm.export.otlp.http_sender import HttpSender
-from otel_slurm.export.otlp.sender import DestinationFault, Outcome, Retryable, Sender, request_headers
+from otel_slurm.export.otlp.sender import DestinationFault, Outcome, Retryable, Sender
 from otel_slurm.export.otlp.signal import Signal
 from otel_slurm.support.errors import ConfigError
 from otel_slurm.support.text import one_line

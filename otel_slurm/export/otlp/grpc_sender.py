@@ -12,6 +12,7 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
 from otel_slurm.config import Destination
+from otel_slurm.export.authorization import request_headers
 from otel_slurm.export.otlp import sender
 from otel_slurm.export.otlp.sender import DestinationFault, Outcome, Rejected, Retryable
 from otel_slurm.export.otlp.signal import Signal
@@ -53,7 +54,7 @@ class GrpcSender:
         )
 
     def send(self, gzipped: bytes) -> Outcome:
-        metadata = tuple(sender.request_headers(self._destination).items())
+        metadata = tuple(request_headers(self._destination).items())
         try:
             answer = self._export(gzip.decompress(gzipped), self._destination.timeout, metadata)
         except grpc.RpcError as error:

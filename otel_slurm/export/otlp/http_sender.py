@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from google.rpc.status_pb2 import Status
 
 from otel_slurm.config import Destination
+from otel_slurm.export.authorization import request_headers
 from otel_slurm.export.otlp import sender
 from otel_slurm.export.otlp.sender import DestinationFault, Outcome, Rejected, Retryable
 from otel_slurm.export.otlp.signal import Signal
@@ -62,7 +63,7 @@ class HttpSender:
         self._connection.close()
 
     def _post(self, gzipped: bytes) -> requests.Response:
-        headers = sender.request_headers(self._destination) | {"content-type": "application/x-protobuf"}
+        headers = request_headers(self._destination) | {"content-type": "application/x-protobuf"}
         compress = self._destination.compression == "gzip"
         return self._session.post(
             self._url,

@@ -1,4 +1,4 @@
-"""What the HTTP and gRPC senders share: the headers of a request, and the outcomes it can have.
+"""What the HTTP and gRPC senders share: the outcomes that a request can have.
 
 The SDK's exporters are not used for sending: they report a redirect or a partial success as success,
 hide the server's reason, and give the environment's headers to every destination.
@@ -9,11 +9,7 @@ from typing import Any, Protocol
 
 from google.protobuf.message import DecodeError
 
-from otel_slurm.config import Destination
-from otel_slurm.config.environment import headers_in
-from otel_slurm.export.authorization import authorization
 from otel_slurm.export.otlp.signal import Signal
-from otel_slurm.support.credentials import header_value
 from otel_slurm.support.text import one_line
 from otel_slurm.support.units import MIB
 
@@ -60,15 +56,6 @@ class Sender(Protocol):
     def send(self, gzipped: bytes) -> Outcome: ...
 
     def close(self) -> None: ...
-
-
-def request_headers(destination: Destination) -> dict[str, str]:
-    headers = {
-        name.lower(): header_value(name, value, "a header") for name, value in destination.headers.items()
-    }
-    headers |= headers_in(destination.headers_env) if destination.headers_env else {}
-    credentials = authorization(destination)
-    return headers | ({"authorization": credentials} if credentials else {})
 
 
 def read_response(body: bytes, signal: Signal) -> Outcome:

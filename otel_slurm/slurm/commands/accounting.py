@@ -1,6 +1,8 @@
 """Reads ended runs from sacct."""
 
+import pwd
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import TypeVar
 
 from otel_slurm.model.names import NONE
@@ -21,7 +23,7 @@ _COLUMNS = (
     "JobIDRaw,JobID,State,ExitCode,UID,User,Account,Partition,QOS,Submit,Eligible,Start,End,ElapsedRaw,"
     "TimelimitRaw,NodeList,AllocTRES"
 )
-_STEP_COLUMNS = "TotalCPU,TRESUsageInTot,ConsumedEnergyRaw"
+_STEP_COLUMNS = "TotalCPU,TRESUsageInTot,TRESUsageInMax,NTasks,NNodes,ConsumedEnergyRaw"
 _END_STATES = "--state=CD,CA,F,TO,NF,PR,BF,DL,OOM,RQ,RS"
 _NEWER_COLUMNS = {"FailedNode": "23.02", "Restarts": "24.11"}
 
@@ -118,13 +120,23 @@ def figure(parse: Callable[[str], Value], text: str) -> Value | None:
 def parse_step(row: dict[str, str]) -> Step:
     sampled = row.get("TRESUsageInTot", "")
     used = figure(split_tres, sampled)
+    highest = figure(split_tres, row.get("TRESUsageInMax", "")) or {}
+
+    def amount(amounts: dict[str, str] | None, key: str) -> int | None:
+        return figure(values.quantity, amounts[key]) if amounts and key in amounts else None
+
     return Step(
         start=figure(values.timestamp, row["Start"]),
         end=figure(values.timestamp, row["End"]),
         cpu_time=figure(values.duration, row.get("TotalCPU") or "00:00"),
         is_sampled=used != {},
         sampled_cpu_time=None if used is None else figure(values.duration, used.get("cpu", "00:00")),
-        peak_memory=None if used is None else figure(values.quantity, used.get("mem", "")),
+        peak_memory=amount(used, "mem"),
+        largest_task=amount(highest, "mem"),
+        tasks=amount(row, "NTasks"),
+        nodes=amount(row, "NNodes"),
+        gpu_utilization=amount(highest or used, "gres/gpuutil"),
+        gpu_memory=amount(used, "gres/gpumem"),
     )
 
 
@@ -167,7 +179,24 @@ def _run(row: dict[str, str]) -> Run | None:
         exit_code=exit_code,
         signal=signal,
         failed_node=values.name(row.get("FailedNode")) or None,
+        cancelled_by=_cancelled_by(row),
     )
+
+
+def _cancelled_by(row: dict[str, str]) -> str | None:
+    """sacct gives only the uid."""
+    uid = row.get("State", "").partition("CANCELLED by ")[2]
+    if not uid.isdecimal() or int(uid) in values.UNSET:
+        return None
+    return user_name(row.get("User"), int(uid)) if uid == row["UID"] else _name_of(int(uid))
+
+
+@lru_cache(maxsize=1024)
+def _name_of(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except (KeyError, OverflowError):
+        return str(uid)
 
 
 def _array(job_id: str) -> tuple[int | None, int | None, int]:

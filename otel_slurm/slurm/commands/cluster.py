@@ -123,6 +123,7 @@ def _reservation(name: str, text: str) -> Reservation:
         gpus=gpus,
         uneven=gpus > 0 and len(parts) > 1,
         floating="TIME_FLOAT" in values.names(fields.get("Flags")),
+        has_licenses=bool(values.name(fields.get("Licenses"))),
     )
 
 

@@ -121,6 +121,7 @@ def _node(line: str) -> Node:
         reason_time=reason_time,
         cpus_per_core=max(1, cpus // cores) if cores else 1,
         owned=fields.get("Owner", "N/A") != "N/A" or fields.get("MCS_label", "N/A") != "N/A",
+        keeps_cores_for_gpus=" RestrictedCoresPerGPU=" in own,
     )
 
 

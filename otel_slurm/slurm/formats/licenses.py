@@ -39,7 +39,7 @@ def join_layers(rows: Parsed[list[Layer]]) -> Parsed[list[License]]:
                 counts = _outermost(placed)
             elif not placed or _overlap(placed):
                 shortfalls["layers_estimated"] = _REMEDY
-        licenses.append(_added_up(counts))
+        licenses.append(replace(_added_up(counts), layered=bool(layers[0].nodes)))
     return Parsed(licenses, shortfalls)
 
 

@@ -1,5 +1,6 @@
 """What the two backends do alike in building runs."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,9 @@ _MOST_WATTS_OF_A_NODE = 100_000
 _MOST_BYTES = 2**56
 _STEPS_OUTLAST_SECONDS = 600  # the steps of a killed job end after it
 _LAUNCH_SECONDS = 1  # a step that failed to start is this short, and may report nothing
+_SAMPLE_SECONDS = 30  # the default of JobAcctGatherFrequency; a shorter step is seen only as it starts
+_MOST_GPU_PERCENT = 100_000
+_MIG_PROFILE = re.compile(r"\dg\.\d+gb")
 
 
 class Step(NamedTuple):
@@ -31,7 +35,12 @@ class Step(NamedTuple):
     cpu_time: float | None  # TotalCPU
     is_sampled: bool  # it has TRESUsageInTot, which has the next two
     sampled_cpu_time: float | None
-    peak_memory: int | None
+    peak_memory: int | None  # the sum of its tasks' peaks
+    largest_task: int | None = None  # the highest of those peaks
+    tasks: int | None = None
+    nodes: int | None = None
+    gpu_utilization: int | None = None  # the peak of its busiest task
+    gpu_memory: int | None = None
 
 
 def with_use(run: Run, steps: Sequence[Step], total_cpu: float | None, energy: int | None) -> Run:
@@ -46,8 +55,12 @@ def with_use(run: Run, steps: Sequence[Step], total_cpu: float | None, energy: i
     is_memory_known = all(is_memory(step.peak_memory) for step in lasting)
     sized = [step for step in steps if is_memory(step.peak_memory)]
     most_energy = _MOST_WATTS_OF_A_NODE * _node_time(run.resources, seconds)
+    gpu_utilization, gpu_memory = _gpu_peaks(run, sized) if is_memory_known else (None, None)
     return replace(
         run,
+        peak_node_memory=_peak_node_memory(sized) if is_memory_known else None,
+        gpu_utilization_peak=gpu_utilization,
+        gpu_memory_peak=gpu_memory,
         cpu_time=cpu_time if is_cpu_known else None,
         peak_memory=_peak_memory(sized, run.resources.get("memory")) if is_memory_known else None,
         energy=energy if energy and energy <= most_energy else None,
@@ -100,6 +113,33 @@ def _has_ended(step: Step, run: Run, use_is_gathered: bool) -> bool:
     if step.is_sampled or step.end != run.end:
         return bool(step.end)
     return run.state in _ENDED_BY_ITSELF and not use_is_gathered
+
+
+def _peak_node_memory(steps: Sequence[Step]) -> int | None:
+    """The most that any one node can have had in use. Accounting has sums and tasks, and no nodes."""
+
+    def on_fullest_node(step: Step) -> Step:
+        if not (step.largest_task and step.tasks and step.nodes):
+            return step
+        most_tasks = max(1, step.tasks - step.nodes + 1)  # each other node has at least one
+        return step._replace(peak_memory=min(step.peak_memory or 0, step.largest_task * most_tasks))
+
+    if any(_LAUNCH_SECONDS < (step.end or 0) - (step.start or 0) <= _SAMPLE_SECONDS for step in steps):
+        return None
+    return _peak_memory([on_fullest_node(step) for step in steps], None)
+
+
+def _gpu_peaks(run: Run, steps: Sequence[Step]) -> tuple[int | None, int | None]:
+    """The utilization and the memory.
+
+    Slurm records 0 for what it cannot measure: both figures without NVML or RSMI, and utilization on MIG.
+    """
+    holding = [step._replace(peak_memory=step.gpu_memory) for step in steps if is_memory(step.gpu_memory)]
+    memory = _peak_memory(holding, None)
+    utilization = max((s.gpu_utilization for s in steps if s.gpu_utilization is not None), default=None)
+    if utilization == 0 and (not memory or any(map(_MIG_PROFILE.search, run.gpus))):
+        return None, memory
+    return (utilization if (utilization or 0) <= _MOST_GPU_PERCENT else None), memory
 
 
 def _peak_memory(steps: Sequence[Step], held: int | None) -> int | None:

@@ -23,11 +23,11 @@ _HARMLESS = """
     SLURM_VERSION SelectType SelectTypeParameters RootOnly ReqResv OverSubscribe Exclusive ExclusiveUser
     ExclusiveTopo MaxNodes MaxCPUsPerNode MaxCPUsPerSocket Flags Mode
     SLURMDBD_VERSION exit_code CronJob ExitCode Submit Eligible TimelimitRaw Restarts ConsumedEnergyRaw
-    MinMemory DefMemPerCPU DefMemPerNode
+    NTasks NNodes MinMemory DefMemPerCPU DefMemPerNode
 """
 _TRES = """
     tres-alloc tres-per-job tres-per-node tres-per-socket tres-per-task AllocTRES TRESUsageInTot Gres GresUsed
-    mem-per-tres AccountingStorageTRES TRES
+    TRESUsageInMax mem-per-tres AccountingStorageTRES TRES
 """
 _SELECTING_FLAGS = ("-A", "-M", "-u")
 _SELECTING_KEYS = ("users", "accounts", "qos", "clusters")

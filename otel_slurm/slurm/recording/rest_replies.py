@@ -32,7 +32,7 @@ class RestAnonymizer:
             **dict.fromkeys(_CLUSTERS.split(), names.each("cluster")),
             **dict.fromkeys(("partition", "partitions"), names.each("pool")),
             **dict.fromkeys(("account", "parent"), names.one("account")),
-            **dict.fromkeys(("user", "user_name", "owner"), names.one("user")),
+            **dict.fromkeys(("user", "user_name", "owner", "kill_request_user"), names.one("user")),
             **dict.fromkeys(("state_reason", "state_description"), names.reason),
             **dict.fromkeys(("qos", "assigned"), names.each("qos")),
             **dict.fromkeys(("node", "node_list", "Nodes", "failed_node", "required_nodes"), names.hosts),

@@ -47,6 +47,7 @@ class Times(Struct, frozen=True):
 
 class Totals(Struct, frozen=True):
     total: tuple[Tres, ...] = ()
+    max: tuple[Tres, ...] = ()
 
 
 class TresLists(Struct, frozen=True):
@@ -54,7 +55,13 @@ class TresLists(Struct, frozen=True):
     requested: Totals | tuple[Tres, ...] = ()  # on a step, this is what sacct calls TRESUsageIn
 
 
+class Count(Struct, frozen=True):
+    count: Number = None
+
+
 class RestStep(Struct):
+    tasks: Count = Count()
+    nodes: Count = Count()
     time: Times = Times()
     tres: TresLists = TresLists()
 
@@ -83,6 +90,7 @@ class RestRun(Struct):
     exit_code: ExitCode = None
     nodes: str | None = None
     failed_node: str | None = None
+    kill_request_user: str | None = None
     restart_cnt: Number = None
     steps: list[RestStep] | None = None
 
@@ -195,6 +203,7 @@ def _run(run: RestRun, with_steps: bool) -> Run | None:
         exit_code=exit_code,
         signal=signal,
         failed_node=run.failed_node or None,
+        cancelled_by=(run.kill_request_user or None) if state == "cancelled" else None,
     )
     if not with_steps:
         return whole
@@ -211,7 +220,8 @@ def _count_tasks(tasks: str | None) -> int:
 
 
 def _step(step: RestStep) -> Step:
-    used = step.tres.requested.total if isinstance(step.tres.requested, Totals) else ()
+    sampled = step.tres.requested if isinstance(step.tres.requested, Totals) else Totals()
+    used = sampled.total
     seconds, fraction = fields.number(step.time.total.seconds), fields.number(step.time.total.microseconds)
     milliseconds = _amount(used, "cpu", unlisted=0)
     return Step(
@@ -221,4 +231,9 @@ def _step(step: RestStep) -> Step:
         is_sampled=bool(used),
         sampled_cpu_time=None if milliseconds is None else milliseconds // 1000,  # as sacct prints it
         peak_memory=_amount(used, "mem"),
+        largest_task=_amount(sampled.max, "mem"),
+        tasks=fields.integer(step.tasks.count),
+        nodes=fields.integer(step.nodes.count),
+        gpu_utilization=_amount(sampled.max or used, "gres/gpuutil"),
+        gpu_memory=_amount(used, "gres/gpumem"),
     )

@@ -88,14 +88,14 @@ class Api:
         self._forget(version)
         return get_from(self.version(poll))
 
-    def jobs(self, poll: PollContext) -> Envelope:
-        """The job list. v0.0.45 does not say which jobs are exclusive, so v0.0.44 is tried first."""
+    def jobs(self, poll: PollContext, route: str = "jobs") -> Envelope:
+        """The job list, or job/ID. v0.0.45 does not say which are exclusive, so v0.0.44 is tried first."""
         if self.version(poll) == 45 and self._may_serve_44:
             try:
-                return self._open(self._transport.ask("jobs", ("/slurm/v0.0.44/jobs",), poll), 45)
+                return self._open(self._transport.ask("jobs", (f"/slurm/v0.0.44/{route}",), poll), 45)
             except NoSuchPath:
-                self._may_serve_44 = False
-        return self.get("jobs", "/slurm/{}/jobs", poll)
+                self._may_serve_44 = self._serves(44, poll)  # a job that is not there is a 404 too
+        return self.get("jobs", f"/slurm/{{}}/{route}", poll)
 
     def ping(self, poll: PollContext, shared: bool = True) -> Envelope:
         return self.get("ping", _PING, poll, shared=shared)

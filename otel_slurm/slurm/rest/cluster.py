@@ -71,6 +71,7 @@ class RestReservation(Struct):
     end_time: Number = None
     flags: Words = None
     tres: str | None = None
+    licenses: str | None = None
     core_count: Number = None
     core_spec_cnt: Number = None
     core_specializations: list[ReservedCores] | None = None
@@ -175,6 +176,7 @@ def _reservation(item: RestReservation) -> Reservation:
         gpus=gpus,
         uneven=(only_sum or gpus > 0) and len(parts) > 1,
         floating="TIME_FLOAT" in fields.words(item.flags),
+        has_licenses=bool(item.licenses),
     )
 
 

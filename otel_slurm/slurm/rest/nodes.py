@@ -36,6 +36,7 @@ class RestNode(Struct):
     free_memory: Number = None
     sockets: Number = None
     cores: Number = None  # of one socket
+    res_cores_per_gpu: Number = None
     owner: str | None = None
     mcs_label: str | None = None
     operating_system: str | None = None
@@ -84,6 +85,7 @@ def _node(node: RestNode) -> Node | None:
         reason_time=fields.timestamp(node.reason_changed_at),
         cpus_per_core=max(1, cpus // cores) if cores else 1,
         owned=bool(node.owner or node.mcs_label),
+        keeps_cores_for_gpus=bool(fields.integer(node.res_cores_per_gpu)),
     )
 
 

@@ -258,7 +258,7 @@ class CounterStore:
     def _point(self, metric: MetricSpec, key: Key) -> Point | HistogramPoint:
         total = self._total(metric, key)
         if not metric.bounds:
-            return metric, key, total.shown or 0
+            return metric, key, float(total.shown or 0) if metric.is_float else total.shown or 0
         observed = self._observed.pop((metric, key), ())
         return HistogramPoint(metric, key, tuple(total.shown_counts), total.shown or 0, observed)
 

@@ -73,12 +73,11 @@ class Family:
         """A gauge of 1 that has further attributes, which the settings name."""
         return self._declare(name, "gauge", "", attributes, description, open_ended=True)
 
-    def counter(self, name: str, unit: str, attributes: Sequence[str], description: str) -> MetricSpec:
-        return self._declare(name, "counter", unit, attributes, description)
-
-    def event_counter(self, name: str, unit: str, attributes: Sequence[str], description: str) -> MetricSpec:
-        """A counter whose series appear with their first event. `increase` needs a 0 before that."""
-        return self._declare(name, "counter", unit, attributes, description)
+    def counter(
+        self, name: str, unit: str, attributes: Sequence[str], description: str, is_float: bool = False
+    ) -> MetricSpec:
+        """A total that `context.counters` keeps. Its amounts are whole numbers unless `is_float`."""
+        return self._declare(name, "counter", unit, attributes, description, is_float=is_float)
 
     def histogram(
         self, name: str, attributes: Sequence[str], bounds: tuple[int, ...], description: str

@@ -21,6 +21,7 @@ class MetricSpec:
     attributes: tuple[str, ...]
     description: str
     final_zero: bool = False  # a series that vanishes is sent once more, as 0
+    is_float: bool = False  # a counter that OTLP carries as a double, from its first 0 on
     bounds: tuple[int, ...] = ()  # of a histogram's buckets
     open_ended: bool = False  # a key goes on with the name and the value of each further attribute
 

@@ -16,19 +16,19 @@ family = Family(
     per_account=True,
 )
 
-BY_QUEUE = family.event_counter(
+BY_QUEUE = family.counter(
     "slurm.queue.resource.time",
     "s",
     ("queue", "resource_type"),
     "What the account's jobs have held. It grows while they run, and equals sacct once they have ended.",
 )
-BY_POOL = family.event_counter(
+BY_POOL = family.counter(
     "slurm.pool.resource.time",
     "s",
     ("pool", "priority_class", "resource_type"),
     "The same, by the partition that each job ran in, so these can be added up.",
 )
-BY_OUTCOME = family.event_counter(
+BY_OUTCOME = family.counter(
     "slurm.job.outcome.time",
     "s",
     ("pool", "state", "resource_type"),

@@ -14,22 +14,26 @@ family = Family(
     steps=True,
 )
 
-RUNS = family.event_counter("slurm.efficiency.runs", "{run}", Q, "Finished runs read from accounting.")
-CPU_USED = family.event_counter("slurm.efficiency.cpu.used", "s", Q, "CPU time that finished runs used.")
-CPU_ALLOCATED = family.event_counter(
+RUNS = family.counter("slurm.efficiency.runs", "{run}", Q, "Finished runs read from accounting.")
+CPU_USED = family.counter(
+    "slurm.efficiency.cpu.used", "s", Q, "CPU time that finished runs used.", is_float=True
+)
+CPU_ALLOCATED = family.counter(
     "slurm.efficiency.cpu.allocated", "s", Q, "CPUs held times run time, for the runs whose use is known."
 )
-MEMORY_USED = family.event_counter(
+MEMORY_USED = family.counter(
     "slurm.efficiency.memory.used.byte_seconds",
     "",
     Q,
     "Peak memory of the steps that ran together, with page cache where Slurm counts it, times run time.",
+    is_float=True,
 )
-MEMORY_ALLOCATED = family.event_counter(
+MEMORY_ALLOCATED = family.counter(
     "slurm.efficiency.memory.allocated.byte_seconds",
     "",
     Q,
     "Memory held times run time, for the runs whose use is known.",
+    is_float=True,
 )
 
 

@@ -10,10 +10,8 @@ family = Family("outcomes", "Endings, requeues, waits and run times, from the hi
 
 _BOUNDS = (10, 60, 300, 600, 1800, 3600, 10800, 21600, 43200, 86400, 172800, 604800)
 
-ENDINGS = family.event_counter(
-    "slurm.job.endings", "{job}", (*Q, "state"), "Jobs that ended, by their last state."
-)
-REQUEUES = family.event_counter(
+ENDINGS = family.counter("slurm.job.endings", "{job}", (*Q, "state"), "Jobs that ended, by their last state.")
+REQUEUES = family.counter(
     "slurm.job.requeues",
     "{job}",
     Q,

@@ -16,7 +16,7 @@ family = Family(
     history=True,
 )
 
-OUTAGES = family.event_counter(
+OUTAGES = family.counter(
     "slurm.pool.outages", "{outage}", ("pool",), "Times a node of the partition went down, or was drained."
 )
 NODE_OUTAGES = family.amount(

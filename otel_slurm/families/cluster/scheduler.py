@@ -42,7 +42,9 @@ EXITS = family.counter(
 BACKFILLS = family.counter("slurm.scheduler.backfills", "{job}", ("kind",), "Jobs that backfill started.")
 SUBMISSIONS = family.counter("slurm.scheduler.submissions", "{job}", (), "Jobs submitted.")
 RPC_CALLS = family.counter("slurm.rpc.calls", "{call}", ("rpc",), "Calls that slurmctld handled.")
-RPC_TIME = family.counter("slurm.rpc.time", "s", ("rpc",), "Time that slurmctld spent on calls.")
+RPC_TIME = family.counter(
+    "slurm.rpc.time", "s", ("rpc",), "Time that slurmctld spent on calls.", is_float=True
+)
 CONTROLLER_UP = family.gauge(
     "slurm.controller.up",
     "",

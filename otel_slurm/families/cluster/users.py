@@ -56,7 +56,7 @@ CLASS_USAGE = family.gauge(
     ("user", "priority_class", *LIMIT_KEY),
     "What of this user's counts against the limit now.",
 )
-RESOURCE_TIME = family.event_counter(
+RESOURCE_TIME = family.counter(
     "slurm.user.resource.time",
     "s",
     ("user", "resource_type"),
@@ -64,7 +64,7 @@ RESOURCE_TIME = family.event_counter(
 )
 RPC_CALLS = family.counter("slurm.user.rpc.calls", "{call}", ("user",), "The user's calls to slurmctld.")
 RPC_TIME = family.counter(
-    "slurm.user.rpc.time", "s", ("user",), "Time that slurmctld spent on the user's calls."
+    "slurm.user.rpc.time", "s", ("user",), "Time that slurmctld spent on the user's calls.", is_float=True
 )
 
 

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from benchmarks.cluster import BusyCluster
-from benchmarks.process import memory_mib, print_heading, print_row, readings, wait_for_readings
+from benchmarks.process import cpu_seconds, memory_mib, print_heading, print_row, wait_for_readings
 from otel_slurm.history.runs import Position
 from otel_slurm.state.file import StateFile
 from otel_slurm.state.tables import Tables
@@ -16,6 +16,7 @@ from tests.support.agent import RunningAgent
 
 _RUNS, _DAY = 100_000, 86400
 _FIRST_ID = 10_000_000
+_MOST_READINGS = 30
 _COPIED = (
     "account, cpus_req, job_name, id_assoc, id_qos, id_user, id_group, het_job_id, het_job_offset, "
     "nodelist, nodes_alloc, `partition`, priority, timelimit, tres_alloc, tres_req"
@@ -24,31 +25,33 @@ _COPIED = (
 
 def print_catch_up(cluster: BusyCluster, folder: Path, *flags: object) -> None:
     state = folder / "catch-up"
-    flags = (*flags, "--log-level", "debug", "--interval", 5, "--state-dir", state)
-    cluster.purge_finished_jobs()  # those of the churn would be caught up on as well
-    print_heading("", "Readings", "Runs counted", "Peak MiB")
-    for name in ("First start", "After a restart"):
-        with RunningAgent(folder, *flags, env=cluster.env) as agent:
-            wait_for_readings(agent, 3)
-            _print_progress(name, agent)
-            agent.terminate()
+    flags = (*flags, "--log-level", "debug", "--state-dir", state)
+    with RunningAgent(folder, *flags, "--interval", 5, env=cluster.env) as agent:
+        wait_for_readings(agent, 2)
+        agent.terminate()
     gap_began = _move_back(state)
     try:
         _add_runs(cluster, gap_began)
+        print_heading("After reading", "Seconds", "Counters", "Runs shown", "CPU s so far", "Peak MiB")
         with RunningAgent(folder, *flags, env=cluster.env) as agent:
-            while _runs_counted(agent) < _RUNS and readings(agent) < 300:
-                wait_for_readings(agent, readings(agent) + 1)
-            _print_progress("Catching up", agent)
+            _follow(agent)
     finally:
         cluster.sql(f"delete from lab_job_table where id_job >= {_FIRST_ID}")
 
 
-def _runs_counted(agent: RunningAgent) -> int:
-    return int(agent.page(seconds=300).total("slurm_job_endings_total", state="timeout") or 0)
-
-
-def _print_progress(name: str, agent: RunningAgent) -> None:
-    print_row([name, readings(agent), _runs_counted(agent), round(memory_mib(agent.process.pid, "VmHWM"))])
+def _follow(agent: RunningAgent) -> None:
+    """Prints a row for each reading, until the counters show every run."""
+    pid, began = agent.process.pid, time.monotonic()
+    for reading in range(1, _MOST_READINGS + 1):
+        wait_for_readings(agent, reading)
+        seconds, page = round(time.monotonic() - began), agent.page()
+        is_behind = page.total("slurm_agent_source_incomplete", reason="catching_up")
+        runs = int(page.total("slurm_job_endings_total", state="timeout") or 0)
+        used = cpu_seconds(pid), round(memory_mib(pid, "VmHWM"))
+        print_row([reading, seconds, "withheld" if is_behind else "published", runs, *used])
+        if runs >= _RUNS:
+            return
+    raise SystemExit(f"the agent has not caught up after {_MOST_READINGS} readings")
 
 
 def _move_back(state: Path) -> int:

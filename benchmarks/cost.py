@@ -22,7 +22,15 @@ from benchmarks.catch_up import print_catch_up
 from benchmarks.cluster import ACCOUNTS, CHURN, BusyCluster, add_cluster_options, busy_cluster
 from benchmarks.growth import print_growth
 from benchmarks.long_run import print_long_run
-from benchmarks.process import cpu_seconds, memory_mib, print_heading, print_row, readings, wait_for_readings
+from benchmarks.process import (
+    PeakWithCommands,
+    cpu_seconds,
+    memory_mib,
+    print_heading,
+    print_row,
+    readings,
+    wait_for_readings,
+)
 from benchmarks.sink import Sink
 from tests.support.agent import RunningAgent, cli, get
 from tests.support.daemons import Daemon
@@ -109,15 +117,16 @@ class Bench:
         pid = exporter.process.pid
         cpu, calls = cpu_seconds(pid), Counter[str]()
         scrapes, floors = [], []
-        for _ in range(count):
-            self._cluster.churn(CHURN)
-            floors.append(self._floor())  # between the readings, as a machine's speed drifts
-            rpcs = self._cluster.rpc_counts()
-            next_reading()
-            began = time.perf_counter()
-            body = get(url, timeout=600).content
-            scrapes.append(time.perf_counter() - began)
-            calls += Counter(self._cluster.rpc_counts()) - Counter(rpcs)
+        with PeakWithCommands(pid) as with_commands:
+            for _ in range(count):
+                self._cluster.churn(CHURN)
+                floors.append(self._floor())  # between the readings, as a machine's speed drifts
+                rpcs = self._cluster.rpc_counts()
+                next_reading()
+                began = time.perf_counter()
+                body = get(url, timeout=600).content
+                scrapes.append(time.perf_counter() - began)
+                calls += Counter(self._cluster.rpc_counts()) - Counter(rpcs)
         cpu, peak = (cpu_seconds(pid) - cpu) / count, memory_mib(pid, "VmHWM")
         exporter.kill()
         page, floor = Page.parse(body), statistics.mean(floors)
@@ -126,7 +135,8 @@ class Bench:
                 *(name, cpu, floor, cpu / floor),
                 f"{calls.total() / count - 1:.1f}",  # without our own sdiag
                 f"{calls['REQUEST_JOB_INFO'] / count:g}",
-                *(round(1000 * statistics.median(scrapes)), round(peak), len(page.samples)),
+                *(round(1000 * statistics.median(scrapes)), round(peak)),
+                *(round(max(peak, with_commands.mib)), len(page.samples)),
             ]
         )
         return page
@@ -134,8 +144,8 @@ class Bench:
     def state(self, *flags: object) -> None:
         """Two agents side by side, as the difference is smaller than that between two runs."""
         with (
-            self._start_agent(*flags) as without,
-            self._start_agent(*flags, "--state-dir", self._folder / "side-by-side") as with_state,
+            self._start_agent(*flags, "--state-dir", "") as without,
+            self._start_agent(*flags) as with_state,
         ):
             agents = {"Without a state directory": without, "With one": with_state}
             for agent in agents.values():
@@ -180,21 +190,22 @@ def measure(cluster: BusyCluster, folder: Path, options: argparse.Namespace) -> 
     with Sink(folder) as sink:
         push = ("--otlp-endpoint", sink.http_url)
         print_heading(
-            "", "CPU s", "Floor s", "Times the floor", "RPCs", "Job lists", "Scrape ms", "Peak MiB", "Series"
+            *("", "CPU s", "Floor s", "Times the floor", "RPCs", "Job lists", "Scrape ms"),
+            *("Peak MiB", "With commands, MiB", "Series"),
         )
         page = None
         if "reading" in parts:
-            page = bench.agent("otel-slurm", *push, "--state-dir", folder / "main", count=_MAIN_READINGS)
+            page = bench.agent("otel-slurm", *push, count=options.readings)
         if "variants" in parts:
             grpc = ("--otlp-endpoint", sink.grpc_url, "--otlp-protocol", "grpc")
-            bench.agent("with OTLP/gRPC", *grpc, "--state-dir", folder / "grpc")
-            bench.agent("with --max-series 8000", *push, "--state-dir", folder / "few", "--max-series", 8000)
+            bench.agent("with OTLP/gRPC", *grpc)
+            bench.agent("with --max-series 8000", *push, "--max-series", 8000)
         for peer in options.peer:
             bench.peer(*peer)
         if page:
             _print_what_is_kept(page)
         if "clusters" in parts:
-            bench.several_clusters(*push, "--state-dir", folder / "several")
+            bench.several_clusters(*push)
         if "state" in parts:
             bench.state(*push)
         if "growth" in parts:
@@ -226,6 +237,7 @@ def main() -> None:
     parser.add_argument(
         "--interval", type=float, default=30, help="seconds between readings; 60 is the agent's own"
     )
+    parser.add_argument("--readings", type=int, default=_MAIN_READINGS, help="that the first row averages")
     parser.add_argument("--peer", nargs=3, action="append", default=[], metavar=("NAME", "URL", "COMMAND"))
     parser.add_argument(
         "--peer-gap", type=float, default=30, help="seconds between scrapes; above any cache time"

@@ -42,7 +42,7 @@ def main() -> None:
     readings = options.readings
     with tempfile.TemporaryDirectory() as name, Sink(Path(name)) as sink:
         flags = ("--log-level", "debug", "--enable", "users,nodes", "--otlp-endpoint", sink.http_url)
-        flags += ("--state-dir", Path(name, "state"), "--max-series", options.max_series)
+        flags += ("--max-series", options.max_series)
         slurm = StandIn(name)
         # squeue waits for its turn, so each reading sees one change, and the agent is measured at rest.
         squeue = slurm.folder / "squeue"

@@ -23,7 +23,7 @@ from tests.support.stand_in import StandIn, demo_jobs
 
 INTERVAL = 60
 FIRST_ID = 1_000_000
-CONFIG = 'interval = {}\nstate_dir = "state"\n[[destinations]]\nendpoint = "{}"\nsignals = {}'
+CONFIG = 'interval = {}\n[[destinations]]\nendpoint = "{}"\nsignals = {}'
 # Prints the columns that were asked for: each job and its batch step, if the window holds their end.
 SACCT = """
 import sys

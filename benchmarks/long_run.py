@@ -34,7 +34,7 @@ exec sed "s/$(tail -c 9 ready)\\$/$row_end/" ready
 
 def print_long_run(cluster: BusyCluster, folder: Path, count: int, *flags: object) -> None:
     cluster.purge_finished_jobs()  # or the job list itself would grow
-    flags = (*flags, "--log-level", "debug", "--state-dir", folder / "long-run")
+    flags = (*flags, "--log-level", "debug")
     env = cluster.env | {"PATH": f"{_squeue_ahead(cluster)}{os.pathsep}{cluster.env['PATH']}"}
     print_heading(
         *("After reading", "Minutes", "Jobs that ended", "Running", "Pending"),

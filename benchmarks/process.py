@@ -1,6 +1,8 @@
 """What a process has used, from /proc, and how far an agent has come."""
 
+import contextlib
 import os
+import threading
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -27,6 +29,39 @@ def cpu_seconds(pid: int, children: bool = True) -> float:
 def memory_mib(pid: int, kind: str = "VmRSS") -> float:
     status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
     return int(status[kind].split()[0]) / 1024
+
+
+class PeakWithCommands:
+    """Samples the memory of a process and its commands together, as a container's limit counts it."""
+
+    def __init__(self, pid: int) -> None:
+        self.mib = 0.0
+        self._pid = pid
+        self._ended = threading.Event()
+        self._sampler = threading.Thread(target=self._sample)
+
+    def __enter__(self) -> "PeakWithCommands":
+        self._sampler.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        self._sampler.join()
+
+    def _sample(self) -> None:
+        while not self._ended.wait(0.02):
+            with contextlib.suppress(OSError, KeyError):  # a thread or a command has ended meanwhile
+                # The commands share their libraries, so only the memory that is their own is added.
+                commands = sum(memory_mib(child, "RssAnon") for child in _commands_of(self._pid))
+                self.mib = max(self.mib, memory_mib(self._pid) + commands)
+
+
+def _commands_of(pid: int) -> list[int]:
+    """The children that run another program. Until its exec, a child shows its parent's memory."""
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [int(child) for each in lists for child in each.read_text().split()]
+    program = os.path.realpath(f"/proc/{pid}/exe")
+    return [child for child in children if os.path.realpath(f"/proc/{child}/exe") != program]
 
 
 def held(pid: int) -> tuple[int, int, int]:

@@ -19,16 +19,17 @@ _HEADINGS = ("Job", "User", "Account", "Partition", "CPUs used", "MiB used", "GP
 
 def print_node(context: FamilyContext, node: str) -> None:
     console = Console(highlight=False)
-    jobs = sorted(named_jobs(context), key=lambda job: (len(job.id), job.id))
+    running = (job for job in named_jobs(context) if not job.end)
+    jobs = sorted(running, key=lambda job: (len(job.id), job.id))
     found = f"{len(jobs)} job{'' if len(jobs) == 1 else 's'}"
     summary = found if context.snapshot.has("cgroups") else "its jobs could not be read"
     console.print(Text(printable(f"Node {node} of {context.snapshot.cluster}: {summary}"), "bold"))
-    gpus = group_by(named_gpus(context), lambda gpu: gpu.job.cgroup)
+    gpus = group_by(named_gpus(context), lambda gpu: gpu.job.key)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in _HEADINGS:
         table.add_column(heading, overflow="fold")
     for job in jobs:
-        table.add_row(*(Text(printable(cell)) for cell in _cells(job, gpus.get(job.cgroup, ()))))
+        table.add_row(*(Text(printable(cell)) for cell in _cells(job, gpus.get(job.key, ()))))
     if jobs:
         console.print(table)
 

@@ -1,6 +1,12 @@
 """What a compute node knows of the jobs that run on it."""
 
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
 from msgspec import Struct
+
+RunKey = tuple[str, str, int]  # the node, the job's id and its run
+GpuState = Literal["busy", "idle", "unknown"]
 
 UNKNOWN = "(unknown)"  # an account, partition, QOS or user that no process of the job tells
 
@@ -27,6 +33,12 @@ class CgroupUsage(Struct, frozen=True, kw_only=True):
     oom_kills: int | None = None
 
 
+class JobEnd(Struct, frozen=True):
+    time: float  # on this host's clock
+    run_seconds: float | None  # without time suspended
+    unseen_seconds: float  # of its life, that lie outside the agent's samples
+
+
 class NodeJob(Struct, frozen=True):
     node: str
     id: str
@@ -35,7 +47,16 @@ class NodeJob(Struct, frozen=True):
     identity: JobIdentity
     usage: CgroupUsage
     cpus_held: int | None
-    cpus_busy: float | None  # since the previous reading
+    cpus_busy: float | None = None  # since the previous reading
+    folders: tuple[str, ...] = ()  # the paths of its cgroups
+    suspended: bool = False
+    memory_peak: int | None = None  # the largest sample, without the cache
+    end: JobEnd | None = None  # in the one reading that has its final values
+    is_rerun: bool = False  # the same reading has the end of this job's earlier run
+
+    @property
+    def key(self) -> RunKey:
+        return self.node, self.id, self.run
 
 
 class JobGpu(Struct, frozen=True, kw_only=True):
@@ -45,6 +66,18 @@ class JobGpu(Struct, frozen=True, kw_only=True):
     uuid: str
     index: int | None  # Slurm's
     type: str
-    utilization: float | None = None  # 0 to 1
+    has_processes: bool = False
+    utilization: float | None = None  # 0 to 1; in a reading, the mean since the one before
     memory: int | None = None
-    energy: float | None = None  # joules, since the agent first saw the job on it
+    # In a reading, these count from when the agent first saw the job on it.
+    energy: float | None = None  # joules
+    memory_peak: int | None = None
+    busy_time: float | None = None
+    measured_time: float | None = None
+
+
+class NodeGpus(Struct, frozen=True):
+    node: str = ""
+    of_jobs: Sequence[JobGpu] = ()
+    states: Mapping[GpuState, int] = {}  # of all that Slurm schedules
+    without_persistence: int = 0  # GPUs whose persistence mode is off

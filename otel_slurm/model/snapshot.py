@@ -8,7 +8,7 @@ from msgspec import Struct
 from otel_slurm.model.accounts import Limit, Share
 from otel_slurm.model.cluster import License, Partition, Reservation, SlurmSettings
 from otel_slurm.model.jobs import Job
-from otel_slurm.model.node_jobs import JobGpu, NodeJob
+from otel_slurm.model.node_jobs import NodeGpus, NodeJob
 from otel_slurm.model.nodes import Node
 from otel_slurm.model.outages import Outage
 from otel_slurm.model.runs import AccountedRuns, StepUsage
@@ -121,7 +121,7 @@ class Snapshot(Struct, kw_only=True):
     usage: Sequence[StepUsage] = ()
     job_names: Sequence[tuple[int, str]] = ()
     cgroups: Sequence[NodeJob] = ()  # these two are a compute node's
-    gpus: Sequence[JobGpu] = ()
+    gpus: NodeGpus = NodeGpus()
 
     def has(self, source: SourceName) -> bool:
         status = self.status.get(source)

@@ -1,18 +1,19 @@
 """Answers for the sources of a compute node, from its own files and its GPU driver."""
 
+import logging
+import threading
 import time
 from pathlib import Path
 from typing import Any
 
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.config.node import NodeSettings
+from otel_slurm.config.schema import changed
 from otel_slurm.config.unmatched import NO_MATCH, find_mismatches, losses
-from otel_slurm.model.node_jobs import UNKNOWN, JobGpu, NodeJob
+from otel_slurm.model.node_jobs import UNKNOWN, NodeGpus, NodeJob
 from otel_slurm.model.snapshot import SourceName
-from otel_slurm.node.gpus import GpuAttributor
-from otel_slurm.node.jobs import JobReader
-from otel_slurm.node.nvml import read_devices
-from otel_slurm.node.processes import ProcFs
+from otel_slurm.node.gpu_sampler import GpuSampler
+from otel_slurm.node.job_sampler import JobSampler
 from otel_slurm.node.slurm_conf import GpuConf, read_gpu_conf
 from otel_slurm.slurm.backend import Parsed, PollContext
 from otel_slurm.slurm.conf_file import (
@@ -22,6 +23,11 @@ from otel_slurm.slurm.conf_file import (
     read_private_data,
 )
 from otel_slurm.support.errors import NotOffered, SourceError
+
+log = logging.getLogger(__name__)
+
+# Seconds between samples. A sample's cost grows with the jobs, so many jobs are sampled less often.
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _PAUSE_PER_JOB = 2, 5, 1 / 32
 
 
 class NeedsCgroups(SourceError):
@@ -33,13 +39,17 @@ class GpuConfUnreadable(SourceError):
 
 
 class NodeBackend:
-    def __init__(self, settings: NodeSettings, conf_max_age: float, filters: ClusterSettings) -> None:
+    def __init__(
+        self, settings: NodeSettings, conf_max_age: float, filters: ClusterSettings, timeout: float
+    ) -> None:
         """slurm.conf and gres.conf are read again after `conf_max_age` seconds."""
         self._settings = settings
         self._filters = filters
         self._conf_max_age = conf_max_age
-        self._jobs = JobReader(settings)
-        self._gpus = GpuAttributor(ProcFs(settings.proc_root))
+        self._jobs = JobSampler(settings)
+        self._gpus = GpuSampler(settings, timeout)
+        self._sampling = threading.Thread(target=self._sample_until_closed, name="sampling", daemon=True)
+        self._closed = threading.Event()
         self._cluster_name: str | None = None
         self._gpu_conf = GpuConf()
         self._gpu_conf_due = 0.0
@@ -66,8 +76,41 @@ class NodeBackend:
         """What PrivateData hides, by slurm.conf as it is now. None if that cannot be read."""
         return read_private_data(find_slurm_conf(self._settings.slurm_conf))
 
+    def start_sampling(self) -> None:
+        """Samples between readings from now on. Without that, each reading is the only sample."""
+        if self._sampling.ident is None:
+            self._sampling.start()
+
+    def take_over(self, previous: "NodeBackend") -> None:
+        """Goes on from what a backend with other settings has sampled, as far as it read the same node."""
+        if changed(self._settings, disable=()) == changed(previous._settings, disable=()):
+            self._jobs, previous._jobs = previous._jobs, self._jobs
+            self._gpus, previous._gpus = previous._gpus, self._gpus
+        else:
+            self._jobs.take_endings_of(previous._jobs)
+
+    def begin_stopping(self) -> None:
+        self._gpus.begin_stopping()
+
     def close(self) -> None:
-        """Nothing stays open between readings."""
+        self._closed.set()
+        self._gpus.close()
+        self._jobs.close()
+
+    def _sample_until_closed(self) -> None:
+        pause, has_logged = 0.0, False
+        while not self._closed.wait(pause):
+            try:
+                self._jobs.sample()
+                if self._settings.gpus:
+                    self._gpus.sample(self._jobs.running, self._current_gpu_conf)
+            except (SourceError, NotOffered):
+                pass  # a reading meets it too, and reports it
+            except Exception:
+                if not has_logged:
+                    log.exception("a sample failed; please report this")
+                has_logged = True
+            pause = min(max(_SHORTEST_PAUSE, len(self._jobs.running) * _PAUSE_PER_JOB), _LONGEST_PAUSE)
 
     def _read_jobs(self) -> Parsed[list[NodeJob]]:
         jobs = self._jobs.read()
@@ -78,23 +121,15 @@ class NodeBackend:
                 jobs.shortfalls[NO_MATCH] = problem
         return jobs
 
-    def _read_gpus(self, poll: PollContext) -> Parsed[list[JobGpu]]:
+    def _read_gpus(self, poll: PollContext) -> Parsed[NodeGpus]:
         jobs = poll.wait_for("cgroups")
         conf = self._current_gpu_conf()
-        # This never turns false again: a driver that goes away is a failure.
-        self._has_nvidia = (
-            self._has_nvidia
-            or any(device.minor is not None for device in conf.devices)
-            or Path(self._settings.proc_root, "driver/nvidia").exists()
-        )
-        if not self._has_nvidia:
-            raise NotOffered("this node has no NVIDIA GPUs")
-        devices = read_devices()
         if jobs is None:
             raise NeedsCgroups("without the jobs' cgroups, no GPU can be attributed")
-        return self._gpus.attribute(devices, jobs, conf)
+        return self._gpus.read(self.node_name, jobs, conf, poll.remaining())
 
     def _current_gpu_conf(self) -> GpuConf:
+        """Raises NotOffered on a node without NVIDIA's GPUs."""
         if time.monotonic() >= self._gpu_conf_due:
             slurm_conf = find_slurm_conf(self._settings.slurm_conf)
             try:
@@ -103,4 +138,12 @@ class NodeBackend:
                 raise GpuConfUnreadable(f"slurm.conf or gres.conf is unreadable: {error}") from None
             if slurm_conf:
                 self._gpu_conf_due = time.monotonic() + self._conf_max_age
+        # This never turns false again: a driver that goes away is a failure.
+        self._has_nvidia = (
+            self._has_nvidia
+            or any(device.minor is not None for device in self._gpu_conf.devices)
+            or Path(self._settings.proc_root, "driver/nvidia").exists()
+        )
+        if not self._has_nvidia:
+            raise NotOffered("this node has no NVIDIA GPUs")
         return self._gpu_conf

@@ -1,4 +1,4 @@
-"""The source `gpus`: each GPU of each job, with the figures that are that job's alone."""
+"""Gives each GPU of one sample to its jobs, with the figures that are a job's alone."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,7 +10,6 @@ from otel_slurm.node.gpu_order import gpu_type, slurm_order
 from otel_slurm.node.nvml import Device
 from otel_slurm.node.processes import ProcFs
 from otel_slurm.node.slurm_conf import GpuConf
-from otel_slurm.slurm.backend import Parsed
 
 _NO_ORDER = (
     "Slurm's GPU indexes cannot be matched to devices, so GPUs that no process uses are absent; "
@@ -23,6 +22,8 @@ _NOT_FOUND = (
 )
 _LOST = "a GPU does not answer, so its metrics are absent; see nvidia-smi and the kernel's log"
 
+_ERROR = "NVML fails for a GPU ({}), so some of its metrics are absent; see nvidia-smi and the kernel's log"
+
 
 @dataclass
 class _Claim:
@@ -32,19 +33,19 @@ class _Claim:
     process_memory: list[int | None] = field(default_factory=list)
 
 
-class _Energy(NamedTuple):
-    of_device: float  # at the last reading
-    of_job: float
+class Attribution(NamedTuple):
+    gpus: Sequence[Device]
+    devices: dict[str, Device]  # whole GPUs and MIG instances, by UUID
+    scheduled: Sequence[Device | None]  # those that Slurm gives to jobs; None for one that is not known
+    of_jobs: list[JobGpu]
+    shortfalls: dict[str, str]
 
 
 class GpuAttributor:
     def __init__(self, processes: ProcFs) -> None:
         self._processes = processes
-        self._energy: dict[tuple[str, int, str], _Energy] = {}  # by the job's cgroup and run, and the UUID
 
-    def attribute(
-        self, gpus: Sequence[Device], jobs: Sequence[NodeJob], conf: GpuConf
-    ) -> Parsed[list[JobGpu]]:
+    def attribute(self, gpus: Sequence[Device], jobs: Sequence[NodeJob], conf: GpuConf) -> Attribution:
         devices = {device.uuid: device for gpu in gpus for device in gpu.instances or [gpu] if device.uuid}
         slots = slurm_order(conf, gpus)
         shortfalls = {}
@@ -52,6 +53,8 @@ class GpuAttributor:
             shortfalls["gpu_order_unknown"] = _NO_ORDER
         if not all(gpu.uuid for gpu in gpus):
             shortfalls["gpu_lost"] = _LOST
+        elif errors := [gpu.error for gpu in gpus if gpu.error]:
+            shortfalls["gpu_error"] = _ERROR.format(errors[0])
         places = {slot.device.uuid: (i, slot.type) for i, slot in enumerate(slots or ()) if slot.device}
 
         claims: dict[str, dict[str, _Claim]] = defaultdict(dict)  # by UUID, then by the job's cgroup
@@ -81,12 +84,15 @@ class GpuAttributor:
                         type=kind or gpu_type(device, conf),
                         utilization=device.utilization if alone else None,
                         memory=device.memory if alone else _own_memory(claim, all_attributed),
-                        energy=self._energy_of(claim.job, uuid, device.energy if alone else None),
+                        energy=device.energy if alone else None,
+                        has_processes=bool(claim.process_memory),
                     )
                 )
-        running = {(job.cgroup, job.run) for job in jobs}
-        self._energy = {key: energy for key, energy in self._energy.items() if key[:2] in running}
-        return Parsed(found, shortfalls)
+        if slots is not None:
+            scheduled = [slot.device for slot in slots]
+        else:  # their order is unknown, which does not matter if Slurm has them all
+            scheduled = [*devices.values()] if conf.count in (0, len(devices)) else [None] * conf.count
+        return Attribution(gpus, devices, scheduled, found, shortfalls)
 
     def _add_processes(self, device: Device, jobs: Sequence[NodeJob], claims: dict[str, _Claim]) -> bool:
         """Returns whether every process on the device is known to be some job's."""
@@ -101,18 +107,6 @@ class GpuAttributor:
             else:
                 all_attributed = False
         return all_attributed
-
-    def _energy_of(self, job: NodeJob, uuid: str, of_device: float | None) -> float | None:
-        """Starts again after a reading in which it was unknown, as a part may have been another job's."""
-        key = (job.cgroup, job.run, uuid)
-        if of_device is None:
-            self._energy.pop(key, None)
-            return None
-        last = self._energy.get(key, _Energy(of_device, 0))
-        # The device's total restarts when the driver is reloaded.
-        added = of_device - last.of_device if of_device >= last.of_device else of_device
-        self._energy[key] = _Energy(of_device, last.of_job + added)
-        return round(last.of_job + added, 3)
 
 
 def _own_memory(claim: _Claim, all_attributed: bool) -> int | None:

@@ -74,6 +74,7 @@ class JobReader:
                 usage=usage,
                 # Slurm may count cores where the cpuset has their threads.
                 cpus_held=min(filter(None, (known.identity.cpus, usage.cpuset_size)), default=None),
+                folders=(cgroup.path,),
                 cpus_busy=self._cpus_busy(run, usage, now),
             )
             jobs[job.node, job.id] = job

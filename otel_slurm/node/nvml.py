@@ -1,21 +1,48 @@
-"""Asks NVIDIA's driver about each GPU, through nvidia-ml-py."""
+"""Asks NVIDIA's driver about each GPU, through nvidia-ml-py in a process of its own.
 
-from collections.abc import Callable
+NVML can hang, crash or leak descriptors, and while it is open no GPU can be reset. Ending a process cures
+all of that, which nothing does for a library that is loaded into the agent.
+"""
+
+import contextlib
+import os
+import select
+import subprocess
+import sys
+import time
 from dataclasses import dataclass, field
-from importlib import import_module
-from typing import Any
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
 
 from otel_slurm.support.errors import SourceError
 
+_WORKER = Path(__file__).with_name("nvml_worker.py")
+_SECONDS_TO_SHUT_DOWN = 1
+# The process is replaced after so many answers, since a library can also leak while it stays open.
+_MOST_ANSWERS = 500
+
 
 class NoBinding(SourceError):
-    remedy = "install otel-slurm with the extra `gpu`, or set gpus = false in [node]"
+    remedy = "install otel-slurm again with its dependencies, or set gpus = false in [node]"
 
 
 class NvmlFailure(SourceError):
     remedy = (
         "try nvidia-smi as the agent's user; the agent needs libnvidia-ml.so.1 and access to /dev/nvidia*"
     )
+
+
+class NoAnswer(SourceError):
+    remedy = "see whether nvidia-smi hangs too, and the kernel's log; run nvidia-persistenced"
+
+
+class BusyTime(NamedTuple):
+    """A GPU's utilization, summed over time since NVML was opened."""
+
+    seconds: float
+    until: float  # on the monotonic clock
 
 
 @dataclass
@@ -30,79 +57,112 @@ class Device:
     energy: float | None = None  # joules since the driver was loaded
     processes: dict[int, int | None] | None = None  # the memory of each pid
     instances: "list[Device]" = field(default_factory=list)  # of a GPU in MIG mode
+    gpu_instance_id: int | None = None  # these two of a MIG instance
+    compute_instance_id: int | None = None
+    busy: BusyTime | None = None
+    is_persistent: bool | None = None
+    error: str | None = None  # the first that is not routine
 
 
-def read_devices() -> list[Device]:
-    """In NVML's order. NVML is shut down after each reading, since an open handle blocks a GPU reset."""
-    try:
-        nvml = import_module("pynvml")
-    except ImportError:
-        raise NoBinding("this node has NVIDIA GPUs, but nvidia-ml-py is not installed") from None
-    try:
-        nvml.nvmlInit()
+class _Reply(msgspec.Struct):
+    gpus: list[Device] | None = None
+    error: str = ""
+    no_binding: bool = False
+
+
+class Nvml:
+    """For one thread at a time, except for `interrupt`."""
+
+    def __init__(self, timeout: float) -> None:
+        self.openings = 0  # busy times can be compared only within one
+        self._timeout = timeout
+        self._process: subprocess.Popen[bytes] | None = None
+        self._killed: subprocess.Popen[bytes] | None = None
+        self._asked_at: float | None = None  # of the question that has no answer yet
+        self._answers = 0
+
+    @property
+    def is_open(self) -> bool:
+        return self._process is not None
+
+    @property
+    def is_asked(self) -> bool:
+        """Whether an earlier question still waits for its answer."""
+        return self._asked_at is not None
+
+    @property
+    def is_worn(self) -> bool:
+        """Whether it is time to close it and open it anew."""
+        return self._answers >= _MOST_ANSWERS
+
+    def devices(self, patience: float) -> list[Device]:
+        """In NVML's order. Opens NVML, and leaves it open unless it fails.
+
+        After `patience` seconds it raises NoAnswer, and a later call gets that answer.
+        """
         try:
-            return [_Driver(nvml).gpu(index) for index in range(nvml.nvmlDeviceGetCount())]
-        finally:
-            nvml.nvmlShutdown()
-    except nvml.NVMLError as error:
-        raise NvmlFailure(f"NVML failed: {error}") from None
+            reply = self._answer(self._process or self._open(), patience)
+        except (OSError, msgspec.DecodeError) as error:
+            reply = _Reply(error=f"its process did not run or has crashed ({error})")
+        if reply.gpus is not None:
+            self._answers += 1
+            return reply.gpus
+        self.close()
+        if reply.no_binding:
+            raise NoBinding("this node has NVIDIA GPUs, but nvidia-ml-py is not installed")
+        raise NvmlFailure(f"NVML failed: {reply.error}")
 
+    def close(self) -> None:
+        process, self._process = self._process, None
+        is_stuck, self._asked_at = self._asked_at is not None, None
+        if process:
+            try:
+                process.communicate(timeout=0 if is_stuck else _SECONDS_TO_SHUT_DOWN)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                self._killed = process
 
-class _Driver:
-    def __init__(self, nvml: Any) -> None:
-        self._nvml = nvml
+    def interrupt(self) -> None:
+        """Makes a call that waits for an answer fail at once."""
+        if process := self._process:
+            process.kill()
 
-    def gpu(self, index: int) -> Device:
-        nvml = self._nvml
-        handle = self._ask(nvml.nvmlDeviceGetHandleByIndex, index)
-        if handle is None:
-            return Device()
-        gpu = self._device(handle)
-        gpu.minor = self._ask(nvml.nvmlDeviceGetMinorNumber, handle)
-        mig_modes = self._ask(nvml.nvmlDeviceGetMigMode, handle)
-        if mig_modes and mig_modes[0] == nvml.NVML_DEVICE_MIG_ENABLE:
-            gpu.instances = self._instances(handle)
-            return gpu
-        if rates := self._ask(nvml.nvmlDeviceGetUtilizationRates, handle):
-            gpu.utilization = rates.gpu / 100
-        if (millijoules := self._ask(nvml.nvmlDeviceGetTotalEnergyConsumption, handle)) is not None:
-            gpu.energy = millijoules / 1000
-        return gpu
-
-    def _instances(self, gpu: Any) -> list[Device]:
-        """In the order of their device files, which is Slurm's."""
-        nvml = self._nvml
-        slots = range(self._ask(nvml.nvmlDeviceGetMaxMigDeviceCount, gpu) or 0)
-        handles = filter(None, (self._ask(nvml.nvmlDeviceGetMigDeviceHandleByIndex, gpu, i) for i in slots))
-
-        def place(handle: Any) -> list[int]:
-            calls = (nvml.nvmlDeviceGetGpuInstanceId, nvml.nvmlDeviceGetComputeInstanceId)
-            return [self._ask(call, handle) or 0 for call in calls]
-
-        return [self._device(handle) for handle in sorted(handles, key=place)]
-
-    def _device(self, handle: Any) -> Device:
-        nvml = self._nvml
-        # Version 2 leaves out the memory that the driver reserves, so an untouched GPU has about 0.
-        memory = self._ask(nvml.nvmlDeviceGetMemoryInfo, handle, nvml.nvmlMemory_v2)
-        return Device(
-            uuid=self._ask(nvml.nvmlDeviceGetUUID, handle),
-            name=self._ask(nvml.nvmlDeviceGetName, handle) or "",
-            memory=memory.used if memory else None,
-            processes=self._processes(handle),
+    def _open(self) -> "subprocess.Popen[bytes]":
+        if self._killed:
+            try:
+                self._killed.communicate(timeout=0.1)
+            except subprocess.TimeoutExpired:  # another would only get stuck beside it
+                raise NoAnswer("NVML does not answer, and its process cannot be ended") from None
+            self._killed = None
+        search_path = [str(Path(folder).absolute()) for folder in sys.path]
+        self._process = subprocess.Popen(
+            [sys.executable, "-I", "-S", _WORKER, *search_path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
         )
+        self.openings += 1
+        self._answers = 0
+        return self._process
 
-    def _processes(self, handle: Any) -> dict[int, int | None] | None:
-        nvml = self._nvml
-        compute = self._ask(nvml.nvmlDeviceGetComputeRunningProcesses, handle)
-        if compute is None:
-            return None
-        graphics = self._ask(nvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or []
-        return {process.pid: process.usedGpuMemory for process in (*graphics, *compute)}
-
-    def _ask(self, call: Callable[..., Any], *arguments: Any) -> Any:
-        """None for what this GPU or driver cannot tell."""
-        try:
-            return call(*arguments)
-        except self._nvml.NVMLError:
-            return None
+    def _answer(self, process: "subprocess.Popen[bytes]", patience: float) -> _Reply:
+        assert process.stdin and process.stdout
+        if self._asked_at is None:
+            self._asked_at = time.monotonic()
+            with contextlib.suppress(BrokenPipeError):  # its reply says why it has ended
+                process.stdin.write(b"?")
+        left = self._asked_at + self._timeout - time.monotonic()
+        waiting = select.poll()
+        waiting.register(process.stdout, select.POLLIN)
+        line = b""
+        while not line.endswith(b"\n"):
+            if not waiting.poll(1000 * (self._timeout if line else max(0, min(patience, left)))):
+                if left <= patience or line:
+                    self.close()
+                raise NoAnswer("NVML does not answer")
+            if not (chunk := os.read(process.stdout.fileno(), 65536)):
+                return _Reply(error="its process has crashed")
+            line += chunk
+        self._asked_at = None
+        return msgspec.json.decode(line, type=_Reply)

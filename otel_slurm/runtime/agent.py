@@ -18,6 +18,7 @@ from otel_slurm.support.errors import AgentError, ConfigError
 
 log = logging.getLogger(__name__)
 
+_LAST_READING_SECONDS = 3
 _LAST_SEND_SECONDS = 2.5
 
 
@@ -64,6 +65,8 @@ class Agent:
             log.info("the settings are reloaded")
 
     def stop(self) -> None:
+        for loop in self._loops.values():
+            loop.take_last_reading(_LAST_READING_SECONDS)
         deadline = time.monotonic() + _LAST_SEND_SECONDS
         for loop in self._loops.values():
             loop.stop()

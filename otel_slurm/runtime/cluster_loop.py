@@ -35,10 +35,12 @@ class ClusterLoop:
         self._woken = threading.Event()
         self._stopping = threading.Event()
         self._publishing = threading.Lock()
+        self._reading = threading.Lock()
         self._last_reading = time.monotonic()
 
     def start(self, deliveries: Sequence[Delivery], push_offset: float) -> None:
         self._deliveries = deliveries
+        self._monitor.start()
         name = f"cluster-{self._place_on_page}"
         threading.Thread(target=self._repeat, args=(push_offset,), name=name, daemon=True).start()
 
@@ -55,6 +57,13 @@ class ClusterLoop:
     def is_stuck(self) -> bool:
         config = self._monitor.config
         return time.monotonic() - self._last_reading > 3 * config.interval + config.timeout + 30
+
+    def take_last_reading(self, seconds: float) -> None:
+        """Before a clean stop, where the monitor knows something that no later agent could find out."""
+        if self._monitor.prepare_last_reading():
+            turn = threading.Thread(target=self._take_turn, args=(self._deliveries,), daemon=True)
+            turn.start()
+            turn.join(seconds)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -100,11 +109,13 @@ class ClusterLoop:
             self._reload_worked = False
             return
         self._monitor, self._bridge = monitor, open_bridge(monitor)
+        monitor.start()
         self._last_reading = time.monotonic()  # it was not overdue at the old interval
 
     def _take_turn(self, deliveries: Sequence[Delivery]) -> None:
         try:
-            self._take_reading(deliveries)
+            with self._reading:
+                self._take_reading(deliveries)
         except Exception:
             log.exception("a reading failed; please report this")
             with self._publishing:

@@ -121,6 +121,13 @@ class ClusterMonitor:
         self.evaluator.take_over(previous.evaluator)
         self.poller.take_over(previous.poller)
 
+    def start(self) -> None:
+        """Starts what an agent does between readings. For a cluster that is nothing."""
+
+    def prepare_last_reading(self) -> bool:
+        """Whether a clean stop needs one more reading. A cluster's history is found again after a restart."""
+        return False
+
     def take(self) -> MetricSet:
         """Takes a whole reading, for a caller that sends no events."""
         return self.save(self.evaluate(self.read()))

@@ -19,6 +19,27 @@ from otel_slurm.support.errors import ConfigError
 SERVICE_NAME = "otel-slurm-node"
 
 
+class NodeMonitor(ClusterMonitor):
+    service_name = SERVICE_NAME
+    backend: NodeBackend
+
+    def start(self) -> None:
+        self.backend.start_sampling()
+
+    def take_over(self, previous: ClusterMonitor) -> None:
+        assert isinstance(previous, NodeMonitor)
+        if self.poller.keeps_backend_of(previous.poller):
+            self.backend = previous.backend
+        else:
+            self.backend.take_over(previous.backend)
+        super().take_over(previous)
+
+    def prepare_last_reading(self) -> bool:
+        """Only this agent knows of the jobs that have ended since its last reading."""
+        self.backend.begin_stopping()
+        return True
+
+
 class NodeParts(NamedTuple):
     config: Config  # with only this node's cluster
     monitor: ClusterMonitor
@@ -31,7 +52,7 @@ def open_node(config: Config, *, repeating: bool = True) -> NodeParts:
         raise ConfigError(f"node.slurm_conf: cannot read {config.node.slurm_conf}")
     cluster = _own_cluster(config)
     filters = ClusterSettings(config, cluster)
-    backend = NodeBackend(config.node, config.slow_interval, filters)
+    backend = NodeBackend(config.node, config.slow_interval, filters, config.timeout)
     config = changed(config, clusters=[cluster], state_dir="")  # that is for the cluster's agent
     sources: list[SourceName] = ["cgroups", "gpus"] if config.node.gpus else ["cgroups"]
     backend_settings = (
@@ -44,8 +65,8 @@ def open_node(config: Config, *, repeating: bool = True) -> NodeParts:
     poller = Poller(
         backend, sources, config, cluster.name, backend_settings=backend_settings, privacy=privacy
     )
-    monitor = ClusterMonitor(config, cluster, families, poller, repeating)
-    monitor.service_name = SERVICE_NAME
+    monitor = NodeMonitor(config, cluster, families, poller, repeating)
+    monitor.backend = backend
     return NodeParts(config, monitor, backend)
 
 

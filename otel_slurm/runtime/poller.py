@@ -151,7 +151,7 @@ class Poller:
 
     def take_over(self, previous: "Poller") -> None:
         """Keeps the backend if its settings are the same, for it remembers pauses, rows and GPUs' energy."""
-        if self._backend_settings != previous._backend_settings:
+        if not self.keeps_backend_of(previous):
             previous.close()
             return
         self._backend, self.clock, self._version = previous._backend, previous.clock, previous._version
@@ -159,6 +159,9 @@ class Poller:
         self._privacy = previous._privacy
         for name in self._states.keys() & previous._states.keys():
             self._states[name] = replace(previous._states[name], due=0)
+
+    def keeps_backend_of(self, previous: "Poller") -> bool:
+        return self._backend_settings == previous._backend_settings
 
     def close(self) -> None:
         self._backend.close()

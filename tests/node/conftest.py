@@ -24,7 +24,15 @@ class Reader:
 
 @pytest.fixture
 def open_reader():
-    return Reader
+    readers = []
+
+    def open_one(tree):
+        readers.append(Reader(tree))
+        return readers[-1]
+
+    yield open_one
+    for reader in readers:
+        reader.monitor.close()
 
 
 @pytest.fixture
@@ -33,14 +41,13 @@ def tree(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def loaded_driver(tmp_path_factory):
-    driver = StandInDriver(tmp_path_factory.mktemp("driver"))
-    driver.load()
-    return driver
+def compiled_driver(tmp_path_factory):
+    return StandInDriver(tmp_path_factory.mktemp("driver"))
 
 
 @pytest.fixture
-def driver(loaded_driver, monkeypatch):
-    monkeypatch.setenv("NVML_STAND_IN", loaded_driver.env["NVML_STAND_IN"])
-    loaded_driver.report()
-    return loaded_driver
+def driver(compiled_driver, monkeypatch):
+    for name, value in compiled_driver.env.items():
+        monkeypatch.setenv(name, value)
+    compiled_driver.report()
+    return compiled_driver

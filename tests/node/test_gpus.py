@@ -1,7 +1,5 @@
 """Whose GPU is which: NVIDIA's real binding, on the stand-in library."""
 
-import sys
-
 import pytest
 
 from tests.support.daemons import wait_until
@@ -111,7 +109,7 @@ def test_a_job_has_the_figures_of_its_own_gpus(tree, driver, open_reader):
     tree.remove_job(1)
     tree.add_job(2, SLURM_JOB_GPUS="0")
     page = read(joules=90)
-    assert page.by(ENERGY, "job_id") == {"2": 0}
+    assert page.by(ENERGY, "job_id") == {"1": 350, "2": 0}
     assert page.by(INFO, "job_id") == {"1": 0, "2": 1}
 
 
@@ -210,11 +208,12 @@ def test_a_missing_driver_or_binding_is_named(tree, driver, open_reader, monkeyp
     assert reader.read().by(UP, "source") == {"cgroups": 1, "gpus": 0}
     assert reader.reading.status["gpus"].error == "NVML failed: Driver Not Loaded"
 
-    monkeypatch.setitem(sys.modules, "pynvml", None)
+    (tree.folder / "pynvml.py").write_text("raise ImportError")
+    monkeypatch.syspath_prepend(tree.folder)
     (tree.proc / "driver/nvidia").rmdir()  # a node that had a driver still has GPUs
     reader.read()
     assert "nvidia-ml-py is not installed" in reader.reading.status["gpus"].error
-    assert "extra `gpu`" in reader.reading.status["gpus"].remedy
+    assert "install otel-slurm again" in reader.reading.status["gpus"].remedy
 
 
 def test_gpus_can_be_turned_off(tree, driver, open_reader):

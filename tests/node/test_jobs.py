@@ -26,7 +26,9 @@ def test_a_node_without_jobs_is_up_and_a_host_without_slurm_is_not(tree, open_re
 
 def test_busy_cpus_are_cpu_time_over_the_time_between_readings(tree, open_reader, monkeypatch):
     clock = [1000]
-    monkeypatch.setattr("otel_slurm.node.jobs.time", type("Clock", (), {"monotonic": lambda: clock[0]}))
+    monkeypatch.setattr(
+        "otel_slurm.node.job_sampler.time", type("Clock", (), {"monotonic": lambda: clock[0]})
+    )
     tree.add_job(1)
     tree.write(1, "cpu.stat", "usage_usec 500000000\n")
     reader = open_reader(tree)
@@ -46,6 +48,7 @@ def test_a_requeued_job_is_read_anew(tree, open_reader):
     (tree.scope / "job_1").rename(tree.folder / "old")  # kept, so that the new folder gets another inode
     tree.add_job(1, SLURM_JOB_PARTITION="second")
     tree.write(1, "cpu.stat", "usage_usec 0\n")
+    assert set(reader.read().by(CPU_TIME, "job_id", "pool")) == {("1", "first")}  # its final value
     assert reader.read().by(CPU_TIME, "job_id", "pool") == {("1", "second"): 0}
 
 

@@ -1,11 +1,10 @@
 """GPUs for a machine that has none: nvml_stand_in.c, compiled, and the devices that it reports."""
 
-import ctypes
 import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
-DRIVER_NOT_LOADED = 9  # NVML's error code
+NOT_SUPPORTED, NO_PERMISSION, DRIVER_NOT_LOADED, GPU_IS_LOST = 3, 4, 9, 15  # NVML's error codes
 
 
 def uuid(number, kind="GPU"):
@@ -24,6 +23,9 @@ class Gpu:
     instance_id: int = 0
     lost: bool = False
     name: str = "NVIDIA A100-SXM4-40GB"
+    persistent: bool = True
+    error: int = 0  # the answer to a question for its utilization
+    cycle: float = 0  # seconds; it is fully busy for `percent` of each cycle, and idle for the rest
 
 
 class StandInDriver:
@@ -33,20 +35,15 @@ class StandInDriver:
         source, library = Path(__file__).with_name("nvml_stand_in.c"), folder / "libnvidia-ml.so.1"
         options = ("-shared", "-fPIC", "-Wall", f"-Wl,-soname,{library.name}")
         subprocess.run(["cc", *options, "-o", library, source], check=True)
-        self._library = library
         self._file = folder / "gpus.txt"
         self.env = {"LD_LIBRARY_PATH": str(folder), "NVML_STAND_IN": str(self._file)}
         self.report()
 
-    def load(self):
-        """Into this process, where nvidia-ml-py then finds it by its name."""
-        ctypes.CDLL(str(self._library))
-
-    def report(self, *gpus):
-        """In NVML's order."""
+    def report(self, *gpus, leak=False):
+        """In NVML's order. With `leak`, the library loses a descriptor each time that it lists them."""
         devices = [(gpu, -1) for gpu in gpus]
         devices += [(instance, parent) for parent, gpu in enumerate(gpus) for instance in gpu.instances]
-        lines = []
+        lines = ["leak"] * leak
         for position, (gpu, parent) in enumerate(devices):
             numbers = (
                 parent,
@@ -58,6 +55,7 @@ class StandInDriver:
                 gpu.joules * 1000,
             )
             lines.append(f"device {gpu.uuid} {' '.join(f'{number:d}' for number in numbers)} {gpu.name}")
+            lines.append(f"traits {position} {gpu.persistent:d} {gpu.error} {gpu.cycle}")
             lines += [f"process {position} {pid} {memory}" for pid, memory in gpu.processes.items()]
         self._write(lines)
 

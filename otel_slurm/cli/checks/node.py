@@ -76,4 +76,7 @@ def _gpus(node: NodeParts, snapshot: Snapshot) -> Iterator[Finding]:
     elif status.error:
         yield Finding("FAIL", f"gpus: {status.error}, so the use of GPUs is absent", status.remedy)
     else:
-        yield Finding("ok", f"gpus: read in {status.duration:.2f} s; in jobs: {len(snapshot.gpus)}")
+        yield Finding("ok", f"gpus: read in {status.duration:.2f} s; in jobs: {len(snapshot.gpus.of_jobs)}")
+        if count := snapshot.gpus.without_persistence:
+            text = f"persistence mode is off on {count} of the GPUs, so a reading of an idle node is slow"
+            yield Finding("warn", text, "run nvidia-persistenced, or else nvidia-smi --persistence-mode=1")

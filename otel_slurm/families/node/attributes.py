@@ -22,12 +22,12 @@ def job_key(job: NodeJob, settings: ClusterSettings) -> Key:
 
 
 def included_jobs(context: FamilyContext) -> Iterator[NodeJob]:
-    """The jobs that count in the node's totals."""
+    """The jobs that count in the node's totals, with those that have just ended."""
     return (job for job in context.snapshot.cgroups if not _is_excluded(job, context.settings))
 
 
 def included_gpus(context: FamilyContext) -> Iterator[JobGpu]:
-    return (gpu for gpu in context.snapshot.gpus if not _is_excluded(gpu.job, context.settings))
+    return (gpu for gpu in context.snapshot.gpus.of_jobs if not _is_excluded(gpu.job, context.settings))
 
 
 def named_jobs(context: FamilyContext) -> Iterator[NodeJob]:

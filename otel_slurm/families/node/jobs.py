@@ -1,4 +1,8 @@
-"""What each job really uses on this node."""
+"""What each job really uses on this node.
+
+A job that has ended has its final values in one more reading. Its next run would have the same series, and so
+waits for the reading after that.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -20,6 +24,9 @@ CPU_LIMIT = family.gauge("slurm.node.job.cpu.limit", "{cpu}", J, "CPUs held on t
 MEMORY = family.gauge(
     "slurm.node.job.memory.usage", "By", J, "Memory in use, without cache that can be reclaimed."
 )
+MEMORY_PEAK = family.gauge(
+    "slurm.node.job.memory.usage.peak", "By", J, "The largest sample so far of the memory in use."
+)
 CACHE = family.gauge("slurm.node.job.memory.cache", "By", J, "Cache that can be reclaimed.")
 PEAK = family.gauge("slurm.node.job.memory.peak", "By", J, "The kernel's peak, which includes cache.")
 MEMORY_LIMIT = family.gauge("slurm.node.job.memory.limit", "By", J, "Absent without ConstrainRAMSpace.")
@@ -36,7 +43,19 @@ GPU_UTILIZATION = family.gauge(
     "slurm.node.job.gpu.utilization.ratio",
     "1",
     _GPU,
-    "The part of the driver's last sample period in which a kernel ran. Absent for MIG and shared GPUs.",
+    "The part of the time since the previous reading in which a kernel ran. Absent for MIG and shared GPUs.",
+)
+GPU_BUSY_TIME = family.counter(
+    "slurm.node.job.gpu.busy.time",
+    "s",
+    _GPU,
+    "Utilization summed over time, since the agent first saw the job. Absent for MIG and shared GPUs.",
+)
+GPU_MEASURED_TIME = family.counter(
+    "slurm.node.job.gpu.measured.time",
+    "s",
+    _GPU,
+    "The time over which `busy.time` was summed. Their ratio is the job's mean utilization.",
 )
 GPU_MEMORY = family.gauge(
     "slurm.node.job.gpu.memory.usage", "By", _GPU, "On a shared GPU, that of the job's own processes."
@@ -55,11 +74,19 @@ def measure_gpus(context: FamilyContext) -> Iterator[Item]:
     def points(_: str, gpus: Sequence[JobGpu]) -> Iterator[Point]:
         for gpu in gpus:
             key = (*job_key(gpu.job, context.settings), gpu.uuid)
-            yield GPU_INFO, (*key, UNKNOWN if gpu.index is None else str(gpu.index), gpu.type), 1
-            values = {GPU_UTILIZATION: gpu.utilization, GPU_MEMORY: gpu.memory, GPU_ENERGY: gpu.energy}
+            index = UNKNOWN if gpu.index is None else str(gpu.index)
+            yield GPU_INFO, (*key, index, gpu.type), 0 if gpu.job.end else 1
+            values = {
+                GPU_UTILIZATION: gpu.utilization,
+                GPU_BUSY_TIME: gpu.busy_time,
+                GPU_MEASURED_TIME: gpu.measured_time,
+                GPU_MEMORY: gpu.memory,
+                GPU_ENERGY: gpu.energy,
+            }
             yield from ((metric, key, value) for metric, value in values.items() if value is not None)
 
-    yield Foldable(group_by(named_gpus(context), lambda gpu: gpu.job.cgroup), points, len)
+    gpus = (gpu for gpu in named_gpus(context) if not gpu.job.is_rerun)
+    yield Foldable(group_by(gpus, lambda gpu: _name(gpu.job)), points, len)
 
 
 @family.reads("cgroups")
@@ -70,6 +97,7 @@ def measure_jobs(context: FamilyContext) -> Iterator[Item]:
             CPU_TIME: usage.cpu_time,
             CPU_LIMIT: job.cpus_held,
             MEMORY: usage.memory,
+            MEMORY_PEAK: job.memory_peak,
             CACHE: usage.cache,
             PEAK: usage.memory_peak,
             MEMORY_LIMIT: usage.memory_limit,
@@ -77,4 +105,9 @@ def measure_jobs(context: FamilyContext) -> Iterator[Item]:
         }
         return ((metric, key, value) for metric, value in values.items() if value is not None)
 
-    yield Foldable({job.cgroup: job for job in named_jobs(context)}, points, lambda job: job.cpus_held or 0)
+    jobs = {_name(job): job for job in named_jobs(context) if not job.is_rerun}
+    yield Foldable(jobs, points, lambda job: job.cpus_held or 0)
+
+
+def _name(job: NodeJob) -> str:
+    return f"{job.cgroup}/{job.run}"

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Key, Point, Q
 from otel_slurm.families.node.attributes import included_gpus, included_jobs, queue_of
-from otel_slurm.model.node_jobs import JobGpu, NodeJob
+from otel_slurm.model.node_jobs import GpuState, JobGpu, NodeJob
 from otel_slurm.support.grouping import group_by
 
 Member = TypeVar("Member")
@@ -19,7 +19,7 @@ USAGE = family.amount(
     "slurm.node.queue.usage",
     "",
     ("node", *Q, "resource_type"),
-    "CPUs kept busy since the previous reading, memory in use in bytes, and the GPUs' utilization added up.",
+    "Memory in use in bytes; and CPUs and GPUs kept busy, as a mean since the previous reading.",
 )
 HELD = family.amount(
     "slurm.node.queue.held",
@@ -31,7 +31,13 @@ GPUS = family.amount(
     "slurm.node.queue.gpu.count",
     "{gpu}",
     ("node", *Q, "state"),
-    "GPUs of jobs: busy, idle (utilization 0), or unknown (MIG or shared, where each job counts 1).",
+    "GPUs of jobs: busy, idle since the previous reading, or unknown (MIG or shared, 1 for each job).",
+)
+ALL_GPUS = family.amount(
+    "slurm.node.gpu.count",
+    "{gpu}",
+    ("node", "state"),
+    "All GPUs that Slurm schedules, whoever holds them: busy, idle since the previous reading, or unknown.",
 )
 
 
@@ -39,6 +45,10 @@ GPUS = family.amount(
 def sum_jobs(context: FamilyContext) -> Iterator[Item]:
     def points(queue: str, jobs: Sequence[NodeJob]) -> Iterator[Point]:
         for job in jobs:
+            if job.end:  # it holds nothing now, but its CPU time is a part of the mean
+                if job.cpus_busy:
+                    yield USAGE, (*_key(queue, job), "cpu"), job.cpus_busy
+                continue
             whole_gpus = 0 if job.identity.shares_gpus else len(job.identity.gpus)
             amounts = (
                 (USAGE, "cpu", job.cpus_busy),
@@ -66,7 +76,10 @@ def sum_gpus(context: FamilyContext) -> Iterator[Item]:
                 yield GPUS, (*key, "busy" if gpu.utilization else "idle"), 1
                 yield USAGE, (*key, "gpu"), gpu.utilization
 
-    by_queue = group_by(included_gpus(context), lambda gpu: queue_of(gpu.job, context.settings))
+    node = context.snapshot.gpus
+    yield from ((ALL_GPUS, (node.node, state), node.states.get(state, 0)) for state in get_args(GpuState))
+    held = (gpu for gpu in included_gpus(context) if not gpu.job.end)
+    by_queue = group_by(held, lambda gpu: queue_of(gpu.job, context.settings))
     yield Foldable(by_queue, points, len, _joined)
 
 

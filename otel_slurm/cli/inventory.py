@@ -10,8 +10,6 @@ import click
 from otel_slurm.cli.options import only_cluster, with_config
 from otel_slurm.cli.single import essential_error, read_once
 from otel_slurm.config import Config
-from otel_slurm.engine.cohorts import Cohort
-from otel_slurm.engine.context import FamilyContext
 from otel_slurm.explain.waiting import expected_start
 from otel_slurm.model.node_states import has_jobs, is_available, node_state
 from otel_slurm.model.nodes import Node
@@ -20,6 +18,8 @@ from otel_slurm.runtime.monitor import open_cluster
 from otel_slurm.slurm.formats.hostlist import expand_hosts
 from otel_slurm.support.errors import AgentError
 from otel_slurm.support.grouping import group_by
+from otel_slurm.view.cluster import ClusterView
+from otel_slurm.view.cohorts import Cohort
 
 Record = dict[str, Any]
 
@@ -33,23 +33,23 @@ def inventory(config: Config) -> int:
     if error := essential_error(snapshot):
         raise AgentError(error)
     monitor.problems.of_sources(snapshot.cluster, snapshot.status, snapshot.shortfalls)
-    context = monitor.evaluator.context(snapshot)
+    view = ClusterView(snapshot, monitor.settings)
     found = {
-        "cluster": _cluster(context),
-        "pools": list(_pools(context)),
-        "nodes": [_node(context, node) for node in context.nodes],
-        "jobs": sorted(_jobs(context), key=lambda job: job["id"]),
+        "cluster": _cluster(view),
+        "pools": list(_pools(view)),
+        "nodes": [_node(view, node) for node in view.nodes],
+        "jobs": sorted(_jobs(view), key=lambda job: job["id"]),
     }
     click.echo(json.dumps(found, indent=1))
     return 0
 
 
-def _cpus(context: FamilyContext, pool: str | None = None) -> Counter[str]:
+def _cpus(view: ClusterView, pool: str | None = None) -> Counter[str]:
     cpus: Counter[str] = Counter()
-    for node, count in context.alike_nodes:
+    for node, count in view.alike_nodes:
         if pool and pool not in node.partitions:
             continue
-        _, _, amounts = context.access.resource_states(node, [pool] if pool else node.partitions)[0]
+        _, _, amounts = view.access.resource_states(node, [pool] if pool else node.partitions)[0]
         cpus.update({state: amount * count for state, amount in amounts.items()})
     return cpus
 
@@ -58,26 +58,26 @@ def _job_counts(cohorts: Sequence[Cohort]) -> Record:
     return {f"jobs_{s}": sum(c.tasks for c in cohorts if c.spec.state == s) for s in ("pending", "running")}
 
 
-def _cluster(context: FamilyContext) -> Record:
-    cpus = _cpus(context)
+def _cluster(view: ClusterView) -> Record:
+    cpus = _cpus(view)
     return {
-        "name": context.snapshot.cluster,
-        "version": context.snapshot.config.version,
+        "name": view.snapshot.cluster,
+        "version": view.snapshot.config.version,
         "cpus_total": cpus.total(),
         "cpus_allocated": cpus["allocated"],
         "cpus_idle": cpus["idle"],
-        **_job_counts(context.cohorts),
-        "max_jobs": context.snapshot.config.max_jobs,
-        "cpu_distribution": dict(sorted(Counter(node.cpus for node in context.nodes).items())),
+        **_job_counts(view.cohorts),
+        "max_jobs": view.snapshot.config.max_jobs,
+        "cpu_distribution": dict(sorted(Counter(node.cpus for node in view.nodes).items())),
     }
 
 
-def _pools(context: FamilyContext) -> Iterator[Record]:
-    partitions = {partition.name: partition for partition in context.snapshot.partitions}
-    for name in context.pools:
+def _pools(view: ClusterView) -> Iterator[Record]:
+    partitions = {partition.name: partition for partition in view.snapshot.partitions}
+    for name in view.pools:
         partition = partitions.get(name)
-        cpus = _cpus(context, name)
-        cohorts = [cohort for cohort in (*context.pending, *context.running) if name in cohort.pools]
+        cpus = _cpus(view, name)
+        cohorts = [cohort for cohort in (*view.pending, *view.running) if name in cohort.pools]
         users = sorted(group_by(cohorts, lambda cohort: cohort.spec.user).items())
         yield {
             "name": name,
@@ -91,8 +91,8 @@ def _pools(context: FamilyContext) -> Iterator[Record]:
         }
 
 
-def _node(context: FamilyContext, node: Node) -> Record:
-    available = is_available(node) and not all(map(context.access.is_closed, node.partitions))
+def _node(view: ClusterView, node: Node) -> Record:
+    available = is_available(node) and not all(map(view.access.is_closed, node.partitions))
     return {
         "name": node.name,
         "state": node_state(node),
@@ -108,12 +108,12 @@ def _node(context: FamilyContext, node: Node) -> Record:
     }
 
 
-def _jobs(context: FamilyContext) -> Iterator[Record]:
-    names = dict(context.snapshot.job_names)
-    for cohort in context.cohorts:
+def _jobs(view: ClusterView) -> Iterator[Record]:
+    names = dict(view.snapshot.job_names)
+    for cohort in view.cohorts:
         spec, cpus = cohort.spec, cohort.spec.resources.get("cpu")
         for job in cohort.jobs:
-            start = expected_start(job, context.now)
+            start = expected_start(job, view.now)
             yield {
                 "id": job.id,
                 "tasks": job.tasks,
@@ -127,10 +127,10 @@ def _jobs(context: FamilyContext) -> Iterator[Record]:
                 "time_limit": spec.time_limit,
                 "cpu_time": _times(job.elapsed, cpus),
                 "cpu_time_limit": _times(spec.time_limit, cpus),
-                "nodes": _hosts(job.nodes, len(context.snapshot.nodes)),
+                "nodes": _hosts(job.nodes, len(view.snapshot.nodes)),
                 "name": names.get(job.id),
                 "reason": None if spec.reason == "None" else spec.reason,
-                "expected_start": start and start + int(context.snapshot.replay_shift),
+                "expected_start": start and start + int(view.snapshot.replay_shift),
                 "exit_code": spec.exit_code if spec.finished else None,
                 "signal": (spec.signal or None) if spec.finished else None,
             }

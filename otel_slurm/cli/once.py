@@ -13,6 +13,7 @@ from otel_slurm.config import Config
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.runtime.monitor import ClusterMonitor, open_cluster
 from otel_slurm.support.text import printable
+from otel_slurm.view.cluster import ClusterView
 
 OUTPUT_OPTION = click.option(
     "--format", "output", type=click.Choice(["table", "prometheus", "json"], False), default="table"
@@ -30,7 +31,7 @@ def once(config: Config, output: str) -> int:
         from otel_slurm.cli.table import print_overview
 
         for monitor, snapshot in zip(monitors, snapshots, strict=True):
-            print_overview(monitor.evaluator.context(snapshot))
+            print_overview(ClusterView(snapshot, monitor.settings))
     else:
         print_readings(monitors, readings, output)
     return int(any(map(essential_error, snapshots)))

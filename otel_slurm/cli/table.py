@@ -8,38 +8,39 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from otel_slurm.engine.cohorts import Cohort, times_of
-from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.spec import Series, summed
-from otel_slurm.engine.tally import ages_since
 from otel_slurm.families.cluster import capacity
 from otel_slurm.model.names import ANY
-from otel_slurm.model.node_states import FAULT_STATES, RESOURCE_STATES, node_state
+from otel_slurm.model.node_states import FAULT_STATES, node_state
 from otel_slurm.model.snapshot import Snapshot, SourceName
 from otel_slurm.support.grouping import group_by
 from otel_slurm.support.text import printable
+from otel_slurm.view.cluster import ClusterView
+from otel_slurm.view.cohorts import Cohort, times_of
+from otel_slurm.view.idle.resources import RESOURCE_STATES
+from otel_slurm.view.tally import ages_since
 
 _MOST_ROWS = 15
 
 
-def print_overview(context: FamilyContext) -> None:
-    console, snapshot = Console(highlight=False), context.snapshot
+def print_overview(view: ClusterView) -> None:
+    console, snapshot = Console(highlight=False), view.snapshot
     version = f", Slurm {snapshot.config.version}" if snapshot.config.version else ""
     console.print(_text(f"Cluster {snapshot.cluster}{version}", "bold"))
     jobs: Counter[str] = Counter()
-    for cohort in context.cohorts:
+    for cohort in view.cohorts:
         jobs[cohort.spec.state] += cohort.tasks
     console.print(_text(f"Jobs:  {_overview(snapshot, 'jobs', jobs)}"))
-    nodes = Counter(map(node_state, context.nodes))
+    nodes = Counter(map(node_state, view.nodes))
     console.print(_text(f"Nodes: {_overview(snapshot, 'nodes', nodes)}"))
-    amounts = summed(capacity.measure_resources(context)) if snapshot.has("nodes") else {}
+    amounts = summed(capacity.resource_points(view)) if snapshot.has("nodes") else {}
     for table in (
         _resources(amounts),
-        _pools(context, amounts),
-        _largest_jobs(context, amounts),
-        _queues(context),
-        _waiting(context),
-        _faults(context),
+        _pools(view, amounts),
+        _largest_jobs(view, amounts),
+        _queues(view),
+        _waiting(view),
+        _faults(view),
     ):
         if table.row_count:
             console.print()
@@ -64,7 +65,7 @@ def _resources(amounts: Series) -> Table:
     return _table("Capacity", ["resource"], [*shown_states, "total"], rows)
 
 
-def _pools(context: FamilyContext, amounts: Series) -> Table:
+def _pools(view: ClusterView, amounts: Series) -> Table:
     of_pools = [
         (key, amount) for (metric, key), amount in amounts.items() if metric is capacity.POOL_RESOURCES
     ]
@@ -75,19 +76,19 @@ def _pools(context: FamilyContext, amounts: Series) -> Table:
         return f"{free:,} of {sum(amount for _, amount in found):,}" if found else "-"
 
     def jobs(cohorts: Sequence[Cohort], pool: str) -> str:
-        if not context.snapshot.has("jobs") or context.snapshot.is_short("jobs", "private_data"):
+        if not view.snapshot.has("jobs") or view.snapshot.is_short("jobs", "private_data"):
             return "?"
         return f"{sum(cohort.tasks for cohort in cohorts if pool in cohort.pools):,}"
 
     rows = [
-        [pool, idle(pool, "cpu"), idle(pool, "gpu"), jobs(context.running, pool), jobs(context.pending, pool)]
-        for pool in context.pools
+        [pool, idle(pool, "cpu"), idle(pool, "gpu"), jobs(view.running, pool), jobs(view.pending, pool)]
+        for pool in view.pools
     ]
     headings = ["idle CPUs", "idle GPUs", "running", "pending"]
     return _table("Partitions", ["partition"], headings, rows, most=len(rows))
 
 
-def _largest_jobs(context: FamilyContext, amounts: Series) -> Table:
+def _largest_jobs(view: ClusterView, amounts: Series) -> Table:
     most: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for (metric, key), amount in amounts.items():
         if metric is capacity.IDLE_MAX:
@@ -99,46 +100,46 @@ def _largest_jobs(context: FamilyContext, amounts: Series) -> Table:
                 most[pool][resource].append(f"{text} {gpu_type}" if resource == "gpu" else text)
     rows = [
         [pool, *(", ".join(most[pool][resource]) or "-" for resource in ("gpu", "cpu", "memory"))]
-        for pool in context.pools
+        for pool in view.pools
         if pool in most
     ]
     title = "Largest one-node job that fits now"
     return _table(title, ["partition", "by GPUs"], ["by CPUs", "by memory"], rows, most=len(rows))
 
 
-def _queues(context: FamilyContext) -> Table:
+def _queues(view: ClusterView) -> Table:
     ranked = sorted(
-        group_by(context.running, lambda c: c.queue).items(), key=lambda item: -_total(item[1], "cpu")
+        group_by(view.running, lambda c: c.queue).items(), key=lambda item: -_total(item[1], "cpu")
     )
     rows = [[queue, *_sizes(cohorts)] for queue, cohorts in ranked]
-    return _table("Who runs", [_tenant(context)], ["jobs", "CPUs", "GPUs"], rows)
+    return _table("Who runs", [_tenant(view)], ["jobs", "CPUs", "GPUs"], rows)
 
 
-def _waiting(context: FamilyContext) -> Table:
-    groups = group_by(context.pending, lambda c: (c.queue, ",".join(c.pools), c.spec.reason))
+def _waiting(view: ClusterView) -> Table:
+    groups = group_by(view.pending, lambda c: (c.queue, ",".join(c.pools), c.spec.reason))
     rows = [
         [
             *key,
             *_sizes(cohorts),
-            _age(max(ages_since(times_of(cohorts, "submit"), context.now), default=None)),
+            _age(max(ages_since(times_of(cohorts, "submit"), view.now), default=None)),
         ]
         for key, cohorts in sorted(groups.items(), key=lambda item: -sum(cohort.tasks for cohort in item[1]))
     ]
-    words = [_tenant(context), "partition", "reason"]
+    words = [_tenant(view), "partition", "reason"]
     return _table("Who waits, and why", words, ["jobs", "CPUs", "GPUs", "oldest"], rows)
 
 
-def _tenant(context: FamilyContext) -> str:
+def _tenant(view: ClusterView) -> str:
     """Slurm's word for what the `queue` attribute holds."""
-    return context.settings.queue_field
+    return view.settings.queue_field
 
 
-def _faults(context: FamilyContext) -> Table:
+def _faults(view: ClusterView) -> Table:
     faulty = sorted(
-        (n for n in context.nodes if node_state(n) in FAULT_STATES), key=lambda n: -(n.reason_time or 0)
+        (n for n in view.nodes if node_state(n) in FAULT_STATES), key=lambda n: -(n.reason_time or 0)
     )
     rows = [
-        [n.name, node_state(n), n.reason[:100], _age(n.reason_time and context.now - n.reason_time)]
+        [n.name, node_state(n), n.reason[:100], _age(n.reason_time and view.now - n.reason_time)]
         for n in faulty
     ]
     return _table("Nodes out of service", ["node", "state", "reason"], ["for"], rows)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
 from otel_slurm.config import Cluster, Config
@@ -13,12 +13,13 @@ from otel_slurm.engine.counters import CounterRules, CounterStore
 from otel_slurm.engine.family import Family, FamilyReport
 from otel_slurm.engine.folding import FamilyFailed
 from otel_slurm.engine.metric_set import MetricSet
-from otel_slurm.engine.mismatches import mismatch_shortfalls
 from otel_slurm.engine.spec import HistogramPoint, Key, MetricSpec, summed
 from otel_slurm.history.changes import Changes
 from otel_slurm.model.delivery import AgentStatus
 from otel_slurm.model.snapshot import Shortfall, Snapshot
 from otel_slurm.state.tables import Tables
+from otel_slurm.view.cluster import ClusterView
+from otel_slurm.view.mismatches import mismatch_shortfalls
 
 log = logging.getLogger(__name__)
 
@@ -52,15 +53,20 @@ class Evaluator:
         self._budget = Budget(config.max_series, reserved=sum(self._reporter_series.values()) + _TARGET_INFO)
         self._logged_failures: set[str] = set()
         self._memory: dict[type, Any] = {}
+        self._own_users: Set[str] = frozenset()
         self._last_shortfalls: list[Shortfall] = []
 
-    def context(self, snapshot: Snapshot) -> FamilyContext:
-        return FamilyContext(snapshot, self._settings, self._counters, self._memory)
+    def context(
+        self, snapshot: Snapshot, changes: Changes | None = None, agent: AgentStatus | None = None
+    ) -> FamilyContext:
+        """Makes what the families are given, and notes what the next reading needs of this one."""
+        changes = changes or Changes()
+        view = self._view(snapshot, changes)
+        self._last_shortfalls = self._shortfalls(snapshot, changes)
+        return FamilyContext(view, changes, self._counters, self._memory, agent, self._last_shortfalls)
 
     def take_over(self, previous: "Evaluator") -> None:
-        """The counters need no handing over, since they are in the tables."""
-        remembered = previous._memory.items()
-        self._memory = {kind: each for kind, each in remembered if getattr(kind, "outlasts_reload", False)}
+        """Goes on from the evaluator before a reload or a rollback. The counters are in the tables."""
         self._last_shortfalls, self._logged_failures = previous._last_shortfalls, previous._logged_failures
 
     def evaluate(
@@ -71,11 +77,7 @@ class Evaluator:
         withhold: bool = False,
     ) -> MetricSet:
         """With `withhold`, counters count, but the reading has none of them. Their growth waits."""
-        context = self.context(snapshot)
-        context.changes = changes or Changes()
-        context.agent = agent
-        context.shortfalls = self._last_shortfalls = self._shortfalls(snapshot, context.changes)
-
+        context = self.context(snapshot, changes, agent)
         self._counters.begin_reading(snapshot.time)
         fitted, failed = self._fit(context)
         if withhold:
@@ -138,6 +140,15 @@ class Evaluator:
             else:
                 fitted.series[point[0], point[1]] = point[2]
         return histograms
+
+    def _view(self, snapshot: Snapshot, changes: Changes) -> ClusterView:
+        """Makes a view that still shows the users whose last job has ended."""
+        if not self._settings.hides_users:
+            return ClusterView(snapshot, self._settings)
+        ran = (each.run.user for each in changes.consumed if self._settings.queue_of(each.run))
+        view = ClusterView(snapshot, self._settings, {*self._own_users, *ran})
+        self._own_users = view.own_users
+        return view
 
     def _shortfalls(self, snapshot: Snapshot, changes: Changes) -> list[Shortfall]:
         """A source that failed keeps its last shortfalls, because nothing shows that they are fixed."""

@@ -1,22 +1,21 @@
 """Turns what history found in one reading into events."""
 
 import heapq
-from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import timedelta
-from itertools import chain
 from operator import attrgetter, itemgetter
 from typing import TypeVar
 
 from otel_slurm.config.events import Events
-from otel_slurm.engine.context import FamilyContext
 from otel_slurm.events.declarations import JOB_ENDED, JOB_STARTED, OUTAGE_ENDED, OUTAGE_STARTED, EventSpec
 from otel_slurm.events.records import Event, Severity
+from otel_slurm.history.changes import Changes
 from otel_slurm.model.names import ANY
 from otel_slurm.model.outages import Outage
 from otel_slurm.model.runs import Run
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.support.text import printable
+from otel_slurm.view.cluster import ClusterView
 
 Subject = TypeVar("Subject")
 Attributes = dict[str, str | int | None]  # None and "" are unknown, and are left out
@@ -43,16 +42,18 @@ def event_sources(settings: Events) -> list[SourceName]:
     return [*sources, "job_names"] if settings.job_names else sources
 
 
-def find_events(context: FamilyContext, settings: Events) -> Iterator[Event]:
+def find_events(
+    view: ClusterView, changes: Changes, settings: Events, job_names: Mapping[int, str]
+) -> Iterator[Event]:
     """Oldest first, and made one by one: a reading may hold the endings of a whole cluster."""
-    changes, describe = context.changes, _Describer(context, settings)
-    is_included = context.settings.queue_of
-    hidden = _excluded_nodes(context)
+    describe = _Describer(view, settings, job_names)
+    is_included = view.settings.queue_of
+    hidden = _excluded_nodes(view, changes)
 
     def by_time(
         subjects: Iterable[Subject], time: str, event_of: Callable[[Subject, int], Event]
     ) -> Iterator[Event]:
-        timed = [(getattr(subject, time) or context.now, subject) for subject in subjects]
+        timed = [(getattr(subject, time) or view.now, subject) for subject in subjects]
         return (event_of(subject, when) for when, subject in sorted(timed, key=itemgetter(0)))
 
     return heapq.merge(
@@ -64,40 +65,20 @@ def find_events(context: FamilyContext, settings: Events) -> Iterator[Event]:
     )
 
 
-def _excluded_nodes(context: FamilyContext) -> set[str]:
-    changes = context.changes
-    if not (context.settings.excludes_pools and (changes.outages_started or changes.outages_ended)):
+def _excluded_nodes(view: ClusterView, changes: Changes) -> set[str]:
+    if not (view.settings.excludes_pools and (changes.outages_started or changes.outages_ended)):
         return set()
-    return {node.name for node in context.snapshot.nodes} - {node.name for node in context.nodes}
-
-
-class _JobNames:
-    """The names of the listed jobs, and of those that have left the list before their ending is known."""
-
-    outlasts_reload = True
-
-    def __init__(self) -> None:
-        self.by_id: ChainMap[int, str] = ChainMap()
-
-    def update(self, context: FamilyContext) -> None:
-        if context.snapshot.has("job_names"):
-            runs = chain(context.changes.ended, context.changes.runs_awaited)
-            unlisted = {run.id: self.by_id[run.id] for run in runs if run.id in self.by_id}
-            self.by_id = ChainMap(dict(context.snapshot.job_names), self.by_id.maps[0], unlisted)
+    return {node.name for node in view.snapshot.nodes} - {node.name for node in view.nodes}
 
 
 class _Describer:
-    def __init__(self, context: FamilyContext, settings: Events) -> None:
-        self._cluster = context.snapshot.cluster
-        self._replay_shift = int(context.snapshot.replay_shift)
-        self._site = context.settings
+    def __init__(self, view: ClusterView, settings: Events, job_names: Mapping[int, str]) -> None:
+        self._cluster = view.snapshot.cluster
+        self._replay_shift = int(view.snapshot.replay_shift)
+        self._site = view.settings
         self._names_users = settings.users
-        self._names_queues = settings.users or context.settings.queue_field != "user"
-        self._job_names = context.remembered(_JobNames)
-        if settings.job_names:
-            self._job_names.update(context)
-        else:
-            self._job_names.by_id = ChainMap()  # a reload may have turned them off
+        self._names_queues = settings.users or view.settings.queue_field != "user"
+        self._job_names = job_names
 
     def job_start(self, run: Run, time: int) -> Event:
         body = f"{_job(run)} started on {run.nodes}."
@@ -146,7 +127,7 @@ class _Describer:
             "job_id": str(run.id),
             "array_job_id": None if run.array_id is None else str(run.array_id),
             "array_task_id": None if run.array_task is None else str(run.array_task),
-            "job_name": self._job_names.by_id.get(run.id),
+            "job_name": self._job_names.get(run.id),
             "queue": self._site.queue_of(run) if self._names_queues else None,
             "pool": run.partition,
             "priority_class": run.qos,

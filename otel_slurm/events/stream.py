@@ -1,12 +1,14 @@
 """Turns one cluster's readings into batches of events."""
 
+from collections import ChainMap
 from itertools import chain
 
 from otel_slurm.config import Cluster, Config
-from otel_slurm.engine.context import FamilyContext
 from otel_slurm.events.finding import find_events
 from otel_slurm.events.records import Event, pack
+from otel_slurm.history.changes import Changes
 from otel_slurm.state.tables import Table, Tables
+from otel_slurm.view.cluster import ClusterView
 
 _EVENTS_PER_BATCH = 1000
 
@@ -24,15 +26,29 @@ class EventStream:
         self._batch_size = min([_EVENTS_PER_BATCH, *sizes])
         self._left_over = left_over_events(tables)
         self._batches: list[bytes] = []
+        self._job_names: ChainMap[int, str] = ChainMap()
 
-    def read(self, context: FamilyContext) -> None:
+    def take_over(self, previous: "EventStream") -> None:
+        """Keeps the names of jobs that are gone, through a reload or a rollback."""
+        if self._settings.job_names:
+            self._job_names = previous._job_names
+
+    def read(self, view: ClusterView, changes: Changes) -> None:
         """Makes this reading's batches. Any that were not taken are of a reading that was rolled back."""
         left_over = [self._left_over.pop(id) for id in list(self._left_over.rows)]
-        events = chain(left_over, find_events(context, self._settings))
-        observed = context.snapshot.time + context.snapshot.replay_shift
+        if self._settings.job_names and view.snapshot.has("job_names"):
+            self._learn_names(view, changes)
+        events = chain(left_over, find_events(view, changes, self._settings, self._job_names))
+        observed = view.snapshot.time + view.snapshot.replay_shift
         self._batches = list(pack(events, self._batch_size, observed, self._one_of_several))
 
     def take_batches(self) -> list[bytes]:
         """They must be saved together with history's tables, which already count them as reported."""
         batches, self._batches = self._batches, []
         return batches
+
+    def _learn_names(self, view: ClusterView, changes: Changes) -> None:
+        """Keeps the names of the listed jobs, and of those that left the list with their ending unknown."""
+        known, runs = self._job_names, chain(changes.ended, changes.runs_awaited)
+        unlisted = {run.id: known[run.id] for run in runs if run.id in known}
+        self._job_names = ChainMap(dict(view.snapshot.job_names), known.maps[0], unlisted)

@@ -7,9 +7,8 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 from otel_slurm.config import Cluster, Config
+from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.config.schema import changed
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.evaluator import Evaluator
 from otel_slurm.model.accounts import Limit
 from otel_slurm.model.cluster import License, Partition, Reservation
 from otel_slurm.model.job_records import JobId, JobRecord, PastRun, Queue, RunningUse
@@ -20,6 +19,7 @@ from otel_slurm.slurm.clock import SlurmClock
 from otel_slurm.slurm.connect import connect
 from otel_slurm.slurm.formats.job_ids import is_meant
 from otel_slurm.support.errors import NotOffered, SourceError
+from otel_slurm.view.cluster import ClusterView
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ class Lookup:
             self.note_unknown("use", "sstat measured no step; it answers only the job's owner and root")
         return use
 
-    def nodes(self) -> FamilyContext | None:
+    def nodes(self) -> ClusterView | None:
         return self._ask("nodes", None, lambda _: self._read_nodes())
 
     def partitions(self) -> list[Partition] | None:
@@ -100,7 +100,7 @@ class Lookup:
     def _source(self, name: SourceName) -> list[Any] | None:
         return self._ask(name, None, lambda poll: list(self._backend.read(name, poll).value))
 
-    def _read_nodes(self) -> FamilyContext:
+    def _read_nodes(self) -> ClusterView:
         """As the metrics see them, so that idle means the same in both."""
         poller = Poller(self._backend, _SOURCES_OF_IDLE, self._config)
         poller.clock = self._clock
@@ -108,7 +108,7 @@ class Lookup:
         if not snapshot.has("nodes"):
             status = snapshot.status.get("nodes")
             raise SourceError(status.error if status else "this source has none")
-        return Evaluator((), self._config, self._cluster, repeating=False).context(snapshot)
+        return ClusterView(snapshot, ClusterSettings(self._config, self._cluster))
 
     def _ask(self, part: str, key: Hashable, query: Callable[[PollContext], Value]) -> Value | None:
         if (part, key) not in self._answers:

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from otel_slurm.engine.context import FamilyContext
 from otel_slurm.explain import words
 from otel_slurm.explain.report import Room, UnavailableNode
 from otel_slurm.model.job_records import JobRecord
@@ -13,26 +12,27 @@ from otel_slurm.model.names import ANY
 from otel_slurm.model.node_states import is_available, node_state
 from otel_slurm.model.nodes import Node
 from otel_slurm.slurm.formats.hostlist import expand_hosts
+from otel_slurm.view.cluster import ClusterView
 
 _SIMPLE_CONSTRAINTS = re.compile(r"[\w.-]+(?:[&,][\w.-]+)*|[\w.-]+(?:\|[\w.-]+)+")
 
 
-def _idle_on(node: Node, partition: str, context: FamilyContext) -> Counter[str]:
+def _idle_on(node: Node, partition: str, view: ClusterView) -> Counter[str]:
     """What a job of this partition could take. A typed device counts both as gpu and as gpu:TYPE."""
     idle: Counter[str] = Counter()
-    for resource, device_type, amounts in context.access.resource_states(node, [partition]):
+    for resource, device_type, amounts in view.access.resource_states(node, [partition]):
         idle[resource] += amounts["idle"]
         if device_type != ANY:
             idle[words.typed(resource, device_type)] += amounts["idle"]
     return idle
 
 
-def room_for(record: JobRecord, context: FamilyContext) -> Iterator[Room]:
+def room_for(record: JobRecord, view: ClusterView) -> Iterator[Room]:
     spec = record.job.spec
     needed = _needed_per_node(spec)
-    candidates = _candidates(record, context.nodes)
+    candidates = _candidates(record, view.nodes)
     for partition in spec.partitions:
-        idle = [_idle_on(node, partition, context) for node in candidates if partition in node.partitions]
+        idle = [_idle_on(node, partition, view) for node in candidates if partition in node.partitions]
         yield Room(
             partition=partition,
             needed_per_node=needed,

@@ -35,9 +35,9 @@ def explain_waiting(record: JobRecord, job_id: str, lookup: Lookup) -> Waiting:
     if _competes(spec.reason, spec.cause):
         waiting.ahead = list(_ahead(record, lookup))
     # In a reservation, what is idle for everyone says nothing.
-    if spec.reason in _ABOUT_NODES and not spec.reservation and (context := lookup.nodes()):
-        waiting.room = list(room_for(record, context))
-        waiting.unavailable_nodes = unavailable_nodes(record, context.nodes)
+    if spec.reason in _ABOUT_NODES and not spec.reservation and (view := lookup.nodes()):
+        waiting.room = list(room_for(record, view))
+        waiting.unavailable_nodes = unavailable_nodes(record, view.nodes)
     if spec.cause == "dependency":
         waiting.dependencies = list(_awaited(record, lookup))
         waiting.any_dependency_suffices = "?" in (record.dependency or "")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -32,6 +31,7 @@ from otel_slurm.state.published import PublishedCopy
 from otel_slurm.state.store import StateError
 from otel_slurm.state.tables import Tables
 from otel_slurm.support.errors import ConfigError
+from otel_slurm.view.cluster import ClusterView
 
 if TYPE_CHECKING:  # the queue loads the SDK, which the short commands do without
     from otel_slurm.export.otlp.queue import SendQueue
@@ -57,6 +57,12 @@ class _Counting(NamedTuple):
     events: EventStream | None
     published: PublishedCopy | None
 
+    def take_over(self, previous: _Counting) -> None:
+        """Hands on the little that they remember outside the tables."""
+        self.evaluator.take_over(previous.evaluator)
+        if self.events and previous.events:
+            self.events.take_over(previous.events)
+
 
 class ClusterMonitor:
     """A reading is `read`, `evaluate` and `save`. Its changes are one transaction.
@@ -78,6 +84,7 @@ class ClusterMonitor:
     ) -> None:
         self.config = config
         self.cluster = cluster
+        self.settings = ClusterSettings(config, cluster)
         self.name = cluster.name or ""  # in the state file and the queues
         self.metrics = [metric for family in families for metric in family.metrics]
         self.poller = poller
@@ -118,7 +125,7 @@ class ClusterMonitor:
         self._is_identified, self._is_half_done = previous._is_identified, previous._is_half_done
         if self._history_settings == previous._history_settings:
             self._counting = self._counting._replace(history=previous._counting.history)
-        self.evaluator.take_over(previous.evaluator)
+        self._counting.take_over(previous._counting)
         self.poller.take_over(previous.poller)
 
     def start(self) -> None:
@@ -191,9 +198,9 @@ class ClusterMonitor:
         return self._counting_in(self.tables)
 
     def _roll_back(self) -> None:
-        previous = self.evaluator
+        previous = self._counting
         self._count_in(self.tables.as_last_saved())
-        self.evaluator.take_over(previous)
+        self._counting.take_over(previous)
         self._is_half_done = False
 
     def _count_in(self, tables: Tables) -> None:
@@ -235,7 +242,7 @@ class ClusterMonitor:
         withheld_for = [_CATCHING_UP] * self._is_behind + [_NOT_SAVED] * self.problems.cannot_save
         changes.shortfalls += [*self._state.shortfalls, *withheld_for]
         if events:
-            events.read(replace(evaluator.context(snapshot), changes=changes))
+            events.read(ClusterView(snapshot, self.settings), changes)
         reading = evaluator.evaluate(snapshot, changes, agent, withhold=bool(withheld_for))
         if has_caught_up and published and published.state_may_be_older:
             if later := published.as_tables():

@@ -22,8 +22,8 @@ from otel_slurm.slurm.clock import SlurmClock
 from otel_slurm.slurm.demand import with_demand
 from otel_slurm.slurm.held_gpus import with_held_gpus
 from otel_slurm.slurm.privacy import PrivacyWatch
-from otel_slurm.slurm.shortfalls import ShortfallFinder
 from otel_slurm.support.errors import NotOffered, SourceError
+from otel_slurm.view.shortfalls import ShortfallFinder
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from otel_slurm.slurm.commands import squeue
 from otel_slurm.slurm.demand import with_demand
 from otel_slurm.slurm.formats.features import allows
 from otel_slurm.slurm.held_gpus import with_held_gpus
-from otel_slurm.slurm.shortfalls import ShortfallFinder
+from otel_slurm.view.shortfalls import ShortfallFinder
 from tests.slurm.formats.replies import jobs_by_commands, jobs_by_rest, nodes_by_commands
 from tests.support.readings import GIB, NOW, job, node
 

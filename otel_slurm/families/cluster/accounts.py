@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
-from otel_slurm.engine.cohorts import Cohort, by_queue, jobs_in, resource_sizes, times_of
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Item, Point
-from otel_slurm.engine.tally import weighted_sum
+from otel_slurm.families.points import by_queue
 from otel_slurm.support.grouping import group_by
+from otel_slurm.view.cohorts import Cohort, jobs_in, resource_sizes, times_of
+from otel_slurm.view.tally import weighted_sum
 
 family = Family(
     "accounts", "Each account's totals, which outlast its detail in the series budget.", per_account=True
@@ -41,7 +42,7 @@ def sum_accounts(context: FamilyContext) -> Iterator[Item]:
                 if resource in ("cpu", "memory", "gpu"):
                     yield RESOURCES, (queue, state, resource), weighted_sum(sizes)
         eligible = times_of([cohort for cohort in cohorts if cohort.spec.waits_for_room], "eligible")
-        if eligible and min(eligible) <= context.now:
-            yield WAIT, (queue,), context.now - min(eligible)
+        if eligible and min(eligible) <= context.view.now:
+            yield WAIT, (queue,), context.view.now - min(eligible)
 
-    yield replace(by_queue([*context.pending, *context.running], points), of_accounts=True)
+    yield replace(by_queue([*context.view.pending, *context.view.running], points), of_accounts=True)

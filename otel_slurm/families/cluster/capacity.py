@@ -7,11 +7,13 @@ from itertools import product
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Key, Point
-from otel_slurm.model.access import AccessRules
 from otel_slurm.model.names import ANY, NONE
-from otel_slurm.model.node_states import NODE_STATES, RESOURCE_STATES, ResourceStates, node_state
+from otel_slurm.model.node_states import NODE_STATES, node_state
 from otel_slurm.model.nodes import Node
 from otel_slurm.support.grouping import group_by
+from otel_slurm.view.cluster import ClusterView
+from otel_slurm.view.idle.access import AccessRules
+from otel_slurm.view.idle.resources import RESOURCE_STATES, ResourceStates
 
 family = Family("capacity", "Nodes and their resources by state, and the pools' settings.")
 
@@ -74,8 +76,8 @@ _POOL_STATES = ("up", "down", "drain", "inactive")
 def count_nodes(context: FamilyContext) -> Iterator[Point]:
     for state in NODE_STATES:
         yield CLUSTER_NODES, (state,), 0
-    typed_pools = set(_empty_pools(context))
-    for node, count in context.alike_nodes:
+    typed_pools = set(_empty_pools(context.view))
+    for node, count in context.view.alike_nodes:
         state = node_state(node)
         yield CLUSTER_NODES, (state,), count
         yield SIZES, (str(node.cpus),), count
@@ -90,27 +92,33 @@ def count_nodes(context: FamilyContext) -> Iterator[Point]:
             yield POOL_NODES, (*typed_pool, state), 0
 
 
-def _empty_pools(context: FamilyContext) -> list[tuple[str, str]]:
-    with_nodes = {pool for node, _ in context.alike_nodes for pool in node.partitions}
-    listed = context.settings.pools(tuple(pool.name for pool in context.snapshot.partitions))
-    return [(pool, context.settings.node_type(())) for pool in listed if pool not in with_nodes]
+def _empty_pools(view: ClusterView) -> list[tuple[str, str]]:
+    with_nodes = {pool for node, _ in view.alike_nodes for pool in node.partitions}
+    return [
+        (pool.name, view.settings.node_type(())) for pool in view.partitions if pool.name not in with_nodes
+    ]
 
 
 @family.reads("nodes", also=("partitions", "reservations"))
 def measure_resources(context: FamilyContext) -> Iterator[Point]:
+    return resource_points(context.view)
+
+
+def resource_points(view: ClusterView) -> Iterator[Point]:
+    """Gives the resources of the cluster and of each pool, by state. `once` prints its tables from them."""
     most_idle: dict[Key, int] = {}
-    for typed_pool, resource in product(_empty_pools(context), ("cpu", "memory")):
+    for typed_pool, resource in product(_empty_pools(view), ("cpu", "memory")):
         most_idle[typed_pool[0], resource, NONE] = 0
         yield from ((POOL_RESOURCES, (*typed_pool, resource, state), 0) for state in RESOURCE_STATES)
     needs_untyped = set()  # the pools where the largest job without a GPU type may be none of those with one
 
     def placement(alike: tuple[Node, int]) -> tuple[tuple[str, ...], str]:
-        return alike[0].partitions, context.settings.node_type(alike[0].features)
+        return alike[0].partitions, view.settings.node_type(alike[0].features)
 
-    for (pools, node_type), nodes in group_by(context.alike_nodes, placement).items():
-        groups = context.access.alike(pools)
-        supplies = [_Supply(context.access, nodes, group[:1]) for group in groups]
-        of_cluster = supplies[0] if len(groups) == 1 else _Supply(context.access, nodes, pools)
+    for (pools, node_type), nodes in group_by(view.alike_nodes, placement).items():
+        groups = view.access.alike(pools)
+        supplies = [_Supply(view.access, nodes, group[:1]) for group in groups]
+        of_cluster = supplies[0] if len(groups) == 1 else _Supply(view.access, nodes, pools)
         yield from of_cluster.cluster_points()
         for group, supply in zip(groups, supplies, strict=True):
             for pool in group:
@@ -180,9 +188,7 @@ class _Supply:
 
 @family.reads("partitions", gives=[STATUS, TIME_LIMIT])
 def describe_pools(context: FamilyContext) -> Iterator[Point]:
-    for pool in context.snapshot.partitions:
-        if context.settings.excludes_pool(pool.name):
-            continue
+    for pool in context.view.partitions:
         if pool.state:
             for state in dict.fromkeys((*_POOL_STATES, pool.state)):
                 yield STATUS, (pool.name, state), int(state == pool.state)

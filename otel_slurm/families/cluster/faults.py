@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Cap, Foldable, Item, Point
-from otel_slurm.engine.tally import statistic_points
+from otel_slurm.families.points import statistic_points
 from otel_slurm.model.names import NONE
 from otel_slurm.model.node_states import FAULT_STATES, node_state
 from otel_slurm.model.nodes import Node
@@ -32,13 +32,15 @@ LONGEST_REASON = 100
 @family.reads("nodes")
 def time_faults(context: FamilyContext) -> Iterator[Item]:
     def age(node: Node) -> int:
-        return max(0, context.now - (node.reason_time or 0))
+        return max(0, context.view.now - (node.reason_time or 0))
 
     def node_points(name: str, node: Node) -> Iterator[Point]:
         yield NODE_AGE, (name, node_state(node), node.reason[:LONGEST_REASON] or NONE), age(node)
 
     faulty = {
-        node.name: node for node in context.nodes if node.reason_time and node_state(node) in FAULT_STATES
+        node.name: node
+        for node in context.view.nodes
+        if node.reason_time and node_state(node) in FAULT_STATES
     }
     ages: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
     for node in faulty.values():

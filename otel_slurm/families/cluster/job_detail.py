@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from otel_slurm.engine.cohorts import Cohort
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Point, Q
 from otel_slurm.model.jobs import Job
+from otel_slurm.view.cohorts import Cohort
 
 family = Family(
     "job_detail",
@@ -31,7 +31,7 @@ RESOURCES = family.amount(
 
 @family.reads("jobs")
 def describe_jobs(context: FamilyContext) -> Iterator[Item]:
-    jobs = {str(job.id): (cohort, job) for cohort in context.running for job in cohort.jobs}
+    jobs = {str(job.id): (cohort, job) for cohort in context.view.running for job in cohort.jobs}
     yield Foldable(jobs, _points, lambda member: member[0].spec.resources.get("cpu", 0))
 
 

@@ -3,10 +3,16 @@
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 
-from otel_slurm.engine.cohorts import (
+from otel_slurm.engine.context import FamilyContext
+from otel_slurm.engine.family import Family
+from otel_slurm.engine.spec import Item, Point, Q
+from otel_slurm.families.points import by_queue, statistic_points
+from otel_slurm.model.jobs import CAUSES, JOB_STATES
+from otel_slurm.model.names import ANY
+from otel_slurm.support.grouping import group_by
+from otel_slurm.view.cohorts import (
     Cohort,
     by_pool,
-    by_queue,
     by_resource,
     count_shapes,
     gpus_by_type,
@@ -14,13 +20,7 @@ from otel_slurm.engine.cohorts import (
     resource_sizes,
     times_of,
 )
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Item, Point, Q
-from otel_slurm.engine.tally import statistic_points, waits_since, weighted_sum
-from otel_slurm.model.jobs import CAUSES, JOB_STATES
-from otel_slurm.model.names import ANY
-from otel_slurm.support.grouping import group_by
+from otel_slurm.view.tally import waits_since, weighted_sum
 
 family = Family("jobs", "Jobs, their resources, and why they wait.")
 
@@ -86,9 +86,9 @@ _UNIVERSAL = ("cpu", "memory", "node")
 def count_jobs(context: FamilyContext) -> Iterator[Item]:
     for state in JOB_STATES:
         yield CLUSTER_COUNT, (state,), 0
-    for state, cohorts in group_by(context.cohorts, attrgetter("state")).items():
+    for state, cohorts in group_by(context.view.cohorts, attrgetter("state")).items():
         yield CLUSTER_COUNT, (state,), jobs_in(cohorts)
-    yield by_queue(context.cohorts, _queue_points)
+    yield by_queue(context.view.cohorts, _queue_points)
 
 
 def _queue_points(queue: str, cohorts: Sequence[Cohort]) -> Iterator[Point]:
@@ -111,7 +111,7 @@ def _queue_points(queue: str, cohorts: Sequence[Cohort]) -> Iterator[Point]:
 @family.reads("jobs", also=("partitions", "nodes"), gives=[POOL_PENDING, DEMAND, GPU_DEMAND])
 def measure_demand(context: FamilyContext) -> Iterator[Point]:
     yield from _zeros(context)
-    for pool, cause, cohorts in _by_pool_and_cause(context.pending):
+    for pool, cause, cohorts in _by_pool_and_cause(context.view.pending):
         yield POOL_PENDING, (pool, cause), jobs_in(cohorts)
         for resource, sizes in resource_sizes(cohorts).items():
             yield DEMAND, (pool, resource, cause), weighted_sum(sizes)
@@ -126,8 +126,8 @@ def _by_pool_and_cause(pending: Iterable[Cohort]) -> Iterator[tuple[str, str, Se
 
 
 def _zeros(context: FamilyContext) -> Iterator[Point]:
-    gpu_pools = {pool for node, _ in context.alike_nodes if node.gpus for pool in node.partitions}
-    for pool in context.pools:
+    gpu_pools = {pool for node, _ in context.view.alike_nodes if node.gpus for pool in node.partitions}
+    for pool in context.view.pools:
         for cause in CAUSES:
             yield POOL_PENDING, (pool, cause), 0
             yield DEMAND, (pool, "cpu", cause), 0
@@ -139,7 +139,7 @@ def _zeros(context: FamilyContext) -> Iterator[Point]:
 
 @family.reads("jobs")
 def measure_waits(context: FamilyContext) -> Iterator[Point]:
-    for pool, cause, waiting in _by_pool_and_cause(c for c in context.pending if c.spec.waits_for_room):
+    for pool, cause, waiting in _by_pool_and_cause(c for c in context.view.pending if c.spec.waits_for_room):
         for resource, cohorts in by_resource(waiting):
-            waits = waits_since(times_of(cohorts, "eligible"), context.now)
+            waits = waits_since(times_of(cohorts, "eligible"), context.view.now)
             yield from statistic_points(WAIT, (pool, cause, resource), waits)

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from msgspec.structs import replace
-
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Point
@@ -37,14 +35,7 @@ _METRICS = {"account": (QUEUE_LIMIT, QUEUE_USAGE), "qos": (CLASS_LIMIT, CLASS_US
 
 @family.reads("limits")
 def describe_limits(context: FamilyContext) -> Iterator[Item]:
-    limits = context.snapshot.limits
-    of_classes = [limit for limit in limits if limit.scope == "qos"]
-    if context.settings.hides_users:  # the largest user or account may be one that is hidden
-        of_classes = [replace(x, used=None) if x.name.endswith(("PU", "PA")) else x for x in of_classes]
-    of_accounts = (
-        x for x in limits if x.scope == "account" and not context.settings.excludes_account(x.owner)
-    )
-    for scoped in (of_classes, of_accounts):
+    for scoped in (context.view.qos_limits, context.view.account_limits):
         yield Foldable(group_by(scoped, lambda limit: limit.owner), _points, fullness)
 
 

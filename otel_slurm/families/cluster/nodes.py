@@ -43,7 +43,7 @@ _SILENT = frozenset(("down", "unknown", "powered_down", "powering_down", "poweri
 def describe_nodes(context: FamilyContext) -> Iterator[Item]:
     def points(name: str, node: Node) -> Iterator[Point]:
         yield STATUS, (name, node_state(node)), 1
-        for resource, _, amounts in context.access.resource_states(node, node.partitions):
+        for resource, _, amounts in context.view.access.resource_states(node, node.partitions):
             yield from (
                 (RESOURCES, (name, resource, use), amount) for use, amount in amounts.items() if amount
             )
@@ -59,4 +59,4 @@ def describe_nodes(context: FamilyContext) -> Iterator[Item]:
             1,
         )
 
-    yield Foldable({node.name: node for node in context.nodes}, points, lambda node: node.cpus)
+    yield Foldable({node.name: node for node in context.view.nodes}, points, lambda node: node.cpus)

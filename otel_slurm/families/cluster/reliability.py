@@ -47,7 +47,7 @@ def count_outages(context: FamilyContext) -> Iterator[Item]:
     recent = context.changes.outages_in_last_day
     if recent is None:
         return
-    pools = {node.name: node.partitions for node in context.nodes}
+    pools = {node.name: node.partitions for node in context.view.nodes}
     for pool in set().union(*pools.values()):
         context.counters.add(OUTAGES, (pool,), 0)
     for outage in context.changes.outages_started:
@@ -85,5 +85,5 @@ def _worst(
     points: Callable[[str, Value], Iterable[Point]],
     size: Callable[[Value], float],
 ) -> Foldable[Value]:
-    members = {node.name: by_node[node.name] for node in context.nodes if node.name in by_node}
+    members = {node.name: by_node[node.name] for node in context.view.nodes if node.name in by_node}
     return Foldable(members, points, size, cap=Cap("max_faults", context.settings.max_faults))

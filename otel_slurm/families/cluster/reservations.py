@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Point
-from otel_slurm.families.visibility import reservation_filter
 from otel_slurm.model.cluster import Reservation
 
 family = Family("reservations", "Active and upcoming reservations.")
@@ -25,14 +24,12 @@ def describe_reservations(context: FamilyContext) -> Iterator[Item]:
     def points(name: str, reservation: Reservation) -> Iterator[Point]:
         yield (
             NODES,
-            (name, "upcoming" if reservation.is_upcoming(context.now) else "active"),
+            (name, "upcoming" if reservation.is_upcoming(context.view.now) else "active"),
             reservation.nodes,
         )
         for metric, time in ((START, reservation.start), (END, reservation.end)):
             if time is not None:
                 yield metric, (name,), time + round(context.snapshot.replay_shift)
 
-    current = {r.name: r for r in context.snapshot.reservations if not r.is_over(context.now)}
-    shows = reservation_filter(context)
-    current = {name: reservation for name, reservation in current.items() if shows(name)}
+    current = {reservation.name: reservation for reservation in context.view.reservations}
     yield Foldable(current, points, lambda reservation: reservation.nodes)

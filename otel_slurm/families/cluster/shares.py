@@ -25,18 +25,6 @@ ANCESTOR = family.gauge(
 )
 
 
-def account_shares(context: FamilyContext) -> dict[str, Share]:
-    shares = context.snapshot.shares
-    return {
-        s.account: s for s in shares if s.user is None and not context.settings.excludes_account(s.account)
-    }
-
-
-def parents(context: FamilyContext) -> dict[str, str]:
-    """Of excluded accounts too, as those below them may not be."""
-    return {share.account: share.parent for share in context.snapshot.shares if share.user is None}
-
-
 def weight(share: Share) -> float:
     return (share.share or 0) + (share.usage or 0)
 
@@ -48,16 +36,16 @@ def describe_shares(context: FamilyContext) -> Iterator[Item]:
             if value is not None:
                 yield metric, (account, share.parent), value
 
-    yield Foldable(account_shares(context), points, weight, of_accounts=True)
+    yield Foldable(context.view.account_shares, points, weight, of_accounts=True)
 
 
 @family.reads("shares", gives=[ANCESTOR])
 def describe_tree(context: FamilyContext) -> Iterator[Item]:
-    parent_of = parents(context)
+    parent_of = context.view.account_parents
 
     def points(account: str, share: Share) -> Iterator[Point]:
         for ancestor in lineage(account, parent_of):
             if ancestor == account or ancestor != "root":
                 yield ANCESTOR, (account, ancestor), 1
 
-    yield Foldable(account_shares(context), points, weight, of_accounts=True)
+    yield Foldable(context.view.account_shares, points, weight, of_accounts=True)

@@ -11,7 +11,6 @@ from otel_slurm.config.schema import AttributeTables
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Key, MetricSpec, Point
-from otel_slurm.families.cluster.shares import account_shares, parents
 from otel_slurm.model.accounts import lineage
 from otel_slurm.model.names import NONE
 from otel_slurm.slurm.formats.hostlist import iter_hosts
@@ -46,20 +45,25 @@ def describe_accounts(context: FamilyContext) -> Iterator[Item]:
     # While the tree cannot be read, accounts would lose what they inherit.
     if not context.settings.account_attributes or (shares and shares.error):
         return
-    tables, parent_of = _Tables(context.settings.account_attributes, of_hosts=False), parents(context)
+    tables, parent_of = (
+        _Tables(context.settings.account_attributes, of_hosts=False),
+        context.view.account_parents,
+    )
 
     def points(account: str, has_jobs: bool) -> Iterator[Point]:
         yield ACCOUNT_INFO, (account, *tables.pairs(lineage(account, parent_of))), 1
 
-    with_jobs = {cohort.spec.account: True for cohort in context.cohorts}
-    yield Foldable(dict.fromkeys(account_shares(context), False) | with_jobs, points, float, of_accounts=True)
+    with_jobs = {cohort.spec.account: True for cohort in context.view.cohorts}
+    yield Foldable(
+        dict.fromkeys(context.view.account_shares, False) | with_jobs, points, float, of_accounts=True
+    )
 
 
 @family.reads("nodes", gives=[NODE_INFO])
 def describe_nodes(context: FamilyContext) -> Iterator[Item]:
     if context.settings.node_attributes:
         tables = _Tables(context.settings.node_attributes, of_hosts=True)
-        nodes = {node.name: node for node in context.nodes}
+        nodes = {node.name: node for node in context.view.nodes}
         yield Foldable(nodes, lambda name, _: [(NODE_INFO, (name, *tables.pairs([name])), 1)])
 
 

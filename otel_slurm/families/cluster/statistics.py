@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from operator import attrgetter
 
-from otel_slurm.engine.cohorts import Cohort, by_queue, by_resource, resource_sizes, times_of
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Item, Point, Q
-from otel_slurm.engine.tally import ages_since, bucket_points, delays_until, statistic_points
+from otel_slurm.families.points import bucket_points, by_queue, statistic_points
 from otel_slurm.support.grouping import group_by
+from otel_slurm.view.cohorts import Cohort, by_resource, resource_sizes, times_of
+from otel_slurm.view.tally import ages_since, delays_until
 
 family = Family("statistics", "Sizes and ages of jobs: exact, and weighted by array size.")
 
@@ -61,11 +62,11 @@ _AGES = {"pending": (PENDING_AGE, PENDING_BUCKET), "running": (RUNNING_AGE, RUNN
 
 @family.reads("jobs")
 def describe_jobs(context: FamilyContext) -> Iterator[Item]:
-    now = context.now
-    for resource, pending in by_resource(context.pending):
+    now = context.view.now
+    for resource, pending in by_resource(context.view.pending):
         yield from statistic_points(CLUSTER_AGE, (resource,), ages_since(times_of(pending, "submit"), now))
         yield from statistic_points(CLUSTER_DELAY, (resource,), delays_until(times_of(pending, "start"), now))
-    yield by_queue([*context.pending, *context.running], partial(_queue_points, now))
+    yield by_queue([*context.view.pending, *context.view.running], partial(_queue_points, now))
 
 
 def _queue_points(now: int, queue: str, cohorts: Sequence[Cohort]) -> Iterator[Point]:

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from otel_slurm.engine.cohorts import Cohort
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Point, Q
 from otel_slurm.model.jobs import Job
 from otel_slurm.model.runs import StepUsage, known_sum
 from otel_slurm.support.grouping import group_by, joined
+from otel_slurm.view.cohorts import Cohort
 
 family = Family(
     "usage", "Measured use of running jobs. Needs root or SlurmUser, and an RPC for each job.", "optional"
@@ -41,7 +41,7 @@ class _Sample:
     def jobs(self, context: FamilyContext) -> list[JobUsage]:
         steps, now = context.snapshot.usage, context.snapshot.time
         if steps is not self._steps:
-            running = {job.id: (cohort, job) for cohort in context.running for job in cohort.jobs}
+            running = {job.id: (cohort, job) for cohort in context.view.running for job in cohort.jobs}
             before, self._cpu_times, self._jobs = self._cpu_times, {}, []
             for id, own in group_by(steps, lambda step: step.job_id).items():
                 if id in running:

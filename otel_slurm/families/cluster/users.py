@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
-from otel_slurm.engine.cohorts import Cohort, cohorts_by
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import OTHER, Foldable, Item, Key, MetricSpec, Point
 from otel_slurm.families.cluster.limits import LIMIT_KEY, fullness
 from otel_slurm.families.cluster.scheduler import growth, in_unit, rpc_counts
 from otel_slurm.families.cluster.shares import weight
+from otel_slurm.families.points import cohorts_by
 from otel_slurm.families.resource_time import count_resource_time
-from otel_slurm.families.visibility import user_filter
 from otel_slurm.model.accounts import Limit, Share
 from otel_slurm.model.names import NONE
 from otel_slurm.support.grouping import group_by
+from otel_slurm.view.cohorts import Cohort
 
 family = Family(
     "users", "Jobs, fair share, limits and RPCs for each user.", "optional", user_names=True, history=True
@@ -78,7 +78,7 @@ def count_jobs(context: FamilyContext) -> Iterator[Item]:
                 for resource, amount in spec.resources.items():
                     yield RESOURCES, (user, spec.state, resource), amount * cohort.tasks
 
-    yield cohorts_by(lambda cohort: cohort.spec.user, context.cohorts, points)
+    yield cohorts_by(lambda cohort: cohort.spec.user, context.view.cohorts, points)
 
 
 @family.reads(also=("jobs", "accounting", "diag"), gives=[RESOURCE_TIME])
@@ -99,22 +99,14 @@ def describe_shares(context: FamilyContext) -> Iterator[Item]:
                 if value is not None:
                     yield metric, (user, share.account, share.partition or NONE), value
 
-    excludes = context.settings.excludes_association
-    of_users = (s for s in context.snapshot.shares if s.user and not excludes(s.user, s.account, s.partition))
+    of_users = context.view.user_shares
     yield Foldable(group_by(of_users, lambda s: str(s.user)), points, lambda shares: max(map(weight, shares)))
 
 
 # By REST the use is counted from the jobs.
 @family.reads("user_limits", also=("jobs",), gives=[LIMIT, LIMIT_USAGE, CLASS_LIMIT, CLASS_USAGE])
 def describe_limits(context: FamilyContext) -> Iterator[Item]:
-    shows_user = user_filter(context)
-
-    def is_shown(own: Limit) -> bool:
-        if own.scope == "qos":
-            return shows_user(own.user)
-        return not context.settings.excludes_association(own.user, own.owner, own.partition or None)
-
-    by_user = group_by(filter(is_shown, context.snapshot.user_limits), lambda own: own.user)
+    by_user = group_by(context.view.user_limits, lambda own: own.user)
     yield Foldable(by_user, _limit_points, fullness)
 
 
@@ -131,20 +123,19 @@ def _limit_points(user: str, limits: Sequence[Limit]) -> Iterator[Point]:
 
 @family.reads("diag")
 def count_rpcs(context: FamilyContext) -> Iterator[Item]:
+    # Hidden users have a baseline too, so that one who comes to be shown counts only from then on.
     counts = rpc_counts(context.snapshot.diag.user_rpcs, RPC_CALLS, RPC_TIME)
-    shows_user = user_filter(context)
     for (metric, key), grown in growth(context, family, {}, counts).items():
-        if shows_user(key[0]):
+        if context.view.shows_user(key[0]):
             context.counters.add(metric, key, in_unit(metric, grown))
     yield from _counters_of_shown_users(context, RPC_CALLS, RPC_TIME)
 
 
 def _counters_of_shown_users(context: FamilyContext, *metrics: MetricSpec) -> Iterator[Item]:
     """The store may hold users who were counted before the settings came to hide them."""
-    shows_user = user_filter(context)
 
     def shows(key: Key) -> bool:
-        return key[0] == OTHER or shows_user(key[0])
+        return key[0] == OTHER or context.view.shows_user(key[0])
 
     if context.snapshot.has("shares"):  # until then it is not known whose users they are
         for metric in metrics:

@@ -2,24 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from otel_slurm.engine.cohorts import (
-    Cohort,
-    by_pool,
-    by_queue,
-    count_shapes,
-    jobs_in,
-    resource_sizes,
-    times_of,
-)
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Key, MetricSpec, Point
-from otel_slurm.engine.tally import Tally, ages_since, bucket_points, summary, weighted_sum
-from otel_slurm.families.cluster.shares import account_shares
 from otel_slurm.families.cluster.usage import JobUsage, usage_by_queue
+from otel_slurm.families.points import bucket_points, by_queue
 from otel_slurm.model.jobs import Job
 from otel_slurm.model.node_states import is_available
 from otel_slurm.support.grouping import group_by, joined
+from otel_slurm.view.cohorts import Cohort, by_pool, count_shapes, jobs_in, resource_sizes, times_of
+from otel_slurm.view.tally import Tally, ages_since, summary, weighted_sum
 
 family = Family("armada", "The names and labels of Armada's scheduler metrics.", "profile")
 
@@ -95,7 +87,7 @@ AVAILABLE = _amount(
 
 def _node_type_finder(context: FamilyContext) -> Callable[[Job], str]:
     """A job on several types of node counts under that of its first."""
-    types = {node.name: context.settings.node_type(node.features) for node in context.nodes}
+    types = {node.name: context.settings.node_type(node.features) for node in context.view.nodes}
     if set(types.values()) <= {"default"}:
         return lambda _: "default"
     return lambda job: types.get(job.first_node, "default")
@@ -103,20 +95,20 @@ def _node_type_finder(context: FamilyContext) -> Callable[[Job], str]:
 
 def _queue_shares(context: FamilyContext) -> dict[str, float | None]:
     """Only accounts have shares, so there are none where a queue is something else."""
-    shares = account_shares(context) if context.settings.queue_field == "account" else {}
+    shares = context.view.account_shares if context.settings.queue_field == "account" else {}
     return {account: share.share for account, share in shares.items() if account != "root"}
 
 
 @family.reads("jobs", also=("nodes", "shares"))
 def describe_queues(context: FamilyContext) -> Iterator[Item]:
-    node_type, now = _node_type_finder(context), context.now
+    node_type, now = _node_type_finder(context), context.view.now
 
     def points(queue: str, cohorts: Sequence[Cohort]) -> Iterator[Point]:
         yield from _queued_points(queue, [c for c in cohorts if c.spec.state == "pending"], now)
         yield from _leased_points(queue, [c for c in cohorts if c.spec.state in _PHASES], node_type, now)
 
     idle: dict[str, Sequence[Cohort]] = {queue: [] for queue in _queue_shares(context)}
-    foldable = by_queue((cohort for cohort in context.cohorts if not cohort.spec.finished), points)
+    foldable = by_queue((cohort for cohort in context.view.cohorts if not cohort.spec.finished), points)
     yield Foldable({**idle, **foldable.members}, points, foldable.size, joined)
 
 
@@ -169,7 +161,7 @@ def measure_usage(context: FamilyContext) -> Iterator[Item]:
 
 @family.reads("nodes", also=("partitions",), gives=[CAPACITY, AVAILABLE])
 def measure_capacity(context: FamilyContext) -> Iterator[Point]:
-    for node, count in context.alike_nodes:
+    for node, count in context.view.alike_nodes:
         node_type = context.settings.node_type(node.features)
         for resource, total, for_system in (
             ("nodes", 1, 0),
@@ -179,5 +171,5 @@ def measure_capacity(context: FamilyContext) -> Iterator[Point]:
         ):
             for pool in node.partitions:
                 yield CAPACITY, (pool, resource, node_type), total * count
-                available = is_available(node) and not context.access.is_closed(pool)
+                available = is_available(node) and not context.view.access.is_closed(pool)
                 yield AVAILABLE, (pool, resource, node_type), (total - for_system) * count * available

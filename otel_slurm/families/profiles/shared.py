@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from otel_slurm.engine.cohorts import Cohort
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Key, MetricSpec, Point
 from otel_slurm.model.jobs import JobSpec
 from otel_slurm.model.nodes import Node
+from otel_slurm.view.cohorts import Cohort
 
 JOB_BUCKETS = (
     "pending",

@@ -4,19 +4,18 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 
-from otel_slurm.engine.cohorts import Cohort, by_resource, times_of
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Point
-from otel_slurm.engine.tally import ages_since, delays_until, summary
 from otel_slurm.families.cluster.faults import LONGEST_REASON
 from otel_slurm.families.profiles import shared
 from otel_slurm.families.profiles.shared import Table
-from otel_slurm.families.visibility import user_filter
 from otel_slurm.model.nodes import Node
 from otel_slurm.model.scheduler import RpcTotal
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.support.grouping import group_by
+from otel_slurm.view.cohorts import Cohort, by_resource, times_of
+from otel_slurm.view.tally import ages_since, delays_until, summary
 
 family = Family("ubccr", "The names of ubccr/slurm-exporter.", "profile", lists_users=True)
 
@@ -132,9 +131,7 @@ def count_rpcs(context: FamilyContext) -> Iterator[Item]:
         values = (total.calls, total.microseconds / 1e6, total.microseconds // max(total.calls, 1) / 1e6)
         return table.points((name,), dict(zip(_RPCS, values, strict=True)))
 
-    shows = user_filter(context)
-    of_users = {user: total for user, total in context.snapshot.diag.user_rpcs.items() if shows(user)}
-    for table, totals in ((RPCS, context.snapshot.diag.rpcs), (USER_RPCS, of_users)):
+    for table, totals in ((RPCS, context.snapshot.diag.rpcs), (USER_RPCS, context.view.user_rpcs)):
         yield Foldable(totals, partial(points, table), lambda total: total.microseconds)
 
 
@@ -155,17 +152,17 @@ def ping_controllers(context: FamilyContext) -> Iterator[Point]:
 
 @family.reads("jobs", also=("partitions",))
 def count_jobs(context: FamilyContext) -> Iterator[Point]:
-    for resource, cohorts in by_resource(context.cohorts):
+    for resource, cohorts in by_resource(context.view.cohorts):
         counts, waits = CLUSTER_JOBS[resource]
         yield from counts.points((), shared.count_buckets(cohorts, _records))
-        yield from waits.points((), _waits(_pending(cohorts), context.now))
+        yield from waits.points((), _waits(_pending(cohorts), context.view.now))
         counts, waits = POOL_JOBS[resource]
-        for pool in context.pools:
+        for pool in context.view.pools:
             in_pool = [cohort for cohort in cohorts if pool in cohort.pools]
             yield from counts.points((pool,), shared.count_buckets(in_pool, _records))
             yield from waits.points((pool, ""), {})
             for reason, pending in group_by(_pending(in_pool), lambda cohort: cohort.spec.reason).items():
-                yield from waits.known((pool, reason), _waits(pending, context.now))
+                yield from waits.known((pool, reason), _waits(pending, context.view.now))
 
 
 def _records(cohort: Cohort) -> int:
@@ -194,8 +191,8 @@ def _waits(pending: Sequence[Cohort], now: int) -> dict[str, float]:
 def count_nodes(context: FamilyContext) -> Iterator[Item]:
     for table, pool_table in zip(CLUSTER_NODES, POOL_NODES, strict=True):
         yield from table.points((), {})
-        yield from (point for pool in context.pools for point in pool_table.points((pool,), {}))
-    for node, count in context.alike_nodes:
+        yield from (point for pool in context.view.pools for point in pool_table.points((pool,), {}))
+    for node, count in context.view.alike_nodes:
         splits = (
             _node_buckets(node),
             shared.cpu_split(node, _is_down(node)),
@@ -207,7 +204,9 @@ def count_nodes(context: FamilyContext) -> Iterator[Item]:
                 point for pool in node.partitions for point in pool_table.points((pool,), split, count)
             )
     yield Foldable(
-        {node.name: node for node in context.nodes}, _node_points, lambda node: 3 if _is_down(node) else 1
+        {node.name: node for node in context.view.nodes},
+        _node_points,
+        lambda node: 3 if _is_down(node) else 1,
     )
 
 

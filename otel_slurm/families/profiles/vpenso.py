@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from otel_slurm.engine.cohorts import Cohort, cohorts_by
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable, Item, Point
-from otel_slurm.families.cluster.shares import account_shares, weight
+from otel_slurm.families.cluster.shares import weight
+from otel_slurm.families.points import cohorts_by
 from otel_slurm.families.profiles import shared
 from otel_slurm.families.profiles.shared import Table
 from otel_slurm.model.nodes import Node
 from otel_slurm.slurm.formats.sinfo import long_state
+from otel_slurm.view.cohorts import Cohort
 
 family = Family("vpenso", "The names of vpenso/prometheus-slurm-exporter.", "profile", user_names=True)
 
@@ -72,10 +73,12 @@ def _tasks(cohort: Cohort) -> int:
 
 @family.reads("jobs", also=("partitions",), gives=[*QUEUE, POOL_PENDING, *ACCOUNTS, *USERS])
 def count_jobs(context: FamilyContext) -> Iterator[Item]:
-    yield from QUEUE.points((), shared.count_buckets(context.cohorts, _tasks))
-    yield from ((POOL_PENDING, (pool,), 0) for pool in context.pools)
-    yield from ((POOL_PENDING, (pool,), cohort.tasks) for cohort in context.pending for pool in cohort.pools)
-    live = [cohort for cohort in context.cohorts if not cohort.spec.finished]
+    yield from QUEUE.points((), shared.count_buckets(context.view.cohorts, _tasks))
+    yield from ((POOL_PENDING, (pool,), 0) for pool in context.view.pools)
+    yield from (
+        (POOL_PENDING, (pool,), cohort.tasks) for cohort in context.view.pending for pool in cohort.pools
+    )
+    live = [cohort for cohort in context.view.cohorts if not cohort.spec.finished]
     yield cohorts_by(lambda cohort: cohort.spec.account, live, partial(_owner_points, ACCOUNTS))
     yield cohorts_by(lambda cohort: cohort.spec.user, live, partial(_owner_points, USERS))
 
@@ -89,7 +92,7 @@ def _owner_points(table: Table, owner: str, cohorts: Sequence[Cohort]) -> Iterat
 @family.reads("shares", gives=[FAIRSHARE])
 def describe_shares(context: FamilyContext) -> Iterator[Item]:
     with_factor = {
-        account: share for account, share in account_shares(context).items() if share.factor is not None
+        account: share for account, share in context.view.account_shares.items() if share.factor is not None
     }
     yield Foldable(with_factor, lambda account, share: [(FAIRSHARE, (account,), share.factor or 0)], weight)
 
@@ -99,7 +102,7 @@ def count_nodes(context: FamilyContext) -> Iterator[Item]:
     for table in (CPUS, GPUS, NODES):
         yield from table.points((), {})
     allocated = total = 0
-    for node, count in context.alike_nodes:
+    for node, count in context.view.alike_nodes:
         if node.partitions:  # sinfo does not show the others
             cpus, gpus = _cpus(node), shared.gpu_split(node, out_of_service=False)
             yield from CPUS.points((), cpus, count)
@@ -111,7 +114,9 @@ def count_nodes(context: FamilyContext) -> Iterator[Item]:
     if total:
         yield GPU_SHARE, (), allocated / total
     yield Foldable(
-        {node.name: node for node in context.nodes if node.partitions}, _node_points, lambda node: node.cpus
+        {node.name: node for node in context.view.nodes if node.partitions},
+        _node_points,
+        lambda node: node.cpus,
     )
 
 

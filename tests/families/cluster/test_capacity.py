@@ -10,7 +10,7 @@ from otel_slurm.model.snapshot import Snapshot, SourceStatus
 from otel_slurm.slurm.commands import cluster
 from otel_slurm.slurm.rest import cluster as rest_cluster
 from otel_slurm.slurm.rest.replies import Envelope
-from otel_slurm.slurm.shortfalls import ShortfallFinder
+from otel_slurm.view.shortfalls import ShortfallFinder
 from tests.slurm.formats.replies import nodes_by_commands, nodes_by_rest, nonzero, only, raw_rows, reply
 from tests.support.readings import GIB, NOW, Families, job, node
 

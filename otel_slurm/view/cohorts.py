@@ -1,10 +1,10 @@
 """Alike jobs, taken together, and the sums over them. They are made anew in each reading.
 
-A family groups `context.cohorts` by its attributes, and gives each group to one of the sums here.
+A family groups `context.view.cohorts` by its attributes, and gives each group to one of the sums here.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Literal
 
@@ -12,10 +12,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from otel_slurm.config.cluster_settings import ClusterSettings
-from otel_slurm.engine.spec import Foldable, Point
-from otel_slurm.engine.tally import Tally
 from otel_slurm.model.jobs import Job, JobSpec
 from otel_slurm.support.grouping import group_by, joined
+from otel_slurm.view.tally import Tally
 
 
 class Cohort(Struct, frozen=True, eq=False, gc=False):
@@ -41,21 +40,6 @@ def cohorts_of(jobs: Iterable[Job], settings: ClusterSettings) -> list[Cohort]:
             spec = spec.in_pool(pools[0])
             cohorts.append(Cohort(spec, alike, tasks, queue, pools[0], pools, spec.qos[0], spec.state))
     return cohorts
-
-
-def cohorts_by(
-    label: Callable[[Cohort], str],
-    cohorts: Iterable[Cohort],
-    points: Callable[[str, Sequence[Cohort]], Iterable[Point]],
-) -> Foldable[Sequence[Cohort]]:
-    """A breakdown in which those with the fewest jobs fold first."""
-    return Foldable(group_by(cohorts, label), points, jobs_in, joined)
-
-
-def by_queue(
-    cohorts: Iterable[Cohort], points: Callable[[str, Sequence[Cohort]], Iterable[Point]]
-) -> Foldable[Sequence[Cohort]]:
-    return cohorts_by(attrgetter("queue"), cohorts, points)
 
 
 def by_pool(cohorts: Iterable[Cohort]) -> Mapping[str, Sequence[Cohort]]:

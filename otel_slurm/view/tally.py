@@ -1,15 +1,12 @@
 """Exact statistics over values with weights, so that an array is never expanded."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import accumulate
 from operator import mul
 from typing import NamedTuple
 
-from otel_slurm.engine.spec import Key, MetricSpec, Point
-
 Tally = Mapping[int, int]  # value to weight
-AGE_BOUNDS = (60, 600, 1800, 3600, 10800, 43200, 86400, 172800, 604800)
 
 
 class Summary(NamedTuple):
@@ -49,20 +46,3 @@ def summary(tally: Tally) -> Summary | None:
     count = ranks[-1]
     low, high = (values[bisect_left(ranks, rank)] for rank in ((count + 1) // 2, count // 2 + 1))
     return Summary(values[0], (low + high) / 2, weighted_sum(tally) / count, values[-1])
-
-
-def statistic_points(metric: MetricSpec, key: Key, tally: Tally) -> Iterator[Point]:
-    """The metric's last attribute is `statistic`."""
-    if found := summary(tally):
-        for statistic, value in zip(Summary._fields, found, strict=True):
-            yield metric, (*key, statistic), value
-
-
-def bucket_points(metric: MetricSpec, key: Key, tally: Tally) -> Iterator[Point]:
-    """The metric's last attribute is `le`."""
-    if tally:
-        counts = [0] * (len(AGE_BOUNDS) + 1)
-        for value, weight in tally.items():
-            counts[bisect_left(AGE_BOUNDS, value)] += weight
-        for bound, count in zip((*map(str, AGE_BOUNDS), "+Inf"), accumulate(counts), strict=True):
-            yield metric, (*key, bound), count

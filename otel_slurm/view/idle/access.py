@@ -9,15 +9,15 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from otel_slurm.model.cluster import Partition, SlurmSettings
-from otel_slurm.model.node_states import (
+from otel_slurm.model.nodes import Node
+from otel_slurm.support.grouping import group_by
+from otel_slurm.view.idle.resources import (
     RESOURCE_STATES,
     Access,
     ResourceStates,
     node_access,
     resource_states,
 )
-from otel_slurm.model.nodes import Node
-from otel_slurm.support.grouping import group_by
 
 # In these releases, a partition with no job on a node has other partitions' CPUs counted against its limit.
 _COUNTS_OTHERS_CPUS = re.compile(r"24\.11\.[1-9]|25\.05\.[0-2]\b")

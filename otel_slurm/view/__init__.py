@@ -1,0 +1,1 @@
+"""A snapshot as its readers see it: grouped, with what is idle worked out, and without what is excluded."""

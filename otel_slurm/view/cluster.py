@@ -1,0 +1,163 @@
+"""The one view of a cluster that families, events and commands share."""
+
+import re
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from otel_slurm.config.cluster_settings import ClusterSettings
+from otel_slurm.model.accounts import Limit, Share
+from otel_slurm.model.cluster import Partition, Reservation
+from otel_slurm.model.nodes import Node
+from otel_slurm.model.scheduler import RpcTotal
+from otel_slurm.model.snapshot import Snapshot
+from otel_slurm.support.grouping import group_by
+from otel_slurm.view.cohorts import Cohort, cohorts_of
+from otel_slurm.view.idle.access import AccessRules
+from otel_slurm.view.idle.claims import with_claims
+
+# Slurm calls a reservation that was given no name after its first account or user.
+_NAMED_BY_SLURM = re.compile(r"(.+)_\d+")
+
+
+@dataclass
+class ClusterView:
+    """A snapshot without the pools, queues and users that the settings exclude.
+
+    Each part is worked out when it is first used. `snapshot` still holds everything, so take from it only
+    what names no pool, account or user.
+    """
+
+    snapshot: Snapshot
+    settings: ClusterSettings
+    users_seen_before: Set[str] = frozenset()  # the `own_users` of earlier readings
+
+    @cached_property
+    def now(self) -> int:
+        return int(self.snapshot.time)
+
+    @cached_property
+    def cohorts(self) -> list[Cohort]:
+        """Every job, grouped with those that are like it."""
+        return cohorts_of(self.snapshot.jobs, self.settings)
+
+    @cached_property
+    def pending(self) -> list[Cohort]:
+        return [cohort for cohort in self.cohorts if cohort.state == "pending"]
+
+    @cached_property
+    def running(self) -> list[Cohort]:
+        return [cohort for cohort in self.cohorts if cohort.state == "running"]
+
+    @cached_property
+    def nodes(self) -> Sequence[Node]:
+        """The nodes with their claims, without those that are only in excluded pools."""
+        nodes = with_claims(self.snapshot)
+        if not self.settings.excludes_pools:
+            return nodes
+        pooled = ((node, self.settings.pools(node.partitions)) for node in nodes)
+        spares = self.settings.keeps_nodes_without_pool
+        return [
+            replace(node, partitions=pools)
+            for node, pools in pooled
+            if pools or (spares and not node.partitions)
+        ]
+
+    @cached_property
+    def alike_nodes(self) -> list[tuple[Node, int]]:
+        """One node for all with the same pools, features, state and use, and how many they are."""
+        kind = attrgetter(
+            *("base", "flags", "partitions", "features", "gres", "sockets", "owned", "claims"),
+            *("cpus", "system_cpus", "allocated_cpus", "memory", "system_memory", "allocated_memory"),
+        )
+        return [(nodes[0], len(nodes)) for nodes in group_by(self.nodes, kind).values()]
+
+    @cached_property
+    def access(self) -> AccessRules:
+        """Tells what is idle on a node."""
+        return AccessRules(self.snapshot.partitions, self.snapshot.config)
+
+    @cached_property
+    def partitions(self) -> list[Partition]:
+        return [pool for pool in self.snapshot.partitions if not self.settings.excludes_pool(pool.name)]
+
+    @cached_property
+    def pools(self) -> list[str]:
+        """The name of every pool that any source knows of."""
+        listed = (pool.name for pool in self.partitions)
+        of_nodes = (pool for node, _ in self.alike_nodes for pool in node.partitions)
+        of_jobs = (pool for cohort in self.cohorts for pool in cohort.pools)
+        return sorted({*listed, *of_nodes, *of_jobs})
+
+    @cached_property
+    def account_shares(self) -> Mapping[str, Share]:
+        excludes = self.settings.excludes_account
+        return {s.account: s for s in self.snapshot.shares if s.user is None and not excludes(s.account)}
+
+    @cached_property
+    def account_parents(self) -> Mapping[str, str]:
+        """The account tree. It has the excluded accounts too, since those below them may not be excluded."""
+        return {share.account: share.parent for share in self.snapshot.shares if share.user is None}
+
+    @cached_property
+    def user_shares(self) -> list[Share]:
+        excludes = self.settings.excludes_association
+        return [s for s in self.snapshot.shares if s.user and not excludes(s.user, s.account, s.partition)]
+
+    @cached_property
+    def account_limits(self) -> list[Limit]:
+        excludes = self.settings.excludes_account
+        return [x for x in self.snapshot.limits if x.scope == "account" and not excludes(x.owner)]
+
+    @cached_property
+    def qos_limits(self) -> list[Limit]:
+        limits = [limit for limit in self.snapshot.limits if limit.scope == "qos"]
+        if self.settings.hides_users:  # the use is the largest user's or account's, which may be hidden
+            return [replace(x, used=None) if x.name.endswith(("PU", "PA")) else x for x in limits]
+        return limits
+
+    @cached_property
+    def user_limits(self) -> list[Limit]:
+        def is_shown(limit: Limit) -> bool:
+            if limit.scope == "qos":
+                return self.shows_user(limit.user)
+            return not self.settings.excludes_association(limit.user, limit.owner, limit.partition or None)
+
+        return list(filter(is_shown, self.snapshot.user_limits))
+
+    @cached_property
+    def user_rpcs(self) -> Mapping[str, RpcTotal]:
+        return {user: total for user, total in self.snapshot.diag.user_rpcs.items() if self.shows_user(user)}
+
+    @cached_property
+    def reservations(self) -> list[Reservation]:
+        """Those that are not over, unless their name may be that of an excluded account or a hidden user."""
+        current = [each for each in self.snapshot.reservations if not each.is_over(self.now)]
+        if not self.settings.hides_users:
+            return current
+        users = {*self.snapshot.diag.user_rpcs, *(share.user for share in self.snapshot.shares)}
+
+        def is_shown(reservation: Reservation) -> bool:
+            named = _NAMED_BY_SLURM.fullmatch(reservation.name)
+            if not named or named[1] == "root" or self.shows_user(named[1]):
+                return True
+            return not (named[1] in users or self.settings.excludes_queue(named[1]))
+
+        return list(filter(is_shown, current))
+
+    @cached_property
+    def own_users(self) -> Set[str]:
+        """The users who have had a job or an association in the queues that are not excluded."""
+        with_jobs = (cohort.spec.user for cohort in self.cohorts)
+        return {*self.users_seen_before, *with_jobs, *(str(share.user) for share in self.user_shares)}
+
+    def shows_user(self, user: str) -> bool:
+        """Whether the user may be named where Slurm's data has no account to go by."""
+        if not self.settings.hides_users:
+            return True
+        if self.settings.queue_field == "user":
+            return not self.settings.excludes_queue(user)
+        return user in self.own_users

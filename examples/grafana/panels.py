@@ -12,6 +12,7 @@ DATASOURCE = models.DataSourceRef(type_val="prometheus", uid="${datasource}")
 
 # Grafana's names for units.
 COUNT = "short"
+HOURS = "locale"  # "short" would write 12,345 hours as 12.3 K
 RATIO = "percentunit"
 SECONDS = "s"
 BYTES = "bytes"
@@ -82,8 +83,7 @@ def graph(title, description, lines, unit=COUNT, *, stacked=False):
     if stacked:
         panel.stacking(common.StackingConfig().mode(options.StackingMode.NORMAL))
     for index, (name, query) in enumerate(lines.items()):
-        # The agent's default interval; Grafana derives the window of a rate from it.
-        panel.with_target(_target(_letter(index), query).range().interval("1m").legend_format(name))
+        panel.with_target(_target(_letter(index), query).range().legend_format(name))
     if "{{state}}" in lines:
         for colour, states in _COLOURS.items():
             fixed = _setting("color", {"mode": "fixed", "fixedColor": colour})
@@ -112,7 +112,8 @@ def _described(panel, title, description):
 
 
 def _target(letter, query):
-    return prometheus.Dataquery().ref_id(letter).datasource(DATASOURCE).expr(query)
+    # The agent's default interval. Grafana derives the window of a rate from it, also in an instant query.
+    return prometheus.Dataquery().ref_id(letter).datasource(DATASOURCE).expr(query).interval("1m")
 
 
 def _letter(index):

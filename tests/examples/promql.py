@@ -58,5 +58,5 @@ def grouping_labels(query):
 def filled(query, cluster, pool=".*", queue=".*", **more):
     """As Grafana would send it."""
     values = {"cluster": cluster, "pool": pool, "queue": queue, "__rate_interval": "4m", "__range": "6h"}
-    values |= {"ancestor": ".*", "__rate_interval_ms": "240000"}
+    values |= {"ancestor": ".*", "__rate_interval_ms": "240000", "__interval": "1m", "__interval_ms": "60000"}
     return re.sub(r"\$(\w+)", lambda match: (values | more)[match[1]], query)

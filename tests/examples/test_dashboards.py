@@ -44,6 +44,12 @@ def test_panels_do_not_overlap(dashboard):
     assert max(x for x, _ in cells) == 23
 
 
+@each_dashboard
+def test_each_query_has_the_agents_interval_as_its_min_step(dashboard):
+    """Without it Grafana makes the window of a rate too short for two readings."""
+    assert {target.get("interval") for _, target in promql.targets(dashboard)} == {"1m"}
+
+
 def unit_of(panel, target):
     if panel["type"] != "table":
         return panel["fieldConfig"]["defaults"]["unit"]
@@ -54,14 +60,18 @@ def unit_of(panel, target):
 def units_that_fit(query):
     if query.endswith(" / $__rate_interval_ms"):
         return {"cpm"} if query.startswith("60000 * ") else set()
+    if re.search(r" / 3600(000)?\b", query) and not query.endswith("> 0)"):
+        return {"locale"}  # resource-hours, which `short` would abbreviate
+    if "_cpu_time_seconds_total{" in query and query.startswith("sum by") and "last_over_time" in query:
+        return {"s"}
     if query.startswith("count by"):
         return {"short"}
     if " / " not in query and "_node_job_" in query and "_ratio{" not in query:
         return {"bytes" if "_bytes{" in query else "watt" if "_joules_" in query else "short"}
     if query.endswith("> 0)") and " / " in query:
         return {"percentunit"}
-    if " / 3600" in query or "_resource_time_seconds_total{" in query:
-        return {"short"}  # resource-hours, or the mean of what is held
+    if "_resource_time_seconds_total{" in query:
+        return {"short"}  # the mean of what is held
     if " / " in query or "_ratio{" in query or "_seconds_total{" in query:
         return {"percentunit"}
     if "_time_seconds{" in query:

@@ -1,5 +1,5 @@
 from layout import board
-from panels import RATIO, Column, graph, number, table
+from panels import HOURS, RATIO, Column, graph, number, table
 from queries import TREE_OF_RANGE, by_branch, hours, per_second, top, total
 
 BY_ACCOUNT = "slurm_queue_resource_time_seconds_total"
@@ -12,10 +12,10 @@ GIB = 2**30
 
 def hour_columns(name, by, **labels):
     return (
-        Column("CPU-hours", hours(name, by, resource_type="cpu", **labels)),
-        Column("GPU-hours", hours(name, by, resource_type="gpu", **labels)),
-        Column("Memory GiB-hours", f"{hours(name, by, resource_type='memory', **labels)} / {GIB}"),
-        Column("Billing-hours", hours(name, by, resource_type="billing", **labels)),
+        Column("CPU-hours", hours(name, by, resource_type="cpu", **labels), HOURS),
+        Column("GPU-hours", hours(name, by, resource_type="gpu", **labels), HOURS),
+        Column("Memory GiB-hours", f"{hours(name, by, resource_type='memory', **labels)} / {GIB}", HOURS),
+        Column("Billing-hours", hours(name, by, resource_type="billing", **labels), HOURS),
     )
 
 
@@ -40,14 +40,16 @@ DASHBOARD = board(
             "CPU-hours",
             "Held by the chosen accounts, in all partitions.",
             hours(BY_ACCOUNT, resource_type="cpu"),
+            HOURS,
         ),
         number(
             "GPU-hours",
             "Held by the chosen accounts, in all partitions.",
             hours(BY_ACCOUNT, resource_type="gpu"),
+            HOURS,
         ),
-        number("CPU-hours lost", "In the chosen partitions, by all accounts.", lost_hours("cpu")),
-        number("GPU-hours lost", "In the chosen partitions, by all accounts.", lost_hours("gpu")),
+        number("CPU-hours lost", "In the chosen partitions, by all accounts.", lost_hours("cpu"), HOURS),
+        number("GPU-hours lost", "In the chosen partitions, by all accounts.", lost_hours("gpu"), HOURS),
     ],
     "By account, in all partitions",
     [
@@ -59,7 +61,7 @@ DASHBOARD = board(
         table(
             "Hours by branch",
             "Each account that has others below it, with all of them. Needs accounting.",
-            *(Column(column.title, by_branch(column.query, TREE_OF_RANGE)) for column in OF_ACCOUNTS),
+            *(Column(column.title, by_branch(column.query, TREE_OF_RANGE), HOURS) for column in OF_ACCOUNTS),
         ),
     ],
     [
@@ -90,8 +92,8 @@ DASHBOARD = board(
         table(
             "Hours lost, by partition",
             "The part is of the CPU-hours of all the runs that ended.",
-            Column("CPU-hours", lost_hours("cpu", "pool")),
-            Column("GPU-hours", lost_hours("gpu", "pool")),
+            Column("CPU-hours", lost_hours("cpu", "pool"), HOURS),
+            Column("GPU-hours", lost_hours("gpu", "pool"), HOURS),
             Column(
                 "Part",
                 f"{lost_hours('cpu', 'pool')} / ({hours(BY_OUTCOME, 'pool', resource_type='cpu')} > 0)",
@@ -101,8 +103,8 @@ DASHBOARD = board(
         table(
             "Hours lost to each node's failures",
             "In the last 24 hours of the time range, in the whole cluster.",
-            Column("CPU-hours", lost_to_node("cpu")),
-            Column("GPU-hours", lost_to_node("gpu")),
+            Column("CPU-hours", lost_to_node("cpu"), HOURS),
+            Column("GPU-hours", lost_to_node("gpu"), HOURS),
         ),
     ],
 )

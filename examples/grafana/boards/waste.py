@@ -1,13 +1,19 @@
 from layout import board
-from node_queries import filtered, of_nodes
-from panels import BYTES, COUNT, RATIO, Column, graph, number, table
-from queries import top, total
+from node_queries import filtered, hours_of, of_nodes, once
+from panels import BYTES, COUNT, HOURS, RATIO, Column, graph, number, table
+from queries import STEP, top, total
 
 HELD = "slurm_node_queue_held"
 USED = "slurm_node_queue_usage"
 GPUS = "slurm_node_queue_gpu_count"
+ALL_GPUS = "slurm_node_gpu_count"
+SLURMS_GPUS = "slurm_cluster_gpu_amount"
+CPU_TIME = "slurm_node_job_cpu_time_seconds_total"
+CPUS = "slurm_node_job_cpu_limit"
+UTILIZATION = "slurm_node_job_gpu_utilization_ratio"
 DEMAND = "slurm_pool_gpu_demand"
 _RESOURCES = (("gpu", "GPUs", COUNT), ("cpu", "CPUs", COUNT), ("memory", "Memory", BYTES))
+_PLACE = "node, queue, pool, priority_class"
 _OF_A_JOB = "job_id, user, queue, pool"
 
 
@@ -16,9 +22,8 @@ def used_share(resource):
     used, held = (filtered(name, resource_type=resource) for name in (USED, HELD))
     if resource == "gpu":  # one account may hold whole GPUs and MIG instances on the same node
         return f"{of_nodes(USED, resource_type=resource)} / ({of_nodes(GPUS, state='busy|idle')} > 0)"
-    place = "node, queue, pool, priority_class"
-    known_used = f"max by ({place}) ({used}) and on ({place}) {held}"
-    known_held = f"max by ({place}) ({held}) and on ({place}) {used}"
+    known_used = f"max by ({_PLACE}) ({used}) and on ({_PLACE}) {held}"
+    known_held = f"max by ({_PLACE}) ({held}) and on ({_PLACE}) {used}"
     return f"sum({known_used}) / (sum({known_held}) > 0)"
 
 
@@ -27,9 +32,47 @@ def idle_gpus(by=""):
     return f"{of_nodes(GPUS, by, state='idle')} or 0 * {of_nodes(GPUS, by, state='busy')}"
 
 
+def all_idle_gpus():
+    """Allocated less busy, which also has the GPUs of jobs that are not identified.
+
+    A GPU that no agent measures is not taken for idle. Where the variables leave some job out, only the
+    chosen jobs' own count remains.
+    """
+    unseen = f"clamp_min({total(SLURMS_GPUS, state='!unavailable')} - {of_nodes(ALL_GPUS)}, 0)"
+    not_idle = f"{of_nodes(ALL_GPUS, state='busy|unknown')} - {unseen}"
+    left_out = f'{HELD}{{cluster="$cluster"}} unless {filtered(HELD)}'
+    by_slurm = f"{total(SLURMS_GPUS, state='allocated')} - {not_idle} > 0 unless count({left_out})"
+    return f'max(label_replace({by_slurm}, "of", "slurm", "", "") or ({idle_gpus()}))'
+
+
+def unused_by_account(resource):
+    """Where both the use and what is held are known."""
+    held = (
+        of_nodes(GPUS, _PLACE, state="busy|idle")
+        if resource == "gpu"
+        else of_nodes(HELD, _PLACE, resource_type=resource)
+    )
+    used = of_nodes(USED, _PLACE, resource_type=resource)
+    return f"sum by (queue) ({held} - {used})"
+
+
+def unused_by_user(resource):
+    if resource == "gpu":
+        is_held = f"{filtered('slurm_node_job_gpu_info')} == 1"
+        unused = f"(1 - {once(UTILIZATION, filtered(UTILIZATION))}) and on (node, job_id, gpu_uuid) {is_held}"
+    else:
+        unused = f"{once(CPUS, filtered(CPUS))} - {once(CPU_TIME, f'irate({filtered(CPU_TIME)}[{STEP}])')}"
+    return f"sum by (user) ({unused})"
+
+
+def ranking(title, description, unused):
+    columns = (Column(f"{kind.upper()}-hours", hours_of(unused(kind)), HOURS) for kind in ("gpu", "cpu"))
+    return table(title, description, *columns)
+
+
 def idle_gpus_of_jobs():
     """Those still held, whose every sample in the last 15 minutes was 0."""
-    utilization = filtered("slurm_node_job_gpu_utilization_ratio")
+    utilization = filtered(UTILIZATION)
     each = f"max by (node, gpu_uuid, {_OF_A_JOB}) (max_over_time({utilization}[15m])) == 0"
     return f"count by ({_OF_A_JOB}) ({each} and on (node, gpu_uuid, job_id) {utilization})"
 
@@ -39,7 +82,12 @@ DASHBOARD = board(
     "Waste",
     "What jobs hold and do not use, beside what waits for it. Needs `otel-slurm node` on the compute nodes.",
     [
-        number("GPUs held but idle", "A job has them, and their utilization is 0.", idle_gpus(), warn_from=1),
+        number(
+            "GPUs held but idle",
+            "Allocated, and without work since the last reading.",
+            all_idle_gpus(),
+            warn_from=1,
+        ),
         number(
             "GPUs wanted now",
             "By jobs that only lack capacity. One that may run in several partitions counts in each.",
@@ -67,6 +115,11 @@ DASHBOARD = board(
             "No work in the last 15 minutes, or since the job began. Needs the family node_jobs.",
             Column("Idle GPUs", idle_gpus_of_jobs()),
         ),
+    ],
+    "Hours wasted in the time range",
+    [
+        ranking("Hours wasted, by user", "Held and not used. Needs the family node_jobs.", unused_by_user),
+        ranking("Hours wasted, by account", "Held and not used, where the use is known.", unused_by_account),
     ],
     "Held and used",
     [

@@ -205,10 +205,13 @@ class CounterStore:
         first = self._baselines_at_start.get(family)
         return first is not None and first.since != self.baselines.rows[family].since
 
-    def skip_first_zeros(self) -> None:
+    def go_on_from_backup(self) -> None:
+        """Nobody knows who was folded since, so OTHER begins anew. No other series is shown as 0 first."""
         for totals in self._totals.values():
-            for total in totals.values():
-                if total.shown is None or total.hold:
+            for key, total in list(totals.items()):
+                if OTHER in key or total.ended:
+                    self._forget(totals, key)
+                elif total.shown is None or total.hold:
                     total.shown, total.shown_counts, total.hold = max(0, total.value), list(total.counts), 0
 
     def later_starts(self) -> dict[SeriesId, float]:

@@ -117,17 +117,19 @@ class Evaluator:
         self._counters.take_up_later(later)
         self._counters.prepare_to_save()
 
-    def go_on_from_backup(self, is_accounted: bool) -> None:
+    def go_on_from_backup(self, has_runs: bool, has_outages: bool) -> None:
         """Prepares counters whose last published values are not known.
 
         `increase` takes a small fall for a reset and counts the whole value again. So the counters of a
-        family that Slurm cannot restore begin anew from 0, and no other series is shown as 0 first.
+        family that Slurm cannot restore begin anew from 0. The arguments say what accounting has told.
         """
         for family in self._families:
-            if (family.history and not is_accounted) or self._counters.was_reset_by_slurm(family.name):
+            counts_outages = any("outages" in producer.turns_on for producer in family.producers)
+            is_restored = not family.history or (has_outages if counts_outages else has_runs)
+            if not is_restored or self._counters.was_reset_by_slurm(family.name):
                 for metric in family.metrics:
                     self._counters.forget(metric)
-        self._counters.skip_first_zeros()
+        self._counters.go_on_from_backup()
         self._counters.prepare_to_save()
 
     def _publish_counters(self, fitted: Fitted, failed: Sequence[str], hold: int) -> list[HistogramPoint]:

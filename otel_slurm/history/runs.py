@@ -151,7 +151,8 @@ class RunHistory:
         is_settled = not self._endings.awaits_later_run(ended_by=self._first_listing) and all(
             each.run.end or each.over_by > self._first_listing for each in self._ledger.unconfirmed()
         )
-        self._caught_up |= (has_records and is_settled) or not expects_records
+        has_jobs = snapshot.has("jobs") or "jobs" not in snapshot.status
+        self._caught_up |= (has_records and is_settled) if expects_records else has_jobs
 
     def _set_back(self, position: Position, snapshot: Snapshot) -> None:
         now = int(snapshot.time)

@@ -23,7 +23,7 @@ from otel_slurm.model.delivery import AgentStatus
 from otel_slurm.model.snapshot import ESSENTIAL, FROM_ACCOUNTING, Shortfall, Snapshot, SourceName
 from otel_slurm.runtime.outbox import Outbox
 from otel_slurm.runtime.poller import Poller
-from otel_slurm.runtime.privacy import limit_saved_names
+from otel_slurm.runtime.privacy import limit_saved_names, recall_database_privacy
 from otel_slurm.runtime.problem_log import ProblemLog
 from otel_slurm.runtime.state import AgentState
 from otel_slurm.slurm.connect import backend_settings, connect
@@ -39,6 +39,7 @@ if TYPE_CHECKING:  # the queue loads the SDK, which the short commands do withou
 log = logging.getLogger(__name__)
 
 _SINGLE_READING_LOOK_BACK = 3600  # seconds of accounting, for the efficiency family
+_LONGEST_CATCH_UP = 900  # seconds for which counters are withheld, if nothing shows the state to be a backup
 _BUG = "this is a bug in otel-slurm; counters wait until a reading works again. Please report it"
 _HISTORY_FAILED = Shortfall("history", "internal_error", _BUG)
 _NOT_SAVED = Shortfall("state", "not_saved", "counters are withheld until the state can be saved")
@@ -97,7 +98,8 @@ class ClusterMonitor:
         self._state = AgentState()
         self._outbox = Outbox(self.name)
         self._is_identified = True  # the tables are known to be this cluster's
-        self._is_behind = False  # the counters may be below what was published before a restart
+        self._is_behind = True  # the counters may be below what was published before a restart
+        self._catch_up_began: float | None = None
         self._is_half_done = False  # the tables hold a part of a reading's changes
         self._closed = self._was_interrupted = False
 
@@ -123,6 +125,7 @@ class ClusterMonitor:
         self._count_in(previous.tables)
         self._state, self._outbox, self.problems = previous._state, previous._outbox, previous.problems
         self._is_identified, self._is_half_done = previous._is_identified, previous._is_half_done
+        self._is_behind, self._catch_up_began = previous._is_behind, previous._catch_up_began
         if self._history_settings == previous._history_settings:
             self._counting = self._counting._replace(history=previous._counting.history)
         self._counting.take_over(previous._counting)
@@ -145,6 +148,7 @@ class ClusterMonitor:
         snapshot = self._ask_slurm()
         if self._changed_to_own_tables(snapshot):
             snapshot = self._ask_slurm()  # accounting was asked for what other tables lacked
+        recall_database_privacy(self.tables, snapshot)
         self._was_interrupted = self._closed
         return snapshot
 
@@ -173,8 +177,8 @@ class ClusterMonitor:
             return reading.without_counters()
         try:
             self._outbox.save(self.tables, self.events.take_batches() if self.events else [], event_queues)
-            if self._counting.published and not self._is_behind:
-                self._counting.published.update()
+            if (published := self._counting.published) and not published.state_may_be_older:
+                published.update()
         except StateError as error:
             self.problems.of_saving(reading.cluster, error)
             return reading.without_counters(flag=(INCOMPLETE, _NOT_SAVED[:2], 1))
@@ -232,13 +236,17 @@ class ClusterMonitor:
         if own is self.tables:
             return False
         self._count_in(own)
+        self._is_behind, self._catch_up_began = True, None
         return True
 
     def _count(self, snapshot: Snapshot, agent: AgentStatus | None) -> MetricSet:
         evaluator, history, events, published = self._counting
         changes = history.update(snapshot) if history and self._is_identified else Changes()
-        has_caught_up = self._is_identified and changes.caught_up
-        self._is_behind = not has_caught_up or bool(published and published.state_may_be_older)
+        may_be_backup = bool(published and published.state_may_be_older)
+        has_caught_up = self._is_identified and (
+            changes.caught_up or (not may_be_backup and self._need_not_catch_up(snapshot.time))
+        )
+        self._is_behind = may_be_backup or not has_caught_up
         withheld_for = [_CATCHING_UP] * self._is_behind + [_NOT_SAVED] * self.problems.cannot_save
         changes.shortfalls += [*self._state.shortfalls, *withheld_for]
         if events:
@@ -248,9 +256,15 @@ class ClusterMonitor:
             if later := published.as_tables():
                 evaluator.take_up_later(later)
             else:
-                evaluator.go_on_from_backup(is_accounted=changes.lag is not None)
+                has_outages = snapshot.has("outages") and not snapshot.is_short("outages", "private_data")
+                evaluator.go_on_from_backup(has_runs=changes.lag is not None, has_outages=has_outages)
             published.state_may_be_older = False
         return reading
+
+    def _need_not_catch_up(self, now: float) -> bool:
+        """Counters were published since the start, or accounting has kept them waiting long enough."""
+        self._catch_up_began = self._catch_up_began or now
+        return not self._is_behind or now - self._catch_up_began >= _LONGEST_CATCH_UP
 
     def _a_counting_family_failed(self, reading: MetricSet) -> bool:
         failed = {short.source for short in reading.shortfalls if short.reason == "internal_error"}

@@ -1,4 +1,4 @@
-"""Decides which users' names a cluster's state may hold: only those that an enabled feature needs."""
+"""Keeps a cluster's state private: which users' names it may hold, and who may see its counters."""
 
 from collections.abc import Sequence
 
@@ -7,12 +7,14 @@ from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.family import Family
 from otel_slurm.events.stream import left_over_events
 from otel_slurm.history.user_names import save_only_needed_names
+from otel_slurm.model.snapshot import Snapshot
 from otel_slurm.state.tables import Tables
 
 
 def limit_saved_names(
     tables: Tables, config: Config, cluster: Cluster, families: Sequence[Family], events: bool
 ) -> None:
+    """Saves only the names that an enabled feature needs."""
     site = ClusterSettings(config, cluster)
     events_name_users = events and config.events.users
     counting = [family for family in families if family.history]
@@ -23,3 +25,14 @@ def limit_saved_names(
         left_over = left_over_events(tables)
         for id in list(left_over.rows):
             left_over.pop(id)
+
+
+def recall_database_privacy(tables: Tables, snapshot: Snapshot) -> None:
+    """Saves slurmdbd's PrivateData, so that a start while slurmdbd is down does not open the page."""
+    saved = tables.open("private_data", str, frozenset[str])
+    words = saved.rows.get("slurmdbd", frozenset())
+    if snapshot.accounting:
+        if snapshot.accounting.private_data != words:
+            saved.put("slurmdbd", snapshot.accounting.private_data)
+    elif snapshot.private_data is not None and "accounting" in {*snapshot.status, *snapshot.pending}:
+        snapshot.private_data |= words

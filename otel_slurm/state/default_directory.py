@@ -10,6 +10,7 @@ import hashlib
 import itertools
 import os
 import socket
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,16 +23,27 @@ from otel_slurm.state.file import StateFile
 from otel_slurm.state.lock import StateInUse, UnusableDirectory
 
 _LAST_SETTINGS = "settings.sha256"
+_STOPPING_SECONDS = 5  # an agent that was told to stop may hold its directory this long
 
 
 def open_default_state(config: Config, config_file: str | None) -> StateFile:
     """Opens the first of `default_directories` that no other agent holds. Raises UnusableDirectory."""
-    for directory in default_directories(config, config_file):
-        with contextlib.suppress(StateInUse):
-            state = StateFile(directory)
-            break
+    deadline = time.monotonic() + _STOPPING_SECONDS
+    tries = (_open_when_free(each, deadline) for each in default_directories(config, config_file))
+    state = next(filter(None, tries))
     note_settings(state, config)
     return state
+
+
+def _open_when_free(directory: Path, deadline: float) -> StateFile | None:
+    """Waits a little, or a quick restart would take its predecessor for an agent that runs beside it."""
+    while True:
+        try:
+            return StateFile(directory)
+        except StateInUse:
+            if time.monotonic() >= deadline:
+                return None
+            time.sleep(0.1)
 
 
 def note_settings(state: StateFile, config: Config) -> None:

@@ -50,6 +50,9 @@ class StateFile(Store):
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
+        if not (self.path.parent / "lock").exists():  # deleted, perhaps with the whole directory
+            self._directory_lock.close()
+            self._directory_lock = lock_directory(self.path.parent)
         if not self._connection or _fingerprint(self.path) != self._as_we_left_it:
             self._connection = self._make_anew()
         is_damaged = False
@@ -63,9 +66,6 @@ class StateFile(Store):
 
     def _make_anew(self) -> sqlite3.Connection:
         """Makes the file under another name first, so that an empty state file always means damage."""
-        if self._connection and not (self.path.parent / "lock").exists():
-            self._directory_lock.close()
-            self._directory_lock = lock_directory(self.path.parent)
         new = self.path.with_suffix(".new")
         new.unlink(missing_ok=True)
         new.touch(0o600)

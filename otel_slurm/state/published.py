@@ -11,6 +11,7 @@ from otel_slurm.state.store import StateError
 from otel_slurm.state.tables import Tables
 
 _KIND, _KEY = "counters", b'"all"'
+_RENAMED_WITHIN_SECONDS = 10
 
 
 class PublishedCopy:
@@ -48,9 +49,14 @@ class PublishedCopy:
     def _read(self) -> bytes:
         with contextlib.suppress(OSError, zlib.error):
             content, stamp = zlib.decompress(self._path.read_bytes()), self._stamp()
-            if content.startswith(stamp):
+            if content.startswith(stamp) and not self._was_put_back():
                 return content.removeprefix(stamp)
         return b""
+
+    def _was_put_back(self) -> bool:
+        """rsync leaves the unchanged lock alone, and gives the copy the time at which it was written."""
+        status = self._path.stat()
+        return status.st_ctime - status.st_mtime > _RENAMED_WITHIN_SECONDS
 
     def _stamp(self) -> bytes:
         """Changes when the whole directory is restored, as no tool can keep a file's change time."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import threading
 
 import pytest
 
@@ -54,6 +55,7 @@ def test_a_plain_restart_keeps_the_counters_and_the_unsent_readings(tmp_path):
 )
 def test_agents_side_by_side_each_find_their_own_in_any_order(tmp_path, monkeypatch, agents):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    monkeypatch.setattr("otel_slurm.state.default_directory._STOPPING_SECONDS", 0)
 
     def start_all(agents):
         with contextlib.ExitStack() as running:
@@ -80,6 +82,14 @@ def test_other_settings_keep_the_directory(tmp_path, monkeypatch, before, after)
         pass
     with contextlib.closing(open_default_state(after, "agent.toml")) as second:
         assert second.path == first.path
+
+
+def test_a_quick_restart_waits_for_the_agent_that_is_stopping(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    stopping = open_default_state(Config(), None)
+    threading.Timer(0.3, stopping.close).start()
+    with contextlib.closing(open_default_state(Config(), None)) as state:
+        assert state.path == stopping.path
 
 
 def test_where_nothing_is_writable_it_runs_on_flagged(tmp_path):

@@ -4,9 +4,8 @@ import click
 
 from otel_slurm.cli.checks.cluster import check_cluster
 from otel_slurm.cli.checks.destination import check_destination
-from otel_slurm.cli.checks.findings import print_findings
+from otel_slurm.cli.checks.findings import check_settings, print_findings
 from otel_slurm.cli.checks.server import check_server
-from otel_slurm.cli.checks.settings import check_settings
 from otel_slurm.cli.checks.state import check_state
 from otel_slurm.cli.options import config_file, with_config_and_cautions
 from otel_slurm.config import Config

@@ -9,7 +9,7 @@ from otel_slurm.cli.options import config_file, read_config_again, service_with_
 from otel_slurm.config import Config
 from otel_slurm.runtime.agent import Agent, Plan
 from otel_slurm.runtime.monitor import open_cluster
-from otel_slurm.slurm.descriptors import raise_descriptor_limit
+from otel_slurm.slurm.processes import raise_descriptor_limit
 
 
 @service_with_config

@@ -7,6 +7,7 @@ from typing import Any
 
 from otel_slurm.config import Cluster, Config
 from otel_slurm.config.cluster_settings import ClusterSettings
+from otel_slurm.config.unmatched import mismatch_shortfalls
 from otel_slurm.engine.budget import Budget, Fitted, Output
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.counters import CounterRules, CounterStore
@@ -19,7 +20,6 @@ from otel_slurm.model.delivery import AgentStatus
 from otel_slurm.model.snapshot import Shortfall, Snapshot
 from otel_slurm.state.tables import Tables
 from otel_slurm.view.cluster import ClusterView
-from otel_slurm.view.mismatches import mismatch_shortfalls
 
 log = logging.getLogger(__name__)
 

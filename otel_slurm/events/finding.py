@@ -11,7 +11,7 @@ from otel_slurm.events.declarations import JOB_ENDED, JOB_STARTED, OUTAGE_ENDED,
 from otel_slurm.events.records import Event, Severity
 from otel_slurm.history.changes import Changes
 from otel_slurm.model.names import ANY
-from otel_slurm.model.outages import Outage
+from otel_slurm.model.nodes import Outage
 from otel_slurm.model.runs import Run
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.support.text import printable

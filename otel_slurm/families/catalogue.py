@@ -6,8 +6,7 @@ from importlib import import_module
 from otel_slurm.config import Config
 from otel_slurm.config.patterns import matcher, split_names
 from otel_slurm.config.schema import not_one_of
-from otel_slurm.engine.family import Family
-from otel_slurm.engine.narrowing import without_metrics
+from otel_slurm.engine.family import Family, without_metrics
 from otel_slurm.engine.spec import MetricSpec
 from otel_slurm.families.attribute_names import check_attribute_names
 from otel_slurm.model.snapshot import SourceName

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from otel_slurm.history.changes import Changes, FailureStreak
 from otel_slurm.history.outages import DAY, OutageHistory
 from otel_slurm.model.node_states import node_state
-from otel_slurm.model.outages import Outage
+from otel_slurm.model.nodes import Outage
 from otel_slurm.model.runs import Run
 from otel_slurm.model.snapshot import Snapshot
 from otel_slurm.slurm.formats.hostlist import iter_hosts

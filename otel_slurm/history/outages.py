@@ -7,8 +7,7 @@ from msgspec.structs import replace
 from otel_slurm.history import gaps
 from otel_slurm.history.changes import Changes
 from otel_slurm.model.node_states import FAULT_STATES, node_state
-from otel_slurm.model.nodes import Node
-from otel_slurm.model.outages import Outage
+from otel_slurm.model.nodes import Node, Outage
 from otel_slurm.model.snapshot import Snapshot
 from otel_slurm.state.tables import Tables
 from otel_slurm.support.grouping import group_by

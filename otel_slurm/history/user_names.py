@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from otel_slurm.history.endings import Undecided
 from otel_slurm.history.followed import FollowedRun
-from otel_slurm.model.outages import Outage
+from otel_slurm.model.nodes import Outage
 from otel_slurm.model.runs import Run
 from otel_slurm.state.tables import Tables
 

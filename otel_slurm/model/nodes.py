@@ -1,4 +1,4 @@
-"""Nodes and their devices."""
+"""Nodes, their devices and their outages."""
 
 from typing import NamedTuple
 
@@ -59,3 +59,14 @@ class Node(Struct, gc=False, kw_only=True):
     @property
     def gpus(self) -> int:
         return sum(gres.total for gres in self.gres if gres.name == "gpu")
+
+
+class Outage(Struct, frozen=True, gc=False):
+    """A stretch of time in which a node is out of service."""
+
+    node: str
+    start: int
+    end: int | None  # None while it lasts
+    state: str  # down, drained or draining
+    reason: str
+    set_by: str | None = None

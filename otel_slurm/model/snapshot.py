@@ -9,8 +9,7 @@ from otel_slurm.model.accounts import Limit, Share
 from otel_slurm.model.cluster import License, Partition, Reservation, SlurmSettings
 from otel_slurm.model.jobs import Job
 from otel_slurm.model.node_jobs import NodeGpus, NodeJob
-from otel_slurm.model.nodes import Node
-from otel_slurm.model.outages import Outage
+from otel_slurm.model.nodes import Node, Outage
 from otel_slurm.model.runs import AccountedRuns, StepUsage
 from otel_slurm.model.scheduler import Controller, Diag
 

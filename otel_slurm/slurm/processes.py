@@ -3,15 +3,15 @@
 import contextlib
 import fcntl
 import os
+import resource
 import selectors
 import signal
 import subprocess
 import threading
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 
 from otel_slurm.slurm.backend import PollContext
-from otel_slurm.slurm.descriptors import descriptors_for
 from otel_slurm.slurm.transport import Reply, Stream, TimedOut, TooLarge
 from otel_slurm.support.errors import SourceError
 from otel_slurm.support.units import MIB
@@ -21,6 +21,44 @@ _SMALL_READ = 32 * 1024
 _LARGEST_READ = 96 * 1024  # from 128 KiB on, each piece would get fresh pages from the kernel
 
 _starting = threading.Semaphore(8)  # a command takes five more descriptors while it starts
+_WANTED_DESCRIPTORS = 8192  # children inherit the limit, and some close every descriptor below it
+_DESCRIPTORS_PER_COMMAND = 2  # its stdout and stderr
+_KEPT_FREE = 192  # for /metrics, the destinations, files, and commands that are starting
+
+_running = 0
+_one_ended = threading.Condition()
+
+
+class OutOfDescriptors(SourceError):
+    remedy = "raise the agent's limit on open files (LimitNOFILE, or `ulimit -n`)"
+
+
+def raise_descriptor_limit() -> None:
+    """Only `run` does so: a library must not."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(_WANTED_DESCRIPTORS, hard)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+@contextlib.contextmanager
+def descriptors_for(command: str, poll: PollContext) -> Iterator[None]:
+    """Takes a command's share of the file descriptors. It waits for them until the reading's deadline."""
+    global _running
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = max(limit - _KEPT_FREE, limit // 4) // _DESCRIPTORS_PER_COMMAND
+    with _one_ended:
+        if not _one_ended.wait_for(lambda: limit < 0 or _running < most, poll.remaining()):
+            raise OutOfDescriptors(
+                f"{command} was not run: other commands take the limit of {limit} open files"
+            )
+        _running += 1
+    try:
+        yield
+    finally:
+        with _one_ended:
+            _running -= 1
+            _one_ended.notify()
 
 
 class Processes:

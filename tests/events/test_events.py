@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from otel_slurm.config.events import Events as EventSettings
 from otel_slurm.events.declarations import EVENTS
 from otel_slurm.events.records import Event, count_events, pack, unpack
-from otel_slurm.model.outages import Outage
+from otel_slurm.model.nodes import Outage
 from tests.support.agent import ROOT
 from tests.support.events import Events, record
 from tests.support.readings import GIB, NOW, job, node

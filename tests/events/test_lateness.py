@@ -10,7 +10,7 @@ from otel_slurm.events import stream
 from otel_slurm.events.records import Event, pack
 from otel_slurm.export.otlp.logs import LOGS
 from otel_slurm.model.delivery import AgentStatus, DeliveryCounts
-from otel_slurm.model.outages import Outage
+from otel_slurm.model.nodes import Outage
 from otel_slurm.model.scheduler import Diag
 from otel_slurm.state.file import StateFile
 from otel_slurm.state.tables import Tables

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from otel_slurm.model.outages import Outage
+from otel_slurm.model.nodes import Outage
 from otel_slurm.model.scheduler import Diag
 from otel_slurm.slurm.commands.outages import parse_outages
 from otel_slurm.slurm.transport import Reply

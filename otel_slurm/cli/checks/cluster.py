@@ -7,11 +7,11 @@ from otel_slurm.cli.checks.server import check_privacy
 from otel_slurm.cli.single import read_once
 from otel_slurm.config import Cluster, Config
 from otel_slurm.config.cluster_settings import ClusterSettings
+from otel_slurm.config.unmatched import known_queues, mismatches
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.model.snapshot import Snapshot
 from otel_slurm.runtime.monitor import ClusterMonitor, open_cluster
 from otel_slurm.support.errors import AgentError, SetupError
-from otel_slurm.view.mismatches import known_queues, mismatches
 
 _OLDEST, _NEWEST = "22.05", "26.05"
 _CLOCK_TOLERANCE = 2  # seconds

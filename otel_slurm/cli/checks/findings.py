@@ -1,9 +1,11 @@
-"""One line of `check`'s output, with its remedy."""
+"""The lines of `check`'s output, each with its remedy."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 import click
 
+from otel_slurm.config.cautions import Caution
 from otel_slurm.support.text import printable, redact
 
 Verdict = Literal["ok", "note", "warn", "FAIL"]
@@ -25,3 +27,10 @@ def print_findings(heading: str, findings: list[Finding]) -> int:
         if remedy:
             click.echo(f"        Remedy: {printable(redact(remedy))}")
     return sum(finding.verdict == "FAIL" for finding in findings)
+
+
+def check_settings(cautions: Iterable[Caution]) -> list[Finding]:
+    return [
+        Finding("FAIL" if caution.fails_check else "warn", caution.problem, caution.remedy)
+        for caution in cautions
+    ]

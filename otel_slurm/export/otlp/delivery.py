@@ -1,6 +1,7 @@
 """The thread that empties one queue into one sender, in order, and waits while that takes nothing."""
 
 import logging
+import random
 import threading
 from typing import NamedTuple
 
@@ -9,13 +10,32 @@ from otel_slurm.export.otlp.destination import attempt
 from otel_slurm.export.otlp.hold import EMPTY_REQUEST, Hold
 from otel_slurm.export.otlp.metrics import METRICS
 from otel_slurm.export.otlp.queue import QueueEntry, Screen, SendQueue
-from otel_slurm.export.otlp.retry import Backoff
 from otel_slurm.export.otlp.sender import Accepted, DestinationFault, Outcome, Rejected, Retryable, Sender
 from otel_slurm.export.otlp.signal import Signal
 from otel_slurm.state.requests import RequestStore
 from otel_slurm.support.text import without_numbers
 
 log = logging.getLogger(__name__)
+_FIRST_PAUSE = 1
+_LONGEST_PAUSE = 30
+_LONGEST_RETRY_AFTER = 3600
+
+
+class Backoff:
+    """Pauses double, up to the interval between readings. A longer Retry-After is honoured."""
+
+    def __init__(self, interval: float) -> None:
+        self._longest = min(_LONGEST_PAUSE, interval)
+        self._pause: float = _FIRST_PAUSE
+
+    def next_pause(self, retry_after: float | None) -> float:
+        pause = min(self._pause, self._longest)
+        self._pause = 2 * pause
+        jittered = pause * random.uniform(0.8, 1)
+        return max(jittered, min(retry_after or 0, _LONGEST_RETRY_AFTER))
+
+    def reset(self) -> None:
+        self._pause = _FIRST_PAUSE
 
 
 class _Pause(NamedTuple):

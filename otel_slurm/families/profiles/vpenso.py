@@ -10,8 +10,8 @@ from otel_slurm.families.cluster.shares import weight
 from otel_slurm.families.points import cohorts_by
 from otel_slurm.families.profiles import shared
 from otel_slurm.families.profiles.shared import Table
+from otel_slurm.model.node_states import has_jobs
 from otel_slurm.model.nodes import Node
-from otel_slurm.slurm.formats.sinfo import long_state
 from otel_slurm.view.cohorts import Cohort
 
 family = Family("vpenso", "The names of vpenso/prometheus-slurm-exporter.", "profile", user_names=True)
@@ -65,6 +65,39 @@ shared.add_scheduler_table(
         **shared.BACKFILL_TOTALS,
     },
 )
+_MARKS = {
+    "maintenance": "$",
+    "reboot_issued": "^",
+    "reboot_requested": "@",
+    "powering_up": "#",
+    "powering_down": "%",
+    "powered_down": "~",
+    "power_down": "!",
+    "not_responding": "*",
+}
+
+
+def long_state(node: Node) -> str:
+    """The node's state as sinfo words it, which that exporter uses as a label."""
+    flags, base = node.flags, node.base
+    busy = base in ("allocated", "mixed")
+    silent = "*" if "not_responding" in flags else ""
+    mark = next((mark for flag, mark in _MARKS.items() if flag in flags), "")
+    if "invalid_reg" in flags:
+        return "inval"
+    if "maintenance" in flags and not (busy or base == "down" or "drain" in flags):
+        return f"maint{silent}"
+    if flags & {"reboot_issued", "reboot_requested"} and not busy:
+        return "reboot^" if "reboot_issued" in flags else f"reboot{silent}"
+    if "drain" in flags:
+        return ("draining" if has_jobs(node) else "drained") + mark
+    if "fail" in flags:
+        return ("failing" if has_jobs(node) else "fail") + silent
+    if "completing" in flags and base != "down":
+        return f"allocated{mark or '+'}" if base == "allocated" else f"completing{mark}"
+    if base == "idle" and not mark:
+        return next((flag for flag in ("reserved", "blocked", "planned") if flag in flags), base)
+    return base + (mark or ("-" if base == "mixed" and "planned" in flags else ""))
 
 
 def _tasks(cohort: Cohort) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from otel_slurm.model.cluster import SlurmSettings
 from otel_slurm.model.job_records import JobId
 from otel_slurm.model.jobs import Job
-from otel_slurm.model.outages import Outage
+from otel_slurm.model.nodes import Outage
 from otel_slurm.model.runs import AccountedRuns, Run
 from otel_slurm.slurm.backend import Parsed, PollContext, joined
 from otel_slurm.slurm.commands import accounting, outages

@@ -2,7 +2,7 @@
 
 import re
 
-from otel_slurm.model.outages import Outage
+from otel_slurm.model.nodes import Outage
 from otel_slurm.slurm.backend import Parsed, parse_rows
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.transport import Reply

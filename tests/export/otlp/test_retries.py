@@ -7,10 +7,9 @@ from opentelemetry.sdk.resources import Resource
 
 from otel_slurm.config import Destination
 from otel_slurm.export.collection import Collection
-from otel_slurm.export.otlp.delivery import Delivery
+from otel_slurm.export.otlp.delivery import Backoff, Delivery
 from otel_slurm.export.otlp.destination import attempt, open_sender
 from otel_slurm.export.otlp.metrics import METRICS, encode_batches
-from otel_slurm.export.otlp.retry import Backoff
 from otel_slurm.export.otlp.sender import Accepted, Retryable
 from tests.support.daemons import wait_until
 from tests.support.receiver import Receiver

@@ -14,7 +14,7 @@ from otel_slurm.explain.waiting import expected_start
 from otel_slurm.model.node_states import has_jobs, is_available, node_state
 from otel_slurm.model.nodes import Node
 from otel_slurm.model.snapshot import ESSENTIAL
-from otel_slurm.runtime.monitor import open_cluster
+from otel_slurm.runtime.opening import open_for_one_reading
 from otel_slurm.slurm.formats.hostlist import expand_hosts
 from otel_slurm.support.errors import AgentError
 from otel_slurm.support.grouping import group_by
@@ -28,7 +28,7 @@ Record = dict[str, Any]
 def inventory(config: Config) -> int:
     """Print the cluster, its pools, nodes and jobs as JSON."""
     sources = (*ESSENTIAL, "config", "partitions", "reservations", "job_names")
-    monitor = open_cluster(config, only_cluster(config), repeating=False, only=sources, user_names=True)
+    monitor = open_for_one_reading(config, only_cluster(config), only=sources, user_names=True)
     [snapshot] = read_once(monitor.poller)
     if error := essential_error(snapshot):
         raise AgentError(error)

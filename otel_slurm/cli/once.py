@@ -11,7 +11,8 @@ from otel_slurm.cli.options import with_config
 from otel_slurm.cli.single import essential_error, read_once
 from otel_slurm.config import Config
 from otel_slurm.engine.metric_set import MetricSet
-from otel_slurm.runtime.monitor import ClusterMonitor, open_cluster
+from otel_slurm.runtime.monitor import ClusterMonitor
+from otel_slurm.runtime.opening import open_for_one_reading
 from otel_slurm.support.text import printable
 from otel_slurm.view.cluster import ClusterView
 
@@ -24,7 +25,7 @@ OUTPUT_OPTION = click.option(
 @OUTPUT_OPTION
 def once(config: Config, output: str) -> int:
     """Take one reading and print it. Exits 1 if jobs or nodes could not be read."""
-    monitors = [open_cluster(config, cluster, repeating=False) for cluster in config.clusters]
+    monitors = [open_for_one_reading(config, cluster) for cluster in config.clusters]
     snapshots = read_once(*monitors)
     readings = [monitor.evaluate(snapshot) for monitor, snapshot in zip(monitors, snapshots, strict=True)]
     if output == "table":

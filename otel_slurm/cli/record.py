@@ -9,10 +9,7 @@ import click
 from otel_slurm.cli.options import only_cluster, with_config
 from otel_slurm.cli.single import essential_error, read_once
 from otel_slurm.config import Config
-from otel_slurm.families.catalogue import FAMILIES, choose_families
-from otel_slurm.runtime.monitor import ClusterMonitor, sources_to_read
-from otel_slurm.runtime.poller import Poller
-from otel_slurm.slurm.connect import connect_recording
+from otel_slurm.runtime.opening import open_for_recording
 from otel_slurm.slurm.recording.anonymize import anonymized
 from otel_slurm.slurm.recording.credentials import without_credentials
 from otel_slurm.support.errors import AgentError, ConfigError
@@ -31,10 +28,8 @@ def record(config: Config, path: Path, anonymize: bool) -> int:
     cluster = only_cluster(config)
     if cluster.replay:
         raise ConfigError("record reads a live cluster, not a recording")
-    families = {*choose_families(config), *(family for family in FAMILIES if family.role == "default")}
-    backend, recording = connect_recording(config, cluster)
-    poller = Poller(backend, sources_to_read(config, families), config, cluster.name)
-    [snapshot] = read_once(ClusterMonitor(config, cluster, list(families), poller, repeating=False))
+    monitor, recording = open_for_recording(config, cluster)
+    [snapshot] = read_once(monitor)
     recording.time = snapshot.time  # on the controller's clock, like every time in the replies
     for source, status in snapshot.status.items():
         if status.error:

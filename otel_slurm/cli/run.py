@@ -8,7 +8,7 @@ from otel_slurm.cli.allocator import exit_at_once, tune_allocator
 from otel_slurm.cli.options import config_file, read_config_again, service_with_config
 from otel_slurm.config import Config
 from otel_slurm.runtime.agent import Agent, Plan
-from otel_slurm.runtime.monitor import open_cluster
+from otel_slurm.runtime.opening import open_cluster
 from otel_slurm.slurm.processes import raise_descriptor_limit
 
 

@@ -72,14 +72,14 @@ class CounterRules:
 
     max_series: int
     metrics: Collection[MetricSpec]  # those that are on; no other is counted
+    is_single_reading: bool = False
     queue_field: str = "account"
     # By attribute. What was counted before its account or pool was excluded stays stored, but unseen.
     excluded: Mapping[str, Callable[[str], bool]] = field(default_factory=dict)
 
 
 class CounterStore:
-    def __init__(self, rules: CounterRules, repeating: bool, tables: Tables) -> None:
-        self.repeating = repeating  # false for a single reading
+    def __init__(self, rules: CounterRules, tables: Tables) -> None:
         self.metrics: set[MetricSpec] = set()  # all that were ever offered
         self._rules = rules
         self._table = tables.open("counters", str, _Stored)
@@ -200,6 +200,14 @@ class CounterStore:
                     self._move_growth(metric_named[name], key)
         self._forget_users_not_needed()
 
+    def baseline_before(self, family: str, now: Baseline) -> Baseline:
+        """What Slurm's counters showed at the last reading.
+
+        An agent's first reading counts from `now`, or Slurm's totals would look like a burst. A single
+        reading counts from 0, and so shows those totals.
+        """
+        return self.baselines.rows.get(family) or (Baseline() if self._rules.is_single_reading else now)
+
     def was_reset_by_slurm(self, family: str) -> bool:
         """Whether Slurm has reset the counters that the family follows, since the state was loaded."""
         first = self._baselines_at_start.get(family)
@@ -245,7 +253,7 @@ class CounterStore:
     def _move_growth(self, metric: MetricSpec, key: Key) -> None:
         """Hands what a folded series has not shown to the one that it is folded into."""
         # A new series for the pool would get its room in the next reading, and a single reading has none.
-        into = _folded(metric, key, _OWNER) if self.repeating else key
+        into = key if self._rules.is_single_reading else _folded(metric, key, _OWNER)
         into = _folded(metric, key, _MEMBER) if into == key else into
         total = self._total(metric, key)
         amount, counts = total.value - (total.shown or 0), list(map(sub, total.counts, total.shown_counts))

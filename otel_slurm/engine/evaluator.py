@@ -43,9 +43,14 @@ class Evaluator:
         self._settings = ClusterSettings(config, cluster)
         metrics = [metric for family in families for metric in family.metrics if metric.kind != "gauge"]
         rules = CounterRules(
-            config.max_series, metrics, self._settings.queue_field, self._settings.excluded_values
+            config.max_series,
+            [metric for metric in metrics if repeating or not metric.needs_two_readings],
+            is_single_reading=not repeating,
+            queue_field=self._settings.queue_field,
+            excluded=self._settings.excluded_values,
         )
-        self._counters = CounterStore(rules, repeating, tables or Tables())
+        self._counters = CounterStore(rules, tables or Tables())
+        self._held_without_agent = int(repeating)
         self._reporter_series = {
             family.name: len(families) * sum(reporter.series_per_family for reporter in family.reporters)
             for family in families
@@ -84,7 +89,7 @@ class Evaluator:
             histograms = []
             fitted.series = {id: v for id, v in fitted.series.items() if id[0] not in self._counters.metrics}
         else:
-            hold = _HELD_BY_AGENT if agent else int(self._counters.repeating)
+            hold = _HELD_BY_AGENT if agent else self._held_without_agent
             histograms = self._publish_counters(fitted, failed, hold)
         self._counters.prepare_to_save()
 

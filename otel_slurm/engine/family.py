@@ -74,10 +74,25 @@ class Family:
         return self._declare(name, "gauge", "", attributes, description, open_ended=True)
 
     def counter(
-        self, name: str, unit: str, attributes: Sequence[str], description: str, is_float: bool = False
+        self,
+        name: str,
+        unit: str,
+        attributes: Sequence[str],
+        description: str,
+        *,
+        is_float: bool = False,
+        needs_two_readings: bool = False,
     ) -> MetricSpec:
-        """A total that `context.counters` keeps. Its amounts are whole numbers unless `is_float`."""
-        return self._declare(name, "counter", unit, attributes, description, is_float=is_float)
+        """A total that `context.counters` keeps. MetricSpec explains the options."""
+        return self._declare(
+            name,
+            "counter",
+            unit,
+            attributes,
+            description,
+            is_float=is_float,
+            needs_two_readings=needs_two_readings,
+        )
 
     def histogram(
         self, name: str, attributes: Sequence[str], bounds: tuple[int, ...], description: str

@@ -22,6 +22,7 @@ class MetricSpec:
     description: str
     final_zero: bool = False  # a series that vanishes is sent once more, as 0
     is_float: bool = False  # a counter that OTLP carries as a double, from its first 0 on
+    needs_two_readings: bool = False  # a counter of what happens between readings, so `once` lacks it
     bounds: tuple[int, ...] = ()  # of a histogram's buckets
     open_ended: bool = False  # a key goes on with the name and the value of each further attribute
 

@@ -15,7 +15,8 @@ from otel_slurm.config.cautions import SHORTEST_INTERVAL, at_safe_pace, reads_sl
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.engine.spec import MetricSpec
 from otel_slurm.export.instruments import SCOPE, UNLIMITED, register_observables
-from otel_slurm.runtime.monitor import ClusterMonitor, open_cluster
+from otel_slurm.runtime.monitor import ClusterMonitor
+from otel_slurm.runtime.opening import open_cluster
 from otel_slurm.support.errors import ConfigError
 
 log = logging.getLogger(__name__)

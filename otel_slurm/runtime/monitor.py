@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,25 +12,21 @@ from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.evaluator import Evaluator
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.metric_set import MetricSet
-from otel_slurm.events.finding import event_sources
 from otel_slurm.events.stream import EventStream
-from otel_slurm.families.catalogue import choose_families, sources_of
 from otel_slurm.families.cluster.agent import INCOMPLETE
 from otel_slurm.history.changes import Changes
 from otel_slurm.history.history import History
 from otel_slurm.history.runs import HistorySettings
 from otel_slurm.model.delivery import AgentStatus
-from otel_slurm.model.snapshot import ESSENTIAL, FROM_ACCOUNTING, Shortfall, Snapshot, SourceName
+from otel_slurm.model.snapshot import Shortfall, Snapshot
 from otel_slurm.runtime.outbox import Outbox
 from otel_slurm.runtime.poller import Poller
 from otel_slurm.runtime.privacy import limit_saved_names, recall_database_privacy
 from otel_slurm.runtime.problem_log import ProblemLog
 from otel_slurm.runtime.state import AgentState
-from otel_slurm.slurm.connect import backend_settings, connect
 from otel_slurm.state.published import PublishedCopy
 from otel_slurm.state.store import StateError
 from otel_slurm.state.tables import Tables
-from otel_slurm.support.errors import ConfigError
 from otel_slurm.view.cluster import ClusterView
 
 if TYPE_CHECKING:  # the queue loads the SDK, which the short commands do without
@@ -273,55 +269,6 @@ class ClusterMonitor:
             for family in self._families
             if family.name in failed
         )
-
-
-def open_cluster(
-    config: Config,
-    cluster: Cluster,
-    *,
-    repeating: bool = True,
-    only: Sequence[SourceName] | None = None,
-    user_names: bool = False,
-    events: bool = False,
-) -> ClusterMonitor:
-    """`repeating=False` is for a command that takes one reading and ends.
-
-    Such a reading has no earlier one to start from. So it looks back in accounting, and shows a new
-    counter's value at once. It also reads jobs and nodes whichever families are on, for the exit status.
-    """
-    families = choose_families(config)
-    more = [*(() if repeating else ESSENTIAL), *(event_sources(config.events) if events else ())]
-    sources = only or sources_to_read(config, families, more)
-    settings = ClusterSettings(config, cluster)
-    user_names = (
-        user_names
-        or (events and config.events.users)
-        or any(family.user_names for family in families)
-        or (settings.hides_users and any(family.lists_users for family in families))
-        or settings.queue_field == "user"
-    )
-    backend, recorded_at = connect(config, cluster, user_names)
-    poller = Poller(
-        backend,
-        sources,
-        config,
-        cluster.name,
-        recorded_at,
-        wait_for=ESSENTIAL if repeating else None,
-        backend_settings=backend_settings(config, cluster, user_names),
-    )
-    return ClusterMonitor(config, cluster, families, poller, repeating, events)
-
-
-def sources_to_read(
-    config: Config, families: Collection[Family], more: Collection[SourceName] = ()
-) -> list[SourceName]:
-    sources = {*sources_of(families), *more}
-    if config.history == "readings":
-        if needy := [family.name for family in families if family.steps]:
-            raise ConfigError(f'the family {needy[0]} needs accounting, but history is "readings"')
-        sources.difference_update(FROM_ACCOUNTING)
-    return sorted(sources)
 
 
 def _history_settings(

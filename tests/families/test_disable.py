@@ -6,7 +6,7 @@ from otel_slurm import Cluster, Config, ConfigError
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.spec import Foldable
 from otel_slurm.families.catalogue import FAMILIES, choose_families, sources_of
-from otel_slurm.runtime.monitor import open_cluster
+from otel_slurm.runtime.opening import open_cluster, open_for_one_reading
 from tests.support.agent import RECORDINGS, once
 from tests.support.readings import Families, job, replay
 from tests.support.stand_in import StandIn
@@ -134,7 +134,7 @@ def test_each_function_gives_only_what_it_is_known_to_give(profile):
     tables = {"account_attributes": {"unit": {"*": "a"}}, "node_attributes": {"rack": {"*": "a"}}}
     cluster = Cluster(replay=str(RECORDING), **tables)
     config = Config(clusters=[cluster], enable=OPTIONAL, profiles=[profile, "armada"])
-    monitor = open_cluster(config, cluster, repeating=False)
+    monitor = open_for_one_reading(config, cluster)
     context = monitor.evaluator.context(monitor.poller.read())
     for family in choose_families(config):
         for producer in family.producers:

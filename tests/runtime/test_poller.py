@@ -12,7 +12,8 @@ from otel_slurm.model.cluster import SlurmSettings
 from otel_slurm.model.runs import AccountedRuns, AccountingQuery
 from otel_slurm.model.scheduler import Diag
 from otel_slurm.model.snapshot import SOURCES, Snapshot, SourceName
-from otel_slurm.runtime.monitor import ClusterMonitor, open_cluster
+from otel_slurm.runtime.monitor import ClusterMonitor
+from otel_slurm.runtime.opening import open_cluster
 from otel_slurm.runtime.poller import Poller
 from otel_slurm.slurm.backend import Parsed
 from otel_slurm.support.errors import SourceError

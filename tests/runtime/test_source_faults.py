@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from otel_slurm.config import Cluster, Config
-from otel_slurm.runtime.monitor import open_cluster
+from otel_slurm.runtime.opening import open_cluster
 from tests.support.agent import RunningAgent, once
 from tests.support.daemons import wait_until
 from tests.support.stand_in import DEMO_RECORDING, StandIn, demo_jobs

@@ -12,7 +12,8 @@ from otel_slurm.model.nodes import Node
 from otel_slurm.model.runs import AccountedRuns
 from otel_slurm.model.snapshot import Snapshot, SourceStatus
 from otel_slurm.runtime.bridge import open_bridge
-from otel_slurm.runtime.monitor import ClusterMonitor, open_cluster
+from otel_slurm.runtime.monitor import ClusterMonitor
+from otel_slurm.runtime.opening import open_for_one_reading
 from otel_slurm.runtime.state import AgentState
 from otel_slurm.state.clusters import ClusterTables
 from tests.support.page import Page
@@ -24,7 +25,7 @@ GIB = 1024**3
 def replay(path, **settings):
     """The page for a recording, through the parsers, the families and the SDK."""
     config = Config(clusters=[Cluster(replay=str(path))], **settings)
-    monitor = open_cluster(config, config.clusters[0], repeating=False)
+    monitor = open_for_one_reading(config, config.clusters[0])
     collection = open_bridge(monitor).collect(monitor.take())
     return Page.parse(join_sections([collection.page]))
 

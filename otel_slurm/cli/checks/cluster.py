@@ -10,7 +10,8 @@ from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.config.unmatched import known_queues, mismatches
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.model.snapshot import Snapshot
-from otel_slurm.runtime.monitor import ClusterMonitor, open_cluster
+from otel_slurm.runtime.monitor import ClusterMonitor
+from otel_slurm.runtime.opening import open_for_one_reading
 from otel_slurm.support.errors import AgentError, SetupError
 
 _OLDEST, _NEWEST = "22.05", "26.05"
@@ -19,7 +20,7 @@ _CLOCK_TOLERANCE = 2  # seconds
 
 def check_cluster(config: Config, cluster: Cluster) -> tuple[str, list[Finding]]:
     try:
-        monitor = open_cluster(config, cluster, repeating=False)
+        monitor = open_for_one_reading(config, cluster)
     except SetupError as error:
         return cluster.name or "unknown", [Finding("FAIL", error.problem, error.remedy)]
     except AgentError as error:

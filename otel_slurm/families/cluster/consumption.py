@@ -21,18 +21,21 @@ BY_QUEUE = family.counter(
     "s",
     ("queue", "resource_type"),
     "What the account's jobs have held. It grows while they run, and equals sacct once they have ended.",
+    needs_two_readings=True,
 )
 BY_POOL = family.counter(
     "slurm.pool.resource.time",
     "s",
     ("pool", "priority_class", "resource_type"),
     "The same, by the partition that each job ran in, so these can be added up.",
+    needs_two_readings=True,
 )
 BY_OUTCOME = family.counter(
     "slurm.job.outcome.time",
     "s",
     ("pool", "state", "resource_type"),
     "Whole runs, when they end, by how they ended: what node failures, preemption and timeouts cost.",
+    needs_two_readings=True,
 )
 
 
@@ -44,7 +47,7 @@ def count_consumption(context: FamilyContext) -> Iterator[Item]:
     add_resource_time(counters, BY_POOL, held, lambda key: key[1:])
     whole_runs = (Consumption(run, run.elapsed) for run in changes.ended if run.state)
     count_resource_time(counters, BY_OUTCOME, whole_runs, settings, _outcome)
-    if changes.known and counters.repeating:
+    if changes.known:
         yield from counters.offer(BY_QUEUE, of_accounts=True)
         yield from counters.offer(BY_POOL, BY_OUTCOME)
 

@@ -17,7 +17,11 @@ family = Family(
 )
 
 OUTAGES = family.counter(
-    "slurm.pool.outages", "{outage}", ("pool",), "Times a node of the partition went down, or was drained."
+    "slurm.pool.outages",
+    "{outage}",
+    ("pool",),
+    "Times a node of the partition went down, or was drained.",
+    needs_two_readings=True,
 )
 NODE_OUTAGES = family.amount(
     "slurm.node.outage.count", "{outage}", ("node",), "Outages begun in the last 24 hours."
@@ -53,8 +57,7 @@ def count_outages(context: FamilyContext) -> Iterator[Item]:
     for outage in context.changes.outages_started:
         for pool in pools.get(outage.node, ()):
             context.counters.add(OUTAGES, (pool,), 1)
-    if context.counters.repeating:
-        yield from context.counters.offer(OUTAGES)
+    yield from context.counters.offer(OUTAGES)
     yield _worst(context, recent, lambda node, count: [(NODE_OUTAGES, (node,), count)], float)
 
 

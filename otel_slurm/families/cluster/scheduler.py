@@ -86,8 +86,7 @@ def growth(context: FamilyContext, family: Family, daily: Counts, lasting: Count
     """
     diag, baselines = context.snapshot.diag, context.counters.baselines
     now = Baseline(diag.since, _by_digest(daily), _by_digest(lasting), _by_digest(_lasting(diag)))
-    # From Slurm's totals, an agent's first reading would look like a burst of that size.
-    before = baselines.rows.get(family.name) or (now if context.counters.repeating else Baseline())
+    before = context.counters.baseline_before(family.name, now)
     # A new `since` marks a reset. It is unset in slurmctld's first second, and its arrival is none.
     if before.since and now.since != before.since:
         has_restarted = any(now.witnesses.get(name, 0) < count for name, count in before.witnesses.items())

@@ -61,6 +61,7 @@ RESOURCE_TIME = family.counter(
     "s",
     ("user", "resource_type"),
     "Resource-seconds that the user's jobs have held.",
+    needs_two_readings=True,
 )
 RPC_CALLS = family.counter("slurm.user.rpc.calls", "{call}", ("user",), "The user's calls to slurmctld.")
 RPC_TIME = family.counter(
@@ -87,7 +88,7 @@ def count_consumption(context: FamilyContext) -> Iterator[Item]:
     count_resource_time(
         counters, RESOURCE_TIME, changes.consumed, context.settings, lambda run, _: (run.user,)
     )
-    if changes.known and counters.repeating:
+    if changes.known:
         yield from _counters_of_shown_users(context, RESOURCE_TIME)
 
 

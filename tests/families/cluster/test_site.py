@@ -14,7 +14,7 @@ from otel_slurm.cli.options import DEMO
 from otel_slurm.families.catalogue import choose_families
 from otel_slurm.model.accounts import Share
 from otel_slurm.runtime.bridge import open_bridge
-from otel_slurm.runtime.monitor import open_cluster
+from otel_slurm.runtime.opening import open_cluster
 from tests.support.agent import ROOT, RunningAgent, cli, once
 from tests.support.readings import Families, job, node
 from tests.support.receiver import Receiver

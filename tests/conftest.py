@@ -18,6 +18,7 @@ settings.load_profile("seeded")
 _LONGEST_FIRST = (
     "live/test_history.py",
     "live/test_node.py",
+    "live/test_node_endings.py",
     "lab",
     "examples/test_live_site.py",
     "live/test_events.py",

@@ -81,4 +81,24 @@ OUTAGE_ENDED = EventSpec(
     "The node is back in service.",
     {**OUTAGE_STARTED.attributes, "outage_seconds": "How long the outage lasted"},
 )
-EVENTS = (JOB_STARTED, JOB_ENDED, OUTAGE_STARTED, OUTAGE_ENDED)
+NODE_JOB_ENDED = EventSpec(
+    "slurm.node.job.ended",
+    "WARN after an OOM kill; otherwise INFO",
+    "From the [node agent](nodes.md#get-each-jobs-final-record): what a run used on that node.",
+    {
+        "node": "Its name",
+        **{
+            name: JOB_STARTED.attributes[name]
+            for name in ("job_id", "user", "queue", "pool", "priority_class")
+        },
+        "run_seconds": "Without time suspended, to within a sample",
+        "cpu_used_seconds": "CPU time of all its processes, up to the last sample",
+        "memory_peak_bytes": "The largest sample, without cache",
+        "oom_kills": "Processes that the kernel killed for lack of memory",
+        "gpus": "GPUs and MIG instances that it held or used",
+        "gpu_busy_seconds": "Utilization summed over time and over its GPUs. Absent for MIG and shared GPUs",
+        "gpu_memory_peak_bytes": "The largest sample of its fullest GPU",
+        "gpu_energy_joules": "Of all its GPUs. Absent for MIG and shared GPUs",
+    },
+)
+EVENTS = (JOB_STARTED, JOB_ENDED, OUTAGE_STARTED, OUTAGE_ENDED, NODE_JOB_ENDED)

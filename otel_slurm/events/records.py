@@ -33,14 +33,21 @@ class EventBatch(Struct, frozen=True):
     events: list[Event]
     observed: float  # the time of the reading that gave them
     one_of_several: str | None  # the cluster's name, if the agent reads others too
+    service: str = "otel-slurm"
 
 
-def pack(events: Iterable[Event], most: int, observed: float, one_of_several: str | None) -> Iterator[bytes]:
+def pack(
+    events: Iterable[Event],
+    most: int,
+    observed: float,
+    one_of_several: str | None,
+    service: str = "otel-slurm",
+) -> Iterator[bytes]:
     """Batches of up to `most` events. Only one is unpacked in memory at a time."""
     encode = msgspec.msgpack.Encoder().encode
 
     def packed(batch: list[Event]) -> bytes:
-        return pack_batch(EventBatch(batch, observed, one_of_several))
+        return pack_batch(EventBatch(batch, observed, one_of_several, service))
 
     batch: list[Event] = []
     size = 0

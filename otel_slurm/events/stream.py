@@ -1,6 +1,7 @@
 """Turns one cluster's readings into batches of events."""
 
 from collections import ChainMap
+from collections.abc import Iterable
 from itertools import chain
 
 from otel_slurm.config import Cluster, Config
@@ -41,6 +42,10 @@ class EventStream:
         events = chain(left_over, find_events(view, changes, self._settings, self._job_names))
         observed = view.snapshot.time + view.snapshot.replay_shift
         self._batches = list(pack(events, self._batch_size, observed, self._one_of_several))
+
+    def add(self, events: Iterable[Event], observed: float, service: str) -> None:
+        """For events that no history could find again. They stay until they are taken."""
+        self._batches += pack(events, self._batch_size, observed, self._one_of_several, service)
 
     def take_batches(self) -> list[bytes]:
         """They must be saved together with history's tables, which already count them as reported."""

@@ -1,13 +1,20 @@
 """A compute node's monitor, made of the same parts as a cluster's."""
 
 import hashlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from otel_slurm.config import Cluster, Config
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.config.schema import changed
+from otel_slurm.engine.family import Family
+from otel_slurm.engine.metric_set import MetricSet
+from otel_slurm.events.node_jobs import find_node_events
+from otel_slurm.events.stream import EventStream
+from otel_slurm.families.node.attributes import named_jobs
 from otel_slurm.families.node.catalogue import choose_node_families
-from otel_slurm.model.snapshot import SourceName
+from otel_slurm.model.delivery import AgentStatus
+from otel_slurm.model.snapshot import Snapshot, SourceName
 from otel_slurm.node.backend import NodeBackend
 from otel_slurm.runtime.monitor import ClusterMonitor
 from otel_slurm.runtime.poller import Poller
@@ -21,7 +28,30 @@ SERVICE_NAME = "otel-slurm-node"
 
 class NodeMonitor(ClusterMonitor):
     service_name = SERVICE_NAME
-    backend: NodeBackend
+
+    def __init__(
+        self,
+        config: Config,
+        families: Sequence[Family],
+        poller: Poller,
+        backend: NodeBackend,
+        repeating: bool,
+    ) -> None:
+        super().__init__(config, config.clusters[0], families, poller, repeating)
+        self.backend = backend
+        wants_events = repeating and config.destinations_for("logs")
+        self._events = EventStream(config, self.cluster, self.tables) if wants_events else None
+
+    @property
+    def events(self) -> EventStream | None:
+        return self._events
+
+    def evaluate(self, snapshot: Snapshot, agent: AgentStatus | None = None) -> MetricSet:
+        if self._events:
+            jobs = named_jobs(self.evaluator.context(snapshot))
+            ended = find_node_events(snapshot, jobs, self.settings, self.config.events)
+            self._events.add(ended, snapshot.time, SERVICE_NAME)
+        return super().evaluate(snapshot, agent)
 
     def start(self) -> None:
         self.backend.start_sampling()
@@ -65,9 +95,7 @@ def open_node(config: Config, *, repeating: bool = True) -> NodeParts:
     poller = Poller(
         backend, sources, config, cluster.name, backend_settings=backend_settings, privacy=privacy
     )
-    monitor = NodeMonitor(config, cluster, families, poller, repeating)
-    monitor.backend = backend
-    return NodeParts(config, monitor, backend)
+    return NodeParts(config, NodeMonitor(config, families, poller, backend, repeating), backend)
 
 
 def push_offset(node: str, interval: float) -> float:

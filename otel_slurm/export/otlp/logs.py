@@ -75,7 +75,7 @@ class _Encoder(threading.local):
         events = (with_acceptable_time(event, batch.observed) for event in batch.events)
         records: list[ReadableLogRecord] = []
         for stream, of_stream in group_by(events, lambda event: late_stream(event, now)).items():
-            resource = _resource(batch.one_of_several, stream)
+            resource = _resource(batch, stream)
             records += (self._record(event, batch.observed, resource) for event in of_stream)
         return gzip.compress(encode_logs(records).SerializeToString(), 3)
 
@@ -93,9 +93,9 @@ class _Encoder(threading.local):
         return ReadableLogRecord(emitted.log_record, resource, emitted.instrumentation_scope)
 
 
-def _resource(one_of_several: str | None, late_stream: str | None) -> Resource:
+def _resource(batch: EventBatch, late_stream: str | None) -> Resource:
     """The instance id is one of the few attributes by which Loki tells streams apart."""
-    resource = agent_resource(one_of_several)
+    resource = agent_resource(batch.one_of_several, batch.service)
     if not late_stream:
         return resource
     instance = f"{resource.attributes['service.instance.id']!s}/{late_stream}"

@@ -1,0 +1,126 @@
+"""Each job's final record from `otel-slurm node` at its default interval, on real cgroups, v2 and v1."""
+
+import re
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support import guest as guests
+from tests.support.agent import ROOT
+from tests.support.daemons import wait_until
+from tests.support.gpus import Gpu, StandInDriver, uuid
+from tests.support.node_workload import MIB, agent_command
+from tests.support.request_files import events_in, requests_in
+
+pytestmark = pytest.mark.live
+
+PORT = 9464  # on the guest's own network
+SLACK = 5  # seconds, for a sample and for Slurm's own start and end of a job
+# It has used 3 seconds of CPU time when the limit ends it.
+SHORT = "(ulimit -t 3; while :; do :; done) & sleep 15; wait"
+KILLED = "exec dd if=/dev/zero of=/dev/null bs=100M count=1"
+HOLD_300_MIB = "dd if=/dev/zero bs=300M count=1 | (head -c 1 >/dev/null; sleep 10)"
+
+
+def when_told(name, script):
+    return f"until [ -e /run/{name} ]; do sleep 1; done; {script}"
+
+
+def wait_for_end(guest, job):
+    """Returns for how long Slurm says that it ran."""
+    wait_until(lambda: not guest.run(f"sleep 1; squeue -h -j {job}"), f"the end of job {job}", 300)
+    minutes, seconds = re.search(r"RunTime=00:(..):(..)", guest.run(f"scontrol show job {job}")).groups()
+    return 60 * int(minutes) + int(seconds)
+
+
+@pytest.fixture(scope="module", params=guests.cgroup_versions())
+def ended(request):
+    if reason := guests.why_unavailable():
+        pytest.skip(reason)
+    with guests.Guest(request.param) as guest:
+        driver, folder = StandInDriver(guest.shared), guest.shared / "requests"
+        driver.report(*(Gpu(uuid(minor), minor, percent=25, cycle=4, memory=MIB) for minor in range(4)))
+        folder.mkdir()
+        guest.run(f"PYTHONPATH={ROOT} {sys.executable} -m tests.support.request_files {folder} &")
+        url = wait_until(lambda: guest.run(f"sleep 1; cat {folder}/url 2>/dev/null || true"), "the receiver")
+        flags = ("--listen", f"127.0.0.1:{PORT}", "--otlp-endpoint", url, "--signals", "metrics,logs")
+        agent = guest.run(f"{agent_command('node', *flags, env=driver.env)} >$SHARED/log 2>&1 & echo $!")
+        wait_until(lambda: guest.run("sleep 1") or guest.page_text(PORT), "the agent", 180)
+
+        jobs = {
+            "gpu": guest.submit("-A ml --gres=gpu:1", when_told("gpu", "true")),
+            "killed": guest.submit("-A bio --mem=50", when_told("killed", KILLED)),
+            "memory": guest.submit("-A chem --mem=400", when_told("memory", HOLD_300_MIB)),
+            "short": guest.submit("-A physics", SHORT),
+        }
+        seconds = {}
+        for name in reversed(jobs):  # a sample apart, so that the kill can be told from another job's
+            guest.run(f"touch /run/{name}")
+            seconds[name] = wait_for_end(guest, jobs[name])
+            guest.run("sleep 4")
+        guest.run(f"kill {agent}; while grep -qs '^State:.[^Z]' /proc/{agent}/status; do sleep 0.5; done")
+
+        assert "Traceback" not in (guest.shared / "log").read_text()
+        events = events_in(requests_in(folder, "logs"))
+        assert sorted(event["job_id"] for event in events) == sorted(jobs.values())
+        by_id = {event["job_id"]: event for event in events}
+        print(request.param, seconds, *events, sep="\n")
+        return SimpleNamespace(
+            cgroups=request.param,
+            seconds=seconds,
+            events={name: by_id[job] for name, job in jobs.items()},
+            series={name: last_values(folder, job) for name, job in jobs.items()},
+        )
+
+
+def last_values(folder, job):
+    """Of the last reading that has the job's CPU time, by the metric's name."""
+    last = {}
+    for request in requests_in(folder, "metrics"):
+        values = {
+            metric.name.removeprefix("slurm.node.job."): getattr(point, point.WhichOneof("value"))
+            for metric in request.message.resource_metrics[0].scope_metrics[0].metrics
+            for point in getattr(metric, metric.WhichOneof("data")).data_points
+            if not point.flags
+            and ("job_id", job) in [(a.key, a.value.string_value) for a in point.attributes]
+        }
+        last = values if "cpu.time" in values else last
+    return last
+
+
+def test_each_record_has_the_jobs_account_and_slurms_run_time(ended):
+    accounts = {"gpu": "ml", "killed": "bio", "memory": "chem", "short": "physics"}
+    for name, event in ended.events.items():
+        assert (event["event"], event["node"], event["user"]) == ("slurm.node.job.ended", "n1", "daemon")
+        assert (event["queue"], event["gpus"]) == (accounts[name], int(name == "gpu"))
+        assert event["run_seconds"] == pytest.approx(ended.seconds[name], abs=SLACK)
+
+
+def test_a_job_of_15_seconds_has_its_cpu_time(ended):
+    assert 2.5 <= ended.series["short"]["cpu.time"] < 6  # with that of its two slurmstepd
+    assert ended.events["short"]["cpu_used_seconds"] == round(ended.series["short"]["cpu.time"])
+
+
+def test_memory_that_is_held_for_the_last_10_seconds_is_the_peak(ended):
+    peak, series = ended.events["memory"]["memory_peak_bytes"], ended.series["memory"]
+    assert 300 * MIB <= peak < 315 * MIB
+    assert series["memory.peak"] >= series["memory.usage.peak"] == peak
+
+
+def test_a_kill_that_ends_the_job_is_counted_or_unknown(ended):
+    kills = {name: event.get("oom_kills") for name, event in ended.events.items()}
+    assert kills == {name: series.get("oom_kills") for name, series in ended.series.items()}
+    if ended.cgroups == "v2":
+        assert kills == {"killed": 1, "short": 0, "memory": 0, "gpu": 0}
+    else:
+        assert kills.pop("killed") in (1, None)
+        assert set(kills.values()) == {None}
+
+
+def test_a_gpu_that_is_busy_a_quarter_of_the_time_reads_25_percent(ended):
+    event, series = ended.events["gpu"], ended.series["gpu"]
+    print("mean utilization:", series["gpu.busy.time"] / series["gpu.measured.time"])
+    assert series["gpu.busy.time"] / series["gpu.measured.time"] == pytest.approx(0.25, abs=0.05)
+    assert event["gpu_busy_seconds"] / event["run_seconds"] == pytest.approx(0.25, abs=0.05)
+    assert event["gpu_memory_peak_bytes"] == MIB

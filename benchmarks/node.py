@@ -8,11 +8,11 @@ import gzip
 import re
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.process import cpu_seconds, memory_mib, print_heading, print_row
 from benchmarks.sink import Sink
-from otel_slurm.node.files import read_bytes
 from tests.examples.stack import ShippedCollector
 from tests.support.gpus import Gpu, StandInDriver, uuid
 from tests.support.many_nodes import node_request, push_all, renamed
@@ -20,7 +20,7 @@ from tests.support.node_agent import RunningNodeAgent
 from tests.support.node_tree import MadeUpTree
 from tests.support.receiver import Receiver
 
-READINGS = 30
+NODES = ((8, 0), (8, 8), (256, 8))  # jobs and GPUs
 JOBS_AT_ONCE = 250
 FIRST_JOB = 1_000_000
 _JOB_ID = re.compile(rb"job_id.{4}([0-9]{7})", re.DOTALL)  # the attribute, as OTLP encodes it
@@ -29,6 +29,7 @@ _JOB_ID = re.compile(rb"job_id.{4}([0-9]{7})", re.DOTALL)  # the attribute, as O
 def build_node(folder: Path, jobs: int, gpus: int) -> tuple[MadeUpTree, dict[str, str]]:
     """The first jobs have a GPU each. Also returns the agent's environment."""
     tree = MadeUpTree(Path(tempfile.mkdtemp(dir=folder)))
+    (tree.scope / "memory.events").write_text("oom_kill 0\n")
     devices = []
     for job in range(jobs):
         variables = {"SLURM_JOB_GPUS": job} if job < gpus else {}
@@ -37,38 +38,39 @@ def build_node(folder: Path, jobs: int, gpus: int) -> tuple[MadeUpTree, dict[str
             devices.append(Gpu(uuid(job), job, percent=50, memory=2**30, processes={pid: 2**30}))
     if not gpus:
         return tree, {}
-    tree.write_slurm_conf(f"Name=gpu File=/dev/nvidia[0-{gpus - 1}]")
+    tree.write_slurm_conf(f"Name=gpu File=/dev/nvidia[0-{gpus - 1}]", gres=f"gpu:{gpus}")
     driver = StandInDriver(tree.folder)
     driver.report(*devices)
     return tree, driver.env
 
 
-def floor_seconds(tree: MadeUpTree) -> float:
-    """Just reading the files that each reading must read, with as little Python as there can be."""
-    paths = [str(path) for path in tree.scope.glob("job_*/*") if path.is_file()]
-    began = time.process_time()
-    for _ in range(READINGS):
-        for path in paths:
-            read_bytes(path)
-    return (time.process_time() - began) / READINGS
+def cost(folder: Path, minutes: int) -> None:
+    """At the default interval, with the samples in between. The nodes run side by side."""
+    print_heading("Jobs", "GPUs", "Series", "CPU s a minute", "Peak MiB", "And NVML's process, MiB")
+    with ThreadPoolExecutor(len(NODES)) as pool:
+        for row in pool.map(lambda node: cost_of_node(folder, *node, minutes), NODES):
+            print_row(row)
 
 
-def cost(folder: Path) -> None:
-    print_heading("Jobs", "GPUs", "Series", "CPU ms a reading", "Reading the files, ms", "Ratio", "Peak MiB")
-    for jobs, gpus in ((8, 0), (8, 8), (256, 8)):
-        tree, env = build_node(folder, jobs, gpus)
-        with Receiver() as receiver:
-            flags = ("--config", tree.config_file, "--interval", 1, "--otlp-endpoint", receiver.url)
-            with RunningNodeAgent(folder, *flags, env=env) as agent:
-                agent.wait_until(lambda: len(receiver.requests) >= 3, "three readings")
-                first, before = len(receiver.requests), cpu_seconds(agent.process.pid)
-                agent.wait_until(
-                    lambda first=first: len(receiver.requests) >= first + READINGS, "readings", 300
-                )
-                each = (cpu_seconds(agent.process.pid) - before) / (len(receiver.requests) - first)
-                series, floor = len(agent.page().samples), floor_seconds(tree)
-                peak = memory_mib(agent.process.pid, "VmHWM")
-        print_row([jobs, gpus, series, 1000 * each, 1000 * floor, each / floor, peak])
+def cost_of_node(folder: Path, jobs: int, gpus: int, minutes: int) -> list[float]:
+    tree, env = build_node(folder, jobs, gpus)
+    with Receiver() as receiver:
+        flags = ("--config", tree.config_file, "--otlp-endpoint", receiver.url)
+        with RunningNodeAgent(folder, *flags, env=env) as agent:
+            pid = agent.process.pid
+            agent.wait_until(lambda: receiver.requests, "the first push", 300)
+            time.sleep(5)
+            before = sum(map(cpu_seconds, [pid, *children(pid)]))
+            time.sleep(60 * minutes)
+            spent = sum(map(cpu_seconds, [pid, *children(pid)])) - before
+            # It shares the interpreter with the agent, so only the memory that is its own is added.
+            of_nvml = sum(memory_mib(child, "RssAnon") for child in children(pid))
+            return [jobs, gpus, len(agent.page().samples), spent / minutes, memory_mib(pid, "VmHWM"), of_nvml]
+
+
+def children(pid: int) -> list[int]:
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for each in lists for child in each.read_text().split()]
 
 
 def churn(folder: Path, total: int) -> None:
@@ -130,13 +132,14 @@ def points_in(log: str) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["cost", "churn", "traffic"])
+    parser.add_argument("--minutes", type=int, default=5, help="for which the cost is measured")
     parser.add_argument("--jobs", type=int, default=100_000, help="that come and go")
     parser.add_argument("--nodes", type=int, default=2000, help="that push to the gateway")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(dir="/dev/shm") as name:
         folder = Path(name)
         parts = {
-            "cost": lambda: cost(folder),
+            "cost": lambda: cost(folder, arguments.minutes),
             "churn": lambda: churn(folder, arguments.jobs),
             "traffic": lambda: traffic(folder, arguments.nodes),
         }

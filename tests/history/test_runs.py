@@ -7,6 +7,7 @@ from otel_slurm.model.cluster import SlurmSettings
 from otel_slurm.model.runs import Run
 from otel_slurm.model.scheduler import Diag
 from otel_slurm.slurm.commands.accounting import parse_runs
+from otel_slurm.slurm.recording.upgrade import with_todays_columns
 from otel_slurm.slurm.transport import Reply
 from tests.support.readings import NOW, Families, job
 
@@ -128,7 +129,7 @@ def test_sacct_s_spellings_of_jobs_that_never_ran():
         f"2|2|CANCELLED|1|a|p|normal|{NOW}|None|{NOW}|0|None assigned|cpu=1,node=1",
         f"3|3|RUNNING|1|a|p|normal|{NOW}|{NOW}|Unknown|5|n1|cpu=1,node=1",
     ]
-    runs = parse_runs(Reply(("sacct",), 0, "\n".join([header, *rows]).encode())).value
+    runs = parse_runs(with_todays_columns(Reply(("sacct",), 0, "\n".join([header, *rows]).encode()))).value
     assert [(run.id, run.tasks, run.partition, run.start, run.resources) for run in runs] == [
         (6, 8, "p", None, {}),
         (2, 1, "p", None, {}),
@@ -151,7 +152,7 @@ def test_a_step_that_has_the_jobs_end_and_no_use_is_still_running(state, step_en
         f"1|{state}|1|a|p|normal|{NOW}|{NOW + 9}|9|cpu=1|00:00:00|",
         f"1.batch|{state}||a|||{NOW}|{step_end}|9|cpu=1|00:00:00|{use}",
     )
-    [run] = parse_runs(Reply(("sacct",), 0, "\n".join(rows).encode())).value
+    [run] = parse_runs(with_todays_columns(Reply(("sacct",), 0, "\n".join(rows).encode()))).value
     assert run.steps_ended == has_ended
 
 
@@ -178,7 +179,7 @@ def test_a_name_with_a_line_break_cannot_forge_a_row():
         (1, "FAILED", 1, account, "p", "normal", NOW, NOW + 9, 9, "cpu=1"),
     )
     table = "".join("|0123abcd|".join(map(str, row)) + "\n" for row in rows)
-    found = parse_runs(Reply(("sacct",), 0, table.encode()))
+    found = parse_runs(with_todays_columns(Reply(("sacct",), 0, table.encode())))
     assert ([run.account for run in found.value], found.shortfalls) == ([account], {})
 
 

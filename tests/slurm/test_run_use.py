@@ -9,6 +9,7 @@ from otel_slurm.model.runs import AccountingQuery
 from otel_slurm.slurm.backend import PollContext
 from otel_slurm.slurm.commands import accounting as sacct
 from otel_slurm.slurm.commands.backend import Caller, CommandBackend
+from otel_slurm.slurm.recording.upgrade import with_todays_columns
 from otel_slurm.slurm.rest import accounting as rest
 from otel_slurm.slurm.rest.backend import RestBackend
 from otel_slurm.slurm.rest.replies import Envelope
@@ -40,7 +41,7 @@ def rows(steps, id=7, energy=5000, shown=None, state="COMPLETED", submit=T, end=
 
 
 def table(lines):
-    return Reply(("sacct",), 0, "\n".join([HEADER, *lines]).encode())
+    return with_todays_columns(Reply(("sacct",), 0, "\n".join([HEADER, *lines]).encode()))
 
 
 def rest_job(steps, id=7, energy=5000):

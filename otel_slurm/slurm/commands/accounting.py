@@ -19,11 +19,11 @@ from otel_slurm.slurm.transport import Output
 
 Value = TypeVar("Value")
 
-_COLUMNS = (
+COLUMNS = (
     "JobIDRaw,JobID,State,ExitCode,UID,User,Account,Partition,QOS,Submit,Eligible,Start,End,ElapsedRaw,"
     "TimelimitRaw,NodeList,AllocTRES"
 )
-_STEP_COLUMNS = "TotalCPU,TRESUsageInTot,TRESUsageInMax,NTasks,NNodes,ConsumedEnergyRaw"
+STEP_COLUMNS = "TotalCPU,TRESUsageInTot,TRESUsageInMax,NTasks,NNodes,ConsumedEnergyRaw"
 _END_STATES = "--state=CD,CA,F,TO,NF,PR,BF,DL,OOM,RQ,RS"
 _NEWER_COLUMNS = {"FailedNode": "23.02", "Restarts": "24.11"}
 
@@ -65,7 +65,7 @@ def by_id(job_ids: Iterable[int | str]) -> tuple[str, ...]:
 
 def _command(selection: tuple[str, ...], steps: bool, version: str | None) -> tuple[str, ...]:
     newer = [column for column, since in _NEWER_COLUMNS.items() if (version or "") >= since]
-    columns = ",".join([_COLUMNS, *newer, *([_STEP_COLUMNS] if steps else [])])
+    columns = ",".join([COLUMNS, *newer, *([STEP_COLUMNS] if steps else [])])
     return (
         "sacct",
         "--allusers",
@@ -89,7 +89,7 @@ def parse_runs(output: Output) -> Parsed[list[Run]]:
     def finish_run() -> None:
         if "TotalCPU" in job_row:
             total_cpu = figure(values.duration, job_row["TotalCPU"])
-            energy = figure(values.optional_count, job_row.get("ConsumedEnergyRaw", ""))
+            energy = figure(values.optional_count, job_row["ConsumedEnergyRaw"])
             runs[-1] = with_use(runs[-1], steps, total_cpu, energy)
         job_row.clear()
         steps.clear()
@@ -143,29 +143,29 @@ def parse_step(row: dict[str, str]) -> Step:
 def _run(row: dict[str, str]) -> Run | None:
     end = values.timestamp(row["End"])
     # A state may go on, as in "CANCELLED by 0".
-    state = values.shared(row["State"].partition(" ")[0].lower()) if "State" in row else None
+    state = values.shared(row["State"].partition(" ")[0].lower()) or None
     if not end or state not in (*END_STATES, None):
         return None
     # For a job that never ran, some releases give a start, and some an allocation.
-    ran = bool(values.timestamp(row["Start"]) and row["AllocTRES"]) and row.get("NodeList") != NO_NODES
+    ran = bool(values.timestamp(row["Start"]) and row["AllocTRES"]) and row["NodeList"] != NO_NODES
     start = values.timestamp(row["Start"]) if ran else None
-    submit, eligible = values.timestamp(row.get("Submit")), values.timestamp(row.get("Eligible"))
+    submit, eligible = values.timestamp(row["Submit"]), values.timestamp(row["Eligible"])
     held = accounted_resources(row["AllocTRES"] if ran else "")
-    array_id, array_task, tasks = _array(row.get("JobID", ""))
-    exit_code, signal = exit_status(row.get("ExitCode", "") if ran else "")
-    minutes = row.get("TimelimitRaw", "")
+    array_id, array_task, tasks = _array(row["JobID"])
+    exit_code, signal = exit_status(row["ExitCode"] if ran else "")
+    minutes = row["TimelimitRaw"]
     return Run(
         id=values.count(row["JobIDRaw"]),
         submit=submit or start or end,
         account=values.shared(row["Account"] or NONE),
         partition=values.shared(row["Partition"].partition(",")[0] or NONE),
         qos=values.shared(row["QOS"] or NONE),
-        user=values.shared(user_name(row.get("User"), values.optional_count(row["UID"]))),
+        user=values.shared(user_name(row["User"], values.optional_count(row["UID"]))),
         state=state,
         array_id=array_id,
         array_task=array_task,
         tasks=tasks,
-        nodes=values.shared_hosts(row.get("NodeList", "")) if ran else "",
+        nodes=values.shared_hosts(row["NodeList"]) if ran else "",
         eligible=eligible,
         start=start,
         end=end,
@@ -185,10 +185,10 @@ def _run(row: dict[str, str]) -> Run | None:
 
 def _cancelled_by(row: dict[str, str]) -> str | None:
     """sacct gives only the uid."""
-    uid = row.get("State", "").partition("CANCELLED by ")[2]
+    uid = row["State"].partition("CANCELLED by ")[2]
     if not uid.isdecimal() or int(uid) in values.UNSET:
         return None
-    return user_name(row.get("User"), int(uid)) if uid == row["UID"] else _name_of(int(uid))
+    return user_name(row["User"], int(uid)) if uid == row["UID"] else _name_of(int(uid))
 
 
 @lru_cache(maxsize=1024)

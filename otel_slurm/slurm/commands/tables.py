@@ -21,11 +21,15 @@ def unguessable_delimiter() -> str:
     return f"{_FLAG}|{secrets.token_hex(4)}|"
 
 
+def delimiter_of(header: str) -> str:
+    return found[0] if (found := _DELIMITER.search(header)) else "|"
+
+
 def table_rows(output: Output) -> Iterator[list[str]]:
     """The header, which shows the delimiter, and then each row."""
     lines = split_lines(output)
     header = next(lines, "")
-    delimiter = found[0] if (found := _DELIMITER.search(header)) else "|"
+    delimiter = delimiter_of(header)
     yield (columns := header.split(delimiter))
     for line in filter(None, lines):
         cells = line.split(delimiter)

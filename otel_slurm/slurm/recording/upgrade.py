@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
+from otel_slurm.slurm.commands.accounting import COLUMNS, STEP_COLUMNS
 from otel_slurm.slurm.commands.squeue import ELAPSED_FIELD, OWN_FIELDS, Layout
+from otel_slurm.slurm.commands.tables import delimiter_of, table_rows
 from otel_slurm.slurm.run_use import STEPS_REPLY
 from otel_slurm.slurm.transport import Reply
 
@@ -18,6 +20,8 @@ def upgraded(replies: dict[str, Reply], failures: dict[str, str]) -> tuple[dict[
     for name in replies.keys() & {"jobs", "job_details"}:
         if replies[name].request[:1] == ("squeue",):
             replies[name] = _in_todays_order(replies[name])
+    if "accounting" in replies and replies["accounting"].request[:1] == ("sacct",):
+        replies["accounting"] = with_todays_columns(replies["accounting"])
     for lacking, instead in _ANSWERED_BY.items():
         if lacking not in replies and lacking not in failures:
             if instead in replies:
@@ -25,6 +29,18 @@ def upgraded(replies: dict[str, Reply], failures: dict[str, str]) -> tuple[dict[
             elif instead in failures:
                 failures[lacking] = failures[instead]
     return replies, failures
+
+
+def with_todays_columns(runs: Reply) -> Reply:
+    """Adds to sacct's table, as empty cells, the columns that were not asked for then."""
+    header, *rows = table_rows(runs)
+    wanted = f"{COLUMNS},{STEP_COLUMNS}" if "TotalCPU" in header else COLUMNS
+    lacking = [column for column in wanted.split(",") if column not in header]
+    if runs.status or not lacking or header[0] != "JobIDRaw":
+        return runs
+    table = [header + lacking, *(row + [""] * len(lacking) for row in rows)]
+    delimiter = delimiter_of(runs.text.partition("\n")[0])
+    return replace(runs, body="".join(delimiter.join(row) + "\n" for row in table).encode())
 
 
 def _in_todays_order(jobs: Reply) -> Reply:

@@ -3,6 +3,7 @@
 import pytest
 
 from otel_slurm.slurm.commands.accounting import parse_runs
+from otel_slurm.slurm.recording.upgrade import with_todays_columns
 from otel_slurm.slurm.transport import Reply
 from tests.support.readings import GIB, NOW, Families
 
@@ -18,7 +19,7 @@ def runs(id=1, cpu="01:40.000", steps=((0, 100, "cpu=00:01:40,mem=1G"),)):
     for n, (start, end, used) in enumerate(steps):
         ended = "Unknown" if end is None else began + end
         rows.append(f"{id}.{n}|COMPLETED|||physics|||{began + start}|{ended}|100|cpu=4|{cpu}|{used}")
-    return parse_runs(Reply(("sacct",), 0, "\n".join([HEADER, *rows]).encode())).value
+    return parse_runs(with_todays_columns(Reply(("sacct",), 0, "\n".join([HEADER, *rows]).encode()))).value
 
 
 def started(**settings):

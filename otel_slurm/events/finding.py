@@ -58,8 +58,8 @@ def find_events(
 
     return heapq.merge(
         by_time((o for o in changes.outages_started if o.node not in hidden), "start", describe.outage_start),
-        by_time(filter(is_included, changes.started), "start", describe.job_start),
-        by_time(filter(is_included, changes.ended), "end", describe.job_end),
+        by_time(filter(is_included, changes.runs_started), "start", describe.job_start),
+        by_time(filter(is_included, changes.runs_ended), "end", describe.job_end),
         by_time((o for o in changes.outages_ended if o.node not in hidden), "end", describe.outage_end),
         key=attrgetter("time"),
     )

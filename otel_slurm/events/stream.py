@@ -54,6 +54,6 @@ class EventStream:
 
     def _learn_names(self, view: ClusterView, changes: Changes) -> None:
         """Keeps the names of the listed jobs, and of those that left the list with their ending unknown."""
-        known, runs = self._job_names, chain(changes.ended, changes.runs_awaited)
+        known, runs = self._job_names, chain(changes.runs_ended, changes.runs_awaited)
         unlisted = {run.id: known[run.id] for run in runs if run.id in known}
         self._job_names = ChainMap(dict(view.snapshot.job_names), known.maps[0], unlisted)

@@ -34,23 +34,23 @@ class FailureStreak(NamedTuple):
 
 @dataclass
 class Changes:
-    """Each thing is in one reading's Changes only, whether the job list or accounting showed it first."""
+    """What happened. Each thing is in one reading only, whether the job list or accounting showed it first."""
 
     known: bool = False  # false if nothing could be read, so that nothing can be said
     lag: int | None = None  # how far accounting has been read behind the present; None if it is not used
     # False from a start with saved state until the totals hold all that an earlier agent can have published.
     caught_up: bool = True
-    started: list[Run] = field(default_factory=list)
-    ended: list[Run] = field(default_factory=list)  # every run, also one after which its job was requeued
-    finished: list[Run] = field(default_factory=list)  # the jobs that ended for good, as their last runs
+    runs_started: list[Run] = field(default_factory=list)
+    runs_ended: list[Run] = field(default_factory=list)  # also those after which the job was requeued
+    jobs_finished: list[Run] = field(default_factory=list)  # the last run of each job that ended for good
     requeues: list[Requeue] = field(default_factory=list)
-    measured: list[Run] = field(default_factory=list)  # the runs whose record in accounting has arrived
+    runs_accounted: list[Run] = field(default_factory=list)  # their record in accounting has arrived
     consumed: list[Consumption] = field(default_factory=list)
     outages_started: list[Outage] = field(default_factory=list)
     outages_ended: list[Outage] = field(default_factory=list)
     shortfalls: list[Shortfall] = field(default_factory=list)
 
-    runs_awaited: list[Run] = field(default_factory=list)  # over, but not in `ended` until their records come
+    runs_awaited: list[Run] = field(default_factory=list)  # over, but their ending waits for their record
 
     # Not changes, but where each node stands after them.
     outages_in_last_day: Mapping[str, int] | None = None  # None if history failed

@@ -87,7 +87,7 @@ class Endings:
         elif record.state in _MAYBE_REQUEUED:
             self._undecided.put(record.id, Undecided(record))
         else:
-            changes.finished.append(record)
+            changes.jobs_finished.append(record)
 
     def decide(self, jobs: Sequence[Job], now: int, accounted_until: int, changes: Changes) -> None:
         """Looks in the job list for what became of the jobs whose last run may or may not be their end."""
@@ -100,13 +100,13 @@ class Endings:
             if job and (job.submit or 0) > run.submit:
                 self._count_requeue(self._undecided.pop(job_id).run, now, changes)
             elif job and job.spec.finished:
-                changes.finished.append(self._undecided.pop(job_id).run)
+                changes.jobs_finished.append(self._undecided.pop(job_id).run)
             elif job or run.array_id in pending_arrays:
                 continue
             elif undecided.unlisted_since is None:
                 self._undecided.put(job_id, Undecided(run, now))
             elif accounted_until >= undecided.unlisted_since:  # a later run would have shown by now
-                changes.finished.append(self._undecided.pop(job_id).run)
+                changes.jobs_finished.append(self._undecided.pop(job_id).run)
 
     def awaits_later_run(self, ended_by: float) -> bool:
         """Whether a job has left the list after such a run, and accounting may yet show another."""

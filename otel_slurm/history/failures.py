@@ -41,11 +41,11 @@ class NodeFailures:
         self._lost = tables.open("lost_work", tuple[str, int], dict[str, int])  # by node and minute
 
     def update(self, snapshot: Snapshot, changes: Changes) -> None:
-        """Also gives `failed_node` to the runs in `changes.ended` that Slurm left without one."""
+        """Also gives `failed_node` to the runs in `changes.runs_ended` that Slurm left without one."""
         now = int(snapshot.time)
         downtimes = _Downtimes(snapshot, self._outages)
-        changes.ended[:] = [_with_failed_node(run, downtimes, now) for run in changes.ended]
-        for run in sorted(changes.ended, key=lambda run: run.end or now):
+        changes.runs_ended[:] = [_with_failed_node(run, downtimes, now) for run in changes.runs_ended]
+        for run in sorted(changes.runs_ended, key=lambda run: run.end or now):
             end = run.end or now
             if run.state == "completed" and self._streaks.rows:
                 for node in self._streaks.rows.keys() & _hosts(run):

@@ -101,7 +101,7 @@ class RunLedger:
                 self._closed.put(key, run.end)
             return None
         if run.start and run.start >= counted_from:
-            changes.started.append(run)
+            changes.runs_started.append(run)
         before = min(job.elapsed or 0, max(0, listing.origin - run.start)) if run.start else 0
         followed = FollowedRun(run=run, seconds=before, before_origin=before, held_since=before)
         self._open.put(job.id, followed)

@@ -21,7 +21,7 @@ class PurgeWatch:
         """`gap` is the most time that can lie between this job list and the last."""
         vanished = self._arrays.update(snapshot)
         if self._an_older_ending_is_listed(snapshot):
-            changes.finished += vanished
+            changes.jobs_finished += vanished
             vanished, gap = [], 0
         self._vanished_tasks += vanished
         self._longest_gap = max(self._longest_gap, gap)
@@ -34,7 +34,7 @@ class PurgeWatch:
             if not missed and "config" not in snapshot.fresh:
                 return False
         if not missed:
-            changes.finished += self._vanished_tasks
+            changes.jobs_finished += self._vanished_tasks
         self._vanished_tasks, self._longest_gap = [], 0
         return missed
 

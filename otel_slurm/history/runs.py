@@ -204,7 +204,7 @@ class RunHistory:
         for record in sorted(found.runs, key=lambda run: (run.end, run.submit)):
             assert record.end
             if self._settings.look_back and record.start and record.end >= found.query.start:
-                changes.measured.append(record)
+                changes.runs_accounted.append(record)
                 continue
             if self._ledger.is_closed(record):
                 continue
@@ -228,7 +228,7 @@ class RunHistory:
             elif record.start:
                 self._flag_unseen(record, found, now)
                 if record.start >= position.origin and (record.id, record.submit) not in resized:
-                    changes.started.append(record)
+                    changes.runs_started.append(record)
             if record.state == "resizing":
                 resized.add((record.id, record.end))
                 self._resized.pop(record.id, None)
@@ -288,9 +288,9 @@ class RunHistory:
         self._ledger.close(record, followed, position.origin, changes)
         self._endings.read_record(record, bool(followed and followed.finish_reported), now, changes)
         if not (followed and followed.ended_reported):
-            changes.ended.append(record)
+            changes.runs_ended.append(record)
         if record.start:
-            changes.measured.append(record)
+            changes.runs_accounted.append(record)
 
     def _overdue_jobs(self, position: Position) -> tuple[int, ...]:
         """Jobs with a run that no window has shown, as when Slurm dates an end back to a suspension."""
@@ -337,7 +337,7 @@ class RunHistory:
     def _report_finish(self, followed: FollowedRun, changes: Changes) -> None:
         if followed.run.end and not followed.finish_reported:
             followed.finish_reported = True
-            changes.finished.append(followed.run)
+            changes.jobs_finished.append(followed.run)
             self._ledger.save_unconfirmed(followed)
 
     def _report_end(self, followed: FollowedRun, changes: Changes) -> None:
@@ -349,7 +349,7 @@ class RunHistory:
             run = replace(run, state=state, elapsed=followed.seconds)
             run = self._scrontab.marked(run, followed.run, followed.over_by)
         followed.ended_reported = True
-        changes.ended.append(run)
+        changes.runs_ended.append(run)
         self._ledger.save_unconfirmed(followed)
 
     def _will_get_no_record(self, followed: FollowedRun, position: Position) -> bool:

@@ -45,7 +45,7 @@ def count_consumption(context: FamilyContext) -> Iterator[Item]:
     held = resource_time(changes.consumed, settings, lambda run, queue: (queue, run.partition, run.qos))
     add_resource_time(counters, BY_QUEUE, held, lambda key: key[:1])
     add_resource_time(counters, BY_POOL, held, lambda key: key[1:])
-    whole_runs = (Consumption(run, run.elapsed) for run in changes.ended if run.state)
+    whole_runs = (Consumption(run, run.elapsed) for run in changes.runs_ended if run.state)
     count_resource_time(counters, BY_OUTCOME, whole_runs, settings, _outcome)
     if changes.known:
         yield from counters.offer(BY_QUEUE, of_accounts=True)

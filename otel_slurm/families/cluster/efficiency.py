@@ -40,7 +40,7 @@ MEMORY_ALLOCATED = family.counter(
 @family.reads("accounting", also=("jobs", "diag"))
 def add_runs(context: FamilyContext) -> Iterator[Item]:
     counters = context.counters
-    for run in context.changes.measured:
+    for run in context.changes.runs_accounted:
         if not (queue := context.settings.queue_of(run)):
             continue
         key = (queue, run.partition, run.qos)

@@ -37,10 +37,10 @@ def count_outcomes(context: FamilyContext) -> Iterator[Item]:
     for run, times in changes.requeues:
         if queue := context.settings.queue_of(run):
             counters.add(REQUEUES, (queue, run.partition, run.qos), times)
-    for run in changes.started:
+    for run in changes.runs_started:
         if run.start and run.eligible and context.settings.queue_of(run):
             counters.observe(WAIT, (run.partition, run.qos), max(0, run.start - run.eligible))
-    for run in changes.finished:
+    for run in changes.jobs_finished:
         if run.state and (queue := context.settings.queue_of(run)):
             counters.add(ENDINGS, (queue, run.partition, run.qos, run.state), run.tasks)
             if run.start:

@@ -1,6 +1,7 @@
 """otel-slurm node"""
 
 import time
+from pathlib import Path
 
 import click
 
@@ -8,6 +9,7 @@ from otel_slurm.cli.checks.destination import check_destination
 from otel_slurm.cli.checks.findings import print_findings
 from otel_slurm.cli.checks.node import check_node
 from otel_slurm.cli.checks.server import check_server
+from otel_slurm.cli.node_scripts import print_or_install
 from otel_slurm.cli.once import OUTPUT_OPTION, print_readings
 from otel_slurm.cli.options import service_with_config
 from otel_slurm.cli.run import run_until_stopped
@@ -24,24 +26,37 @@ _SECONDS_BETWEEN_READINGS = 1  # of `once`, which needs two to tell how busy the
 
 
 @service_with_config
-@click.argument("action", type=click.Choice(["run", "once", "check"]), default="run")
+@click.argument("action", type=click.Choice(["run", "once", "check", "scripts"]), default="run")
 @click.option(
     "--node-name",
     metavar="NAME",
     envvar="OTEL_SLURM_NODE_NAME",
-    help="Slurm's name for this node.  [default: the short host name]",
+    help="Slurm's name for this node.  [default: as slurmd finds it]",
+)
+@click.option(
+    "--install",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="With `scripts`: write them to prolog.d and epilog.d in this folder, such as /etc/slurm.",
 )
 @OUTPUT_OPTION
-def node(config: Config, action: str, node_name: str | None, output: str) -> int:
+def node(config: Config, action: str, node_name: str | None, folder: Path | None, output: str) -> int:
     """On a compute node: report what its jobs really use, from cgroups and NVML.
 
     `node` runs the agent. `node once` prints a reading, and `node check` says what is missing.
+    `node scripts` prints the prolog and the epilog that tell the agent whose each job is.
     """
     context = click.get_current_context()
     for flag in _CLUSTER_FLAGS:
         if context.get_parameter_source(flag) is click.core.ParameterSource.COMMANDLINE:
             raise ConfigError(f"--{flag.replace('_', '-')} is for a cluster's agent, not a node's")
     config = _named(config, node_name)
+    if action == "scripts":
+        print_or_install(config.node, folder)
+        return 0
+    if folder:
+        raise ConfigError("--install is for `node scripts`")
     if action == "once":
         return _once(config, output)
     if action == "check":

@@ -37,7 +37,7 @@ def print_node(context: FamilyContext, node: str) -> None:
 def _cells(job: NodeJob, gpus: Sequence[JobGpu]) -> list[str]:
     identity, usage = job.identity, job.usage
     cpus = f"{_number(job.cpus_busy, digits=1)} of {_number(job.cpus_held)}"
-    memory = f"{_number(usage.memory, _MIB)} of {_number(usage.memory_limit, _MIB)}"
+    memory = f"{_number(usage.memory, _MIB)} of {_number(job.memory_held, _MIB)}"
     busy = ["?" if gpu.utilization is None else f"{gpu.utilization:.0%}" for gpu in gpus]
     busy += ["?"] * (len(identity.gpus) - len(gpus))
     return [job.id, identity.user, identity.account, identity.partition, cpus, memory, " ".join(busy)]

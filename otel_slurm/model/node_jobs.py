@@ -8,11 +8,11 @@ from msgspec import Struct
 RunKey = tuple[str, str, int]  # the node, the job's id and its run
 GpuState = Literal["busy", "idle", "unknown"]
 
-UNKNOWN = "(unknown)"  # an account, partition, QOS or user that no process of the job tells
+UNKNOWN = "(unknown)"  # an account, partition, QOS or user that neither the prolog nor a task tells
 
 
 class JobIdentity(Struct, frozen=True):
-    """What a job's tasks tell of it. Except for the user, this is text that the user can change."""
+    """Whose job it is. What comes from its tasks, and not from the prolog, the user can change."""
 
     user: str = UNKNOWN
     account: str = UNKNOWN
@@ -21,6 +21,7 @@ class JobIdentity(Struct, frozen=True):
     cpus: int | None = None
     gpus: tuple[tuple[int, str | None], ...] = ()  # Slurm's index, and the UUID where Slurm gives that too
     shares_gpus: bool = False  # it has shards or MPS, not whole GPUs
+    knows_all_gpus: bool = False  # no process of it may rightly use another
 
 
 class CgroupUsage(Struct, frozen=True, kw_only=True):
@@ -50,6 +51,8 @@ class NodeJob(Struct, frozen=True):
     cpus_busy: float | None = None  # since the previous reading
     folders: tuple[str, ...] = ()  # the paths of its cgroups
     suspended: bool = False
+    in_container: bool = False  # as its slurmd is
+    memory_held: int | None = None  # what Slurm allocated, which its limit may exceed
     memory_peak: int | None = None  # the largest sample, without the cache
     end: JobEnd | None = None  # in the one reading that has its final values
     is_rerun: bool = False  # the same reading has the end of this job's earlier run

@@ -13,8 +13,9 @@ from otel_slurm.config.unmatched import NO_MATCH, find_mismatches, losses
 from otel_slurm.model.node_jobs import UNKNOWN, NodeGpus, NodeJob
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.node.gpu_sampler import GpuSampler
+from otel_slurm.node.gres_conf import GpuConf
 from otel_slurm.node.job_sampler import JobSampler
-from otel_slurm.node.slurm_conf import GpuConf, read_gpu_conf
+from otel_slurm.node.slurm_conf import read_gpu_conf
 from otel_slurm.slurm.backend import Parsed, PollContext
 from otel_slurm.slurm.conf_file import (
     find_slurm_conf,
@@ -130,10 +131,19 @@ class NodeBackend:
 
     def _current_gpu_conf(self) -> GpuConf:
         """Raises NotOffered on a node without NVIDIA's GPUs."""
-        if time.monotonic() >= self._gpu_conf_due:
+        nodes = {self.node_name, *(job.node for job in self._jobs.running)}
+        if time.monotonic() >= self._gpu_conf_due or not nodes <= {
+            self._gpu_conf.node,
+            *self._gpu_conf.others,
+        }:
             slurm_conf = find_slurm_conf(self._settings.slurm_conf)
             try:
-                self._gpu_conf = read_gpu_conf(slurm_conf, self.node_name)
+                self._gpu_conf = read_gpu_conf(
+                    slurm_conf,
+                    self.node_name,
+                    self._settings.proc_root,
+                    None if self._settings.name else nodes,
+                )
             except ValueError as error:
                 raise GpuConfUnreadable(f"slurm.conf or gres.conf is unreadable: {error}") from None
             if slurm_conf:
@@ -141,7 +151,7 @@ class NodeBackend:
         # This never turns false again: a driver that goes away is a failure.
         self._has_nvidia = (
             self._has_nvidia
-            or any(device.minor is not None for device in self._gpu_conf.devices)
+            or self._gpu_conf.has_nvidia
             or Path(self._settings.proc_root, "driver/nvidia").exists()
         )
         if not self._has_nvidia:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from otel_slurm.model.node_jobs import CgroupUsage
 from otel_slurm.node.cgroups import JobCgroup, TaskGroup, split_memory
-from otel_slurm.node.files import count_cpus, read_counters, read_number, read_pids, subfolders
+from otel_slurm.node.files import count_cpus, read_bytes, read_counters, read_number, read_pids, subfolders
 
 # A job is looked for in each. The first that has it lists its processes, so those with tasks come first.
 _CONTROLLERS = ("memory", "cpuacct", "freezer", "cpuset")
@@ -65,6 +65,14 @@ class CgroupV1:
         for step in subfolders(job.path):
             for cgroup in (*subfolders(step.path), step):
                 yield TaskGroup(step.name.removeprefix("step_"), cgroup.path)
+
+    def is_suspended(self, job: JobCgroup) -> bool:
+        steps = subfolders(f"{self._root}/freezer/{job.name}")
+        return any(read_bytes(f"{step.path}/freezer.state") == b"FROZEN\n" for step in steps)
+
+    def soft_memory_limit(self, job: JobCgroup) -> int | None:
+        limit = read_number(f"{self._root}/memory/{job.name}/memory.soft_limit_in_bytes")
+        return limit if limit and limit < _UNLIMITED else None
 
     def missing_controllers(self) -> dict[str, str]:
         return {f"no_{name}_controller": text for name, text in _MISSING.items() if name not in self._in_use}

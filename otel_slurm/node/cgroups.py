@@ -22,6 +22,7 @@ class JobCgroup:
     inode: int  # a requeued job has the same name and another inode
     job_id: str | None  # None for a folder that is named by a SLUID
     uid: int | None = None
+    in_container: bool = False
 
 
 class Hierarchy(Protocol):
@@ -34,6 +35,11 @@ class Hierarchy(Protocol):
         """None for a job without processes: it has ended, or Slurm failed to remove its cgroup."""
 
     def task_groups(self, job: JobCgroup) -> Iterator[TaskGroup]: ...
+
+    def is_suspended(self, job: JobCgroup) -> bool:
+        """Whether Slurm has frozen the job's steps."""
+
+    def soft_memory_limit(self, job: JobCgroup) -> int | None: ...
 
     def missing_controllers(self) -> dict[str, str]:
         """Shortfalls, each with its remedy, as of the last `find_jobs`."""

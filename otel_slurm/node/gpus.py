@@ -6,20 +6,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from otel_slurm.model.node_jobs import JobGpu, NodeJob
-from otel_slurm.node.gpu_order import gpu_type, slurm_order
+from otel_slurm.node.gpu_holdings import GpuHoldings
+from otel_slurm.node.gpu_order import gpu_type
+from otel_slurm.node.gres_conf import GpuConf
 from otel_slurm.node.nvml import Device
 from otel_slurm.node.processes import ProcFs
-from otel_slurm.node.slurm_conf import GpuConf
 
-_NO_ORDER = (
-    "Slurm's GPU indexes cannot be matched to devices, so GPUs that no process uses are absent; "
-    "the agent must see all of the node's GPUs, and in [node], slurm_conf must have gres.conf beside it "
-    "and name must be the NodeName"
-)
-_NOT_FOUND = (
-    "a job holds a GPU that cannot be matched to a device, so it is absent unless a process uses it; "
-    "check the files in gres.conf, and add Flags=env_uuid there if the node mixes MIG and whole GPUs"
-)
 _LOST = "a GPU does not answer, so its metrics are absent; see nvidia-smi and the kernel's log"
 
 _ERROR = "NVML fails for a GPU ({}), so some of its metrics are absent; see nvidia-smi and the kernel's log"
@@ -44,33 +36,30 @@ class Attribution(NamedTuple):
 class GpuAttributor:
     def __init__(self, processes: ProcFs) -> None:
         self._processes = processes
+        self._holdings = GpuHoldings()
 
     def attribute(self, gpus: Sequence[Device], jobs: Sequence[NodeJob], conf: GpuConf) -> Attribution:
         devices = {device.uuid: device for gpu in gpus for device in gpu.instances or [gpu] if device.uuid}
-        slots = slurm_order(conf, gpus)
-        shortfalls = {}
-        if slots is None:
-            shortfalls["gpu_order_unknown"] = _NO_ORDER
+        claims: dict[str, dict[str, _Claim]] = defaultdict(dict)  # by UUID, then by the job's cgroup
+        is_traced = {
+            uuid: self._add_processes(device, jobs, claims[uuid]) for uuid, device in devices.items()
+        }
+        used = {job.cgroup: {uuid for uuid in devices if job.cgroup in claims[uuid]} for job in jobs}
+        slots, held, shortfalls = self._holdings.match(gpus, jobs, conf, used)
         if not all(gpu.uuid for gpu in gpus):
             shortfalls["gpu_lost"] = _LOST
         elif errors := [gpu.error for gpu in gpus if gpu.error]:
             shortfalls["gpu_error"] = _ERROR.format(errors[0])
-        places = {slot.device.uuid: (i, slot.type) for i, slot in enumerate(slots or ()) if slot.device}
-
-        claims: dict[str, dict[str, _Claim]] = defaultdict(dict)  # by UUID, then by the job's cgroup
+        places: dict[str | None, tuple[int, str | None]] = {}
+        if not conf.others:  # each slurmd counts from 0
+            places = {slot.device.uuid: (i, slot.type) for i, slot in enumerate(slots or ()) if slot.device}
         for job in jobs:
-            for index, uuid in job.identity.gpus:
-                slot = slots[index] if slots and index < len(slots) else None
-                device = devices.get(uuid or "") or (slot.device if slot else None)
-                if device and device.uuid:
-                    claims[device.uuid][job.cgroup] = _Claim(job)
-                    places.setdefault(device.uuid, (index, None))
-                elif slots and not device:
-                    shortfalls["gpu_not_found"] = _NOT_FOUND
+            for gpu in held[job.cgroup]:
+                claims[gpu.uuid].setdefault(job.cgroup, _Claim(job))
+                places[gpu.uuid] = gpu.slurm_index, gpu.type
 
         found = []
         for uuid, device in devices.items():
-            all_attributed = self._add_processes(device, jobs, claims[uuid])
             slurm_index, kind = places.get(uuid, (None, None))
             for claim in claims[uuid].values():
                 # Users also set MPS's variable for a GPU that they hold whole.
@@ -83,7 +72,7 @@ class GpuAttributor:
                         index=slurm_index,
                         type=kind or gpu_type(device, conf),
                         utilization=device.utilization if alone else None,
-                        memory=device.memory if alone else _own_memory(claim, all_attributed),
+                        memory=device.memory if alone else _own_memory(claim, is_traced[uuid]),
                         energy=device.energy if alone else None,
                         has_processes=bool(claim.process_memory),
                     )

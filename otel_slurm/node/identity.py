@@ -1,101 +1,111 @@
-"""Finds out whose job a cgroup is, from the processes in it."""
+"""Whose job a run is: by the prolog's note, and by its tasks for what the note lacks."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from otel_slurm.model.node_jobs import JobIdentity
-from otel_slurm.node.cgroups import Hierarchy, JobCgroup, TaskGroup
-from otel_slurm.node.environment import WHOLE_JOB_STEPS, parse_environment
-from otel_slurm.node.files import read_pids, subfolders
-from otel_slurm.node.processes import ProcFs, user_name
+from otel_slurm.model.names import NONE
+from otel_slurm.model.node_jobs import UNKNOWN, JobIdentity
+from otel_slurm.node.cgroups import JobCgroup, TaskGroup
+from otel_slurm.node.gres_conf import GpuConf
+from otel_slurm.node.notes import Note
+from otel_slurm.node.processes import user_name
+from otel_slurm.node.tasks import TaskReader
 
-_PROCESSES_TRIED = 4  # in each task, so that a job of a million processes costs no more than another
-_NO_PRIVILEGE = (
-    "the jobs' environments cannot be read, so their account, partition and QOS are unknown, and GPUs that "
-    "no process uses are absent; give the agent CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
-)
-_HIDDEN = (
-    "the jobs' processes cannot be seen, so their user, account, partition, QOS and GPUs are unknown; "
-    "run the agent in the host's PID namespace (hostPID), with CAP_SYS_PTRACE where /proc has hidepid"
-)
+_INSTALL = "install the prolog with `otel-slurm node scripts`"
+SHORTFALLS = {
+    "no_privilege": (
+        "the jobs' environments cannot be read, so their account, partition and QOS are unknown, and GPUs "
+        f"that no process uses are absent; {_INSTALL}, "
+        "or give the agent CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
+    ),
+    "processes_hidden": (
+        "the jobs' processes cannot be seen, so their user, account, partition, QOS and GPUs are unknown; "
+        "run the agent in the host's PID namespace (hostPID), with CAP_SYS_PTRACE where /proc has hidepid"
+    ),
+    "job_unidentified": (
+        "a job has no task that tells whose it is, so its account, CPUs and untouched GPUs may be absent; "
+        + _INSTALL
+    ),
+    "gpus_of_steps": (
+        f"a job may hold more GPUs than its steps have had, and those are absent; {_INSTALL} "
+        "and set PrologFlags=Contain"
+    ),
+    "gpu_sharing_unknown": (
+        "only a task tells whether its job has whole GPUs or shards, so their utilization is absent until "
+        "one does; to read it the agent needs CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
+    ),
+    "allocations_unseen": (
+        "an allocation that runs no step on this node cannot be seen, so what it holds is absent; "
+        f"set PrologFlags=Contain in slurm.conf, and {_INSTALL}"
+    ),
+    "notes_unreadable": (
+        "the prolog's notes cannot be read, so only the jobs' tasks tell whose they are; "
+        "give the agent CAP_DAC_READ_SEARCH, or a group that may read notes_dir"
+    ),
+}
 
 
-@dataclass
+@dataclass(eq=False)
 class KnownJob:
-    """What is kept of one run of a job. Its attributes never change once a task has told them."""
+    """What is kept of one run of a job. Under PrologFlags=Alloc, it has a cgroup only while a step runs."""
 
-    id: str | None
-    identity: JobIdentity = field(default_factory=JobIdentity)
-    told: bool = False
-    complete: bool = False  # no later step can add to it
-    tasks_read: set[str] = field(default_factory=set)
+    run: int
+    tasks: TaskReader
+    note: Note | None = None
+    cgroup: JobCgroup | None = None
+    node: str = ""  # decided once
+    groups: Sequence[TaskGroup] = ()  # as of the last sample that needed them
+    has_script: bool = False  # a batch job, which ends with its cgroup
+    memory_limit: int | None = None  # these two of its last cgroup
+    soft_memory_limit: int | None = None
 
+    def needs_tasks(self, gpus: GpuConf, has_accounting: bool) -> bool:
+        told = self.tasks.told
+        if told.is_final or self.note is None:
+            return not told.is_final
+        noted, of_tasks = self.note.identity, told.identity or JobIdentity()
+        lacks_qos = has_accounting and noted.qos == of_tasks.qos == UNKNOWN
+        lacks_sharing = bool(noted.gpus) and gpus.has_shares and not of_tasks.gpus
+        return lacks_qos or lacks_sharing or not noted.knows_all_gpus
 
-class JobIdentifier:
-    """For one reading."""
+    def identity(self, gpus: GpuConf, has_accounting: bool) -> JobIdentity:
+        told = self.tasks.told
+        of_tasks = told.identity or JobIdentity()
+        if self.note is None or not self.note.identity.knows_all_gpus:
+            have_all_told = told.is_final or (
+                told.identity is not None and not self.tasks.unread(self.groups)
+            )
+            of_tasks = replace(of_tasks, knows_all_gpus=have_all_told)
+        if self.note is None:
+            uid = self.tasks.uid if self.cgroup is None or self.cgroup.uid is None else self.cgroup.uid
+            return of_tasks if uid is None else replace(of_tasks, user=user_name(uid))
+        noted = self.note.identity
+        if not noted.knows_all_gpus:
+            noted = replace(noted, gpus=of_tasks.gpus, knows_all_gpus=of_tasks.knows_all_gpus)
+        return replace(
+            noted,
+            user=user_name(self.note.uid) if noted.user == UNKNOWN else noted.user,
+            qos=noted.qos if noted.qos != UNKNOWN else of_tasks.qos if has_accounting else NONE,
+            cpus=noted.cpus or of_tasks.cpus,
+            shares_gpus=bool(noted.gpus) and gpus.has_shares and (of_tasks.shares_gpus or not of_tasks.gpus),
+        )
 
-    def __init__(self, hierarchy: Hierarchy, processes: ProcFs) -> None:
-        self.shortfalls: dict[str, str] = {}
-        self._hierarchy = hierarchy
-        self._processes = processes
+    def shortfall(self, identity: JobIdentity) -> str | None:
+        """Why a part of the identity is unknown. A QOS that is unknown says so itself."""
+        if self.note:
+            of_tasks = self.tasks.told.identity
+            return (
+                "gpu_sharing_unknown" if identity.shares_gpus and not (of_tasks and of_tasks.gpus) else None
+            )
+        if identity.account != UNKNOWN and identity.partition != UNKNOWN:
+            return None
+        if self.tasks.is_hidden:
+            return "processes_hidden"
+        return "no_privilege" if self.tasks.is_refused else "job_unidentified"
 
-    def update(self, known: KnownJob, cgroup: JobCgroup) -> None:
-        if known.complete:
-            return
-        known.id = known.id or self._job_id(cgroup)
-        if cgroup.uid is not None and not known.told:
-            known.identity = JobIdentity(user=user_name(cgroup.uid))
-        groups = sorted(self._hierarchy.task_groups(cgroup), key=lambda g: g.step not in WHOLE_JOB_STEPS)
-        known.tasks_read &= {group.path for group in groups}
-        for group in groups:
-            if not known.complete and group.step != "extern" and group.path not in known.tasks_read:
-                self._read_task(known, cgroup, group)
-
-    def _job_id(self, cgroup: JobCgroup) -> str | None:
-        """From the title of a step's slurmstepd, which the user cannot change."""
-        for step in subfolders(cgroup.path):
-            for pid in read_pids(f"{step.path}/slurm"):
-                if self._uid(pid, f"{step.path}/slurm") is not None:
-                    if job_id := self._processes.job_of_slurmstepd(pid):
-                        return job_id
-                    break
-        return None
-
-    def _read_task(self, known: KnownJob, cgroup: JobCgroup, group: TaskGroup) -> None:
-        for pid in read_pids(group.path)[:_PROCESSES_TRIED]:
-            uid = self._uid(pid, group.path)
-            if uid is None:
-                continue
-            user = user_name(uid if cgroup.uid is None else cgroup.uid)
-            if not known.told and uid != 0:  # a task that is about to start is still root's
-                known.identity = JobIdentity(user=user)
-            try:
-                environ = self._processes.environment(pid) or b""
-            except PermissionError:
-                self.shortfalls["no_privilege"] = _NO_PRIVILEGE
-                return
-            if known.id and (told := parse_environment(environ, known.id, group.step, user)):
-                known.identity = _with_gpus_of(known.identity, told) if known.told else told
-                known.told = True
-                known.complete = group.step in WHOLE_JOB_STEPS
-                known.tasks_read.add(group.path)
-                return
-
-    def _uid(self, pid: int, cgroup: str) -> int | None:
-        """Tells a process that is hidden from one that has just ended."""
-        try:
-            uid = self._processes.uid(pid)
-        except PermissionError:
-            uid = None
-        if uid is None and pid in read_pids(cgroup):
-            self.shortfalls["processes_hidden"] = _HIDDEN
-        return uid
-
-
-def _with_gpus_of(identity: JobIdentity, task: JobIdentity) -> JobIdentity:
-    """A GPU that one task had stays the job's until the job ends."""
-    gpus = dict(task.gpus) | dict(identity.gpus)
-    return replace(
-        identity, gpus=tuple(sorted(gpus.items())), shares_gpus=identity.shares_gpus or task.shares_gpus
-    )
+    @property
+    def may_hold_more_gpus(self) -> bool:
+        """Whether only some of its steps have told them."""
+        return not (self.tasks.told.is_final or (self.note and self.note.identity.knows_all_gpus))

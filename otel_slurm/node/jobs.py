@@ -1,7 +1,6 @@
-"""The source `cgroups`: every job on this node, with what it has used."""
+"""Finds every job on this node, by its cgroup or by the prolog's note, with what it has used."""
 
-import socket
-import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 
 from otel_slurm.config.node import NodeSettings
@@ -9,12 +8,15 @@ from otel_slurm.model.node_jobs import CgroupUsage, NodeJob
 from otel_slurm.node.cgroup_v1 import CgroupV1
 from otel_slurm.node.cgroup_v2 import CgroupV2
 from otel_slurm.node.cgroups import Hierarchy, JobCgroup
-from otel_slurm.node.identity import JobIdentifier, KnownJob
+from otel_slurm.node.files import subfolders
+from otel_slurm.node.identity import SHORTFALLS, KnownJob
+from otel_slurm.node.local_slurm import LocalSlurm
+from otel_slurm.node.notes import Note, NoteReader
 from otel_slurm.node.processes import ProcFs
+from otel_slurm.node.tasks import TaskReader, wait_for
 from otel_slurm.slurm.backend import Parsed
 from otel_slurm.support.errors import SourceError
-
-_Run = tuple[str, int]  # the cgroup's name and inode
+from otel_slurm.support.grouping import group_by
 
 
 class NoSlurmCgroups(SourceError):
@@ -36,12 +38,13 @@ class JobReader:
     def __init__(self, settings: NodeSettings) -> None:
         self._settings = settings
         self._processes = ProcFs(settings.proc_root)
+        self._notes = NoteReader(settings.notes_dir)
+        self._slurm = LocalSlurm(settings)
         self._hierarchy: Hierarchy | None = None
-        # The name that Slurm's folder gives replaces the host's, but not the setting.
-        self.node_name = settings.name or socket.gethostname().partition(".")[0]
-        self._known: dict[_Run, KnownJob] = {}
-        self._cpu_times: dict[_Run, float | None] = {}
-        self._last_read: float | None = None
+        self._known: list[KnownJob] = []
+        self._spent: set[Note] = set()  # of runs that have ended, whose epilog has not run yet
+        # The name in Slurm's folders or in the notes replaces this one, but not the setting.
+        self.node_name = settings.name or self._slurm.name
 
     def read(self) -> Parsed[list[NodeJob]]:
         try:
@@ -50,54 +53,182 @@ class JobReader:
             raise CgroupsUnreadable(f"cannot read {error.filename or 'a cgroup'}: {error.strerror}") from None
 
     def _read(self) -> Parsed[list[NodeJob]]:
-        hierarchy, cgroups = self._find_jobs()
-        identifier = JobIdentifier(hierarchy, self._processes)
-        now = time.monotonic()
-        known_now: dict[_Run, KnownJob] = {}
-        jobs: dict[tuple[str, str], NodeJob] = {}
-        # Where an old run of a requeued job is still ending, the new one replaces it.
-        for cgroup in sorted(cgroups, key=lambda cgroup: cgroup.inode):
-            run = (cgroup.name, cgroup.inode)
-            known = known_now[run] = self._known.get(run) or KnownJob(cgroup.job_id)
-            usage = hierarchy.usage(cgroup)
-            if usage is None:
-                continue
-            identifier.update(known, cgroup)
-            if known.id is None and "processes_hidden" not in identifier.shortfalls:
-                continue  # it is starting or ending
-            job = NodeJob(
-                node=self._settings.name or cgroup.node or self.node_name,
-                id=known.id or PurePath(cgroup.name).name,  # squeue accepts the SLUID too
-                cgroup=cgroup.name,
-                run=cgroup.inode,
-                identity=known.identity,
-                usage=usage,
-                # Slurm may count cores where the cpuset has their threads.
-                cpus_held=min(filter(None, (known.identity.cpus, usage.cpuset_size)), default=None),
-                folders=(cgroup.path,),
-                cpus_busy=self._cpus_busy(run, usage, now),
-            )
-            jobs[job.node, job.id] = job
-        self._known, self._last_read = known_now, now
-        self._cpu_times = {(job.cgroup, job.run): job.usage.cpu_time for job in jobs.values()}
-        return Parsed(list(jobs.values()), hierarchy.missing_controllers() | identifier.shortfalls)
+        if self._slurm.is_stale:
+            self._slurm = LocalSlurm(self._settings)
+        reasons = set()
+        hierarchy, cgroups = self._find_cgroups()
+        try:
+            notes = self._notes.read()
+        except PermissionError:
+            notes = []
+            reasons.add("notes_unreadable")
+        cgroups, notes = self._of_this_node(hierarchy, cgroups, notes)
+        usages = {cgroup.path: usage for cgroup in cgroups if (usage := hierarchy.usage(cgroup))}
+        self._known = self._follow([cgroup for cgroup in cgroups if cgroup.path in usages], notes)
+        self._read_tasks(hierarchy)
 
-    def _find_jobs(self) -> tuple[Hierarchy, list[JobCgroup]]:
-        root, name = self._settings.cgroup_root, self._settings.name
+        jobs = {}
+        for known in self._known:
+            if known.tasks.job_id or known.tasks.is_hidden or known.tasks.is_busy:  # else it starts or ends
+                usage = usages[known.cgroup.path] if known.cgroup else CgroupUsage()
+                jobs[known] = self._job(known, usage, hierarchy)
+        reasons.update(self._reasons(jobs))
+        shortfalls = {reason: SHORTFALLS[reason] for reason in sorted(reasons)}
+        return Parsed(list(jobs.values()), hierarchy.missing_controllers() | shortfalls)
+
+    def _find_cgroups(self) -> tuple[Hierarchy, list[JobCgroup]]:
+        root = self._settings.cgroup_root
         hierarchy = self._hierarchy or open_hierarchy(root)
         cgroups = hierarchy.find_jobs()
         if cgroups is None:
             raise NoSlurmCgroups(f"Slurm has no cgroups in {root}")
         self._hierarchy = hierarchy
-        if name and name in hierarchy.nodes:  # a host with several slurmd
-            cgroups = [cgroup for cgroup in cgroups if cgroup.node == name]
-        elif not name and hierarchy.nodes:
-            self.node_name = min(hierarchy.nodes)
         return hierarchy, cgroups
 
-    def _cpus_busy(self, run: _Run, usage: CgroupUsage, now: float) -> float | None:
-        """A job that is new since the last reading has used all its time since then."""
-        before = self._cpu_times.get(run, None if run in self._known else 0)
-        if self._last_read is None or usage.cpu_time is None or before is None:
-            return None
-        return max(0, usage.cpu_time - before) / (now - self._last_read)
+    def _of_this_node(
+        self, hierarchy: Hierarchy, cgroups: list[JobCgroup], notes: list[Note]
+    ) -> tuple[list[JobCgroup], list[Note]]:
+        """On a host with several slurmd, the setting `name` chooses one of them."""
+        name = self._settings.name
+        if name and name in hierarchy.nodes:
+            return [each for each in cgroups if each.node == name], [
+                each for each in notes if each.node == name
+            ]
+        if not name and (names := hierarchy.nodes or {note.node for note in notes if note.node}):
+            self.node_name = self.node_name if self.node_name in names else min(names)
+        return cgroups, notes
+
+    def _follow(self, cgroups: Sequence[JobCgroup], notes: Sequence[Note]) -> list[KnownJob]:
+        """Joins each cgroup to its note, and both to what is known of the run."""
+        by_cgroup = {(known.cgroup.path, known.cgroup.inode): known for known in self._known if known.cgroup}
+        running = []
+        for cgroup in sorted(cgroups, key=lambda cgroup: cgroup.inode):
+            known = by_cgroup.pop((cgroup.path, cgroup.inode), None)
+            running.append(
+                known or KnownJob(cgroup.inode, TaskReader(self._processes, cgroup.job_id), None, cgroup)
+            )
+        for known in by_cgroup.values():
+            known.cgroup = None
+            if known.note and (known.has_script or self._slurm.conf.contains_jobs):
+                self._spent.add(known.note)
+        self._spent.intersection_update(notes)
+        taken = self._spent | {known.note for known in running}
+        free = [note for note in notes if note not in taken]
+        waiting = {known.note: known for known in self._known if known.note and not known.cgroup}
+
+        self._find_ids(running, free)
+        for position, known in enumerate(running):
+            if known.note is None and known.cgroup and (note := _note_of(known, known.cgroup, free)):
+                free.remove(note)
+                if earlier := waiting.get(note):
+                    earlier.cgroup = known.cgroup
+                    running[position] = earlier
+                known.note = note
+        allocations = [
+            waiting.get(note) or KnownJob(note.written, TaskReader(self._processes, note.id), note)
+            for note in free
+            if self._is_allocation(note, notes)
+        ]
+        # Where an old run of a requeued job is still ending, the new one replaces it.
+        return [*{_place(known): known for known in running}.values(), *allocations]
+
+    def _find_ids(self, running: Sequence[KnownJob], notes: Sequence[Note]) -> None:
+        """For cgroups that are named by a SLUID."""
+        threads = []
+        for known in running:
+            if known.cgroup and not known.tasks.job_id:
+                sluid = PurePath(known.cgroup.name).name
+                if note := next((note for note in notes if note.sluid == sluid), None):
+                    known.tasks.job_id = note.id
+                else:
+                    threads.append(known.tasks.start_finding_id(known.cgroup))
+        wait_for(threads)
+
+    def _is_allocation(self, note: Note, notes: Sequence[Note]) -> bool:
+        """Whether a note without a cgroup is a job between its steps, and not one whose epilog was missed."""
+        conf = self._slurm.conf
+        if conf.contains_jobs or (conf.is_whole and not conf.scripts("epilog")):
+            return False
+        if not self._slurm.gpus(note.node).whole_gpus_only:
+            return True
+        later = (other for other in notes if other.node == note.node and other.written > note.written)
+        return not note.identity.gpus or not any(
+            set(note.identity.gpus) & set(each.identity.gpus) for each in later
+        )
+
+    def _read_tasks(self, hierarchy: Hierarchy) -> None:
+        has_accounting = self._slurm.conf.has_accounting
+        threads = []
+        for known in self._known:
+            if known.cgroup and known.needs_tasks(self._slurm.gpus(self._slurms_name(known)), has_accounting):
+                known.groups = list(hierarchy.task_groups(known.cgroup))
+                threads.append(known.tasks.start_reading(known.groups, has_accounting))
+        wait_for(threads)
+
+    def _slurms_name(self, known: KnownJob) -> str:
+        return (known.cgroup and known.cgroup.node) or (known.note and known.note.node) or self.node_name
+
+    def _job(self, known: KnownJob, usage: CgroupUsage, hierarchy: Hierarchy) -> NodeJob:
+        cgroup, conf, name = known.cgroup, self._slurm.conf, self._slurms_name(known)
+        identity = known.identity(self._slurm.gpus(name), conf.has_accounting)
+        # A pod's slurmd has a name of its own, which only its jobs can tell.
+        of_task = (
+            known.tasks.told.node
+            if cgroup and cgroup.in_container and not (cgroup.node or known.note)
+            else None
+        )
+        known.node = known.node or self._settings.name or of_task or name
+        steps = {step.name for step in subfolders(cgroup.path)} if cgroup and known.note else ()
+        known.has_script = known.has_script or "step_batch" in steps
+        if cgroup and usage.memory_limit != known.memory_limit:
+            known.memory_limit, known.soft_memory_limit = (
+                usage.memory_limit,
+                hierarchy.soft_memory_limit(cgroup),
+            )
+        suspended = cgroup is not None and hierarchy.is_suspended(cgroup)
+        # Slurm may count cores where the cpuset has their threads.
+        cpus = min(filter(None, (identity.cpus, usage.cpuset_size)), default=None)
+        job_id = (
+            known.tasks.job_id or PurePath(cgroup.name if cgroup else "").name
+        )  # squeue accepts a SLUID too
+        return NodeJob(
+            node=known.node,
+            id=job_id,
+            cgroup=cgroup.name if cgroup else f"{name}/job_{job_id}",
+            run=known.run,
+            identity=identity,
+            usage=usage,
+            cpus_held=0 if suspended else cpus,
+            memory_held=conf.memory_held(identity.partition, known.memory_limit, known.soft_memory_limit),
+            suspended=suspended,
+            in_container=cgroup is not None and cgroup.in_container,
+            folders=(cgroup.path,) if cgroup else (),
+        )
+
+    def _reasons(self, jobs: dict[KnownJob, NodeJob]) -> Iterator[str]:
+        conf = self._slurm.conf
+        has_prolog = self._slurm.has_scripts or self._notes.has_folder
+        if conf.is_whole and not (conf.contains_jobs or (conf.runs_prolog_at_once and has_prolog)):
+            yield "allocations_unseen"
+        for name, members in group_by(jobs, self._slurms_name).items():
+            gpus = self._slurm.gpus(name)
+            held = {index for known in members for index, _ in jobs[known].identity.gpus}
+            has_spare_gpus = len(held) < gpus.count if gpus.knows_gres else conf.has_gpus
+            for known in members:
+                if reason := known.shortfall(jobs[known].identity):
+                    yield reason
+                elif has_spare_gpus and known.may_hold_more_gpus:
+                    yield "gpus_of_steps"
+
+
+def _note_of(known: KnownJob, cgroup: JobCgroup, notes: Sequence[Note]) -> Note | None:
+    """Where two pods of a host run one job, and their folders name no node, the notes are taken in turn."""
+    return next(
+        (note for note in notes if note.id == known.tasks.job_id and cgroup.node in (None, note.node)), None
+    )
+
+
+def _place(known: KnownJob) -> tuple[str, str]:
+    """The same for all runs of one job under one slurmd."""
+    folder, _, name = (known.cgroup.name if known.cgroup else "").rpartition("/")
+    return folder, known.tasks.job_id or name

@@ -2,7 +2,7 @@
 
 import pwd
 import re
-from functools import lru_cache
+import time
 
 from otel_slurm.node.files import read_bytes
 
@@ -10,6 +10,10 @@ _STEPD_TITLE = re.compile(rb"slurmstepd: \[([0-9]+)\.")
 _REAL_UID = re.compile(rb"^Uid:\s+([0-9]+)", re.MULTILINE)
 _EFFECTIVE_CAPABILITIES = re.compile(rb"^CapEff:\s+([0-9a-f]+)", re.MULTILINE)
 _NEEDED_CAPABILITIES = {"CAP_SYS_PTRACE": 19, "CAP_DAC_READ_SEARCH": 2}  # each with its bit
+_SECONDS_BETWEEN_LOOKUPS = 10
+
+_names: dict[int, str] = {}
+_lookups_due: dict[int, float] = {}
 
 
 class ProcFs:
@@ -40,9 +44,11 @@ def missing_capabilities() -> list[str]:
     return [name for name, bit in _NEEDED_CAPABILITIES.items() if not held >> bit & 1]
 
 
-@lru_cache(maxsize=1024)
 def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
+    """The uid as text where it has no name. That lookup is tried again, as it may have failed."""
+    if uid not in _names and time.monotonic() >= _lookups_due.get(uid, 0):
+        try:
+            _names[uid] = pwd.getpwuid(uid).pw_name
+        except (KeyError, OverflowError):
+            _lookups_due[uid] = time.monotonic() + _SECONDS_BETWEEN_LOOKUPS
+    return _names.get(uid) or str(uid)

@@ -62,7 +62,16 @@ def conf_places(configured: str | None) -> Sequence[str]:
 
 
 def find_slurm_conf(configured: str | None) -> Path | None:
-    return next((Path(place) for place in conf_places(configured) if os.access(place, os.R_OK)), None)
+    return next(filter(_can_be_read, map(Path, conf_places(configured))), None)
+
+
+def _can_be_read(path: Path) -> bool:
+    """Tries it, since os.access ignores a process's capabilities."""
+    try:
+        os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+    except (OSError, ValueError):
+        return False
+    return True
 
 
 def read_cluster_name(slurm_conf: Path | None) -> str | None:

@@ -40,7 +40,7 @@ def page_of(tree, *flags):
 
 
 def test_once_shows_each_job_and_nothing_that_a_terminal_acts_on(tree):
-    tree.write_slurm_conf("Name=gpu File=/dev/nvidia[0-3]")
+    tree.write_slurm_conf("Name=gpu Type=a100 File=/dev/nvidia[0-3]")
     driver = StandInDriver(tree.folder)
     driver.report(*(Gpu(uuid(minor), minor, percent=90 * (minor == 0)) for minor in range(4)))
     text = node(tree, "once", env=driver.env | {"COLUMNS": 200}).stdout

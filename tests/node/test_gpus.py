@@ -45,7 +45,7 @@ def owners(page):
     ],
 )
 def test_slurms_index_leads_to_the_right_device(tree, driver, open_reader, gres_conf, minors):
-    tree.write_slurm_conf(gres="gpu:v100:1,gpu:a100:2")
+    tree.write_slurm_conf(gres="gpu:v100:1,gpu:a100:2" if "Type" in gres_conf else f"gpu:{len(minors)}")
     (tree.folder / "gres.conf").write_text("Include more.conf\n")
     (tree.folder / "more.conf").write_text(gres_conf, encoding="utf-8")
     driver.report(*in_nvml_order(2, 0, 1))
@@ -59,7 +59,7 @@ def test_without_gres_conf_only_what_is_certain_is_attributed(tree, driver, open
     tree.add_job(1, SLURM_JOB_GPUS=0)
     pid = tree.add_job(2, SLURM_JOB_GPUS=1)
     driver.report(*in_nvml_order(0, 1))
-    assert owners(open_reader(tree).read()) == {uuid(0): "1", uuid(1): "2"}
+    assert owners(open_reader(tree).read()) == {}  # its lines could be in either order
 
     driver.report(Gpu(uuid(1), 1), Gpu(uuid(0), 0, processes={pid: 5}))
     page = open_reader(tree).read()
@@ -72,7 +72,7 @@ def test_without_gres_conf_only_what_is_certain_is_attributed(tree, driver, open
     [
         (NVML, "gpu:2"),
         (NVML, "gpu:a100:1,shard:8,gpu:v100:1"),
-        (f"{NVML}\nName=gpu File=/dev/nvidia[0-1]", ""),
+        (f"{NVML}\nName=gpu File=/dev/nvidia[0-1]", "gpu:2"),
     ],
 )
 @pytest.mark.parametrize("visible", [(), (1,)])
@@ -88,6 +88,7 @@ def test_a_gpu_is_not_taken_for_one_that_the_agent_cannot_see(
 
 
 def test_a_job_has_the_figures_of_its_own_gpus(tree, driver, open_reader):
+    tree.write_slurm_conf(NVML, gres="gpu:a100:3")
     pid = tree.add_job(1, "ml", SLURM_JOB_GPUS="0,1")
     reader = open_reader(tree)
 
@@ -162,15 +163,16 @@ def test_a_mig_instance_has_memory_and_no_utilization(tree, driver, open_reader)
 
 def test_mig_instances_that_gres_conf_lists_are_in_the_order_of_their_files(tree, driver, open_reader):
     line = "Name=gpu MultipleFiles=/dev/nvidia1,/dev/nvidia-caps/nvidia-cap{}\n"
-    tree.write_slurm_conf(line.format(201) + line.format(219))
+    tree.write_slurm_conf(line.format(201) + line.format(219), gres="gpu:2")
     driver.report(Gpu(uuid(0), 0), mig_gpu(1))
     tree.add_job(1, SLURM_JOB_GPUS=0)
     assert owners(open_reader(tree).read()) == {uuid(7, "MIG"): "1"}
 
 
 def test_an_index_that_differs_between_releases_is_not_guessed(tree, driver, open_reader):
+    tree.write_slurm_conf(NVML, gres="gpu:3")
     driver.report(mig_gpu(0), Gpu(uuid(1), 1))
-    tree.add_job(1, SLURM_JOB_GPUS=2)
+    tree.add_job(1, SLURM_JOB_GPUS=0)
     tree.add_job(2, SLURM_JOB_GPUS=1, CUDA_VISIBLE_DEVICES=uuid(7, "MIG"))
     page = open_reader(tree).read()
     assert owners(page) == {uuid(7, "MIG"): "2"}
@@ -178,6 +180,7 @@ def test_an_index_that_differs_between_releases_is_not_guessed(tree, driver, ope
 
 
 def test_a_lost_gpu_does_not_shift_the_others(tree, driver, open_reader):
+    tree.write_slurm_conf(NVML, gres="gpu:a100:2")
     driver.report(Gpu(uuid(0), 0, lost=True), Gpu(uuid(1), 1))
     tree.add_job(1, SLURM_JOB_GPUS=0)
     tree.add_job(2, SLURM_JOB_GPUS=1)

@@ -159,9 +159,9 @@ def test_any_environment_gives_short_valid_text(variables, step):
     environ = b"SLURM_JOB_ID=7\0" + b"".join(
         name.encode() + b"=" + value + b"\0" for name, value in variables.items()
     )
-    identity = parse_environment(environ, "7", step, "ada")
+    identity = parse_environment(environ, "7", step)
     for name in (identity.account, identity.partition, identity.qos):
         assert 0 < len(name) <= LONGEST_NAME
         name.encode()
     assert identity.cpus is None or identity.cpus > 0
-    assert parse_environment(environ, "8", step, "ada") is None
+    assert parse_environment(environ, "8", step) is None

@@ -27,7 +27,7 @@ def test_the_jobs_are_as_submitted(captured, open_reader):
     page = reader.read()
     assert reader.reading.cluster == "guest"
     assert page.by("slurm_agent_source_up", "source") == {"cgroups": 1}
-    assert reader.reading.shortfalls == []
+    assert [each.reason for each in reader.reading.shortfalls] == ["job_unidentified"]  # salloc and silent
     found = {job: rest for job, *rest in page.by(MEMORY, "job_id", "node", "user", "queue", "pool")}
     _, salloc_user, *salloc_place = found.pop(jobs.salloc)
     assert salloc_user in ("lp", UNKNOWN)  # only cgroup v1 tells the user of a job without a task
@@ -81,7 +81,10 @@ def test_a_missing_controller_of_v1_is_named(tmp_path, open_reader, controller, 
     tree = CapturedTree(tmp_path, "22.05-v1")
     shutil.rmtree(tree.cgroup / controller)
     page = open_reader(tree).read()
-    assert page.by("slurm_agent_source_incomplete", "reason") == {f"no_{controller}_controller": 1}
+    assert page.by("slurm_agent_source_incomplete", "reason") == {
+        f"no_{controller}_controller": 1,
+        "job_unidentified": 1,
+    }
     assert page.names & {MEMORY, CPU_TIME} == {MEMORY, CPU_TIME} - {absent}
     assert page.total("slurm_node_queue_held", queue="chem", resource_type="cpu") == 2
 

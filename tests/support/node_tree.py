@@ -30,7 +30,7 @@ class NodeTree:
         self.write_slurm_conf()
 
     def configure(self, top="", node=""):
-        paths = 'cgroup_root = "cgroup"\nproc_root = "proc"\nslurm_conf = "slurm.conf"'
+        paths = 'cgroup_root = "cgroup"\nproc_root = "proc"\nslurm_conf = "slurm.conf"\nnotes_dir = "notes"'
         self.config_file.write_text(f"{top}\n[node]\n{paths}\n{node}\n")
 
     def write_slurm_conf(self, gres_conf="", gres="gpu:a100:4"):

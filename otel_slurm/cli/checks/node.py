@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from otel_slurm.cli.checks.cluster import series_findings
 from otel_slurm.cli.checks.findings import Finding
+from otel_slurm.cli.checks.prolog import check_prolog
 from otel_slurm.cli.checks.server import check_privacy
 from otel_slurm.cli.single import read_once
 from otel_slurm.config.unmatched import NO_MATCH
 from otel_slurm.model.node_jobs import UNKNOWN
 from otel_slurm.model.snapshot import Snapshot
-from otel_slurm.node.processes import missing_capabilities
 from otel_slurm.runtime.node import NodeParts
 
 _FAILURES = ("no_privilege", NO_MATCH)
@@ -23,7 +23,7 @@ def check_node(node: NodeParts) -> tuple[str, list[Finding]]:
     return snapshot.cluster, [
         _cluster_name(node, snapshot),
         *_cgroups(snapshot),
-        *_privileges(),
+        *check_prolog(node.config.node),
         *check_privacy(node.config, node.backend.private_data(), _READABLE_CONF),
         *_gpus(node, snapshot),
         *(
@@ -55,16 +55,9 @@ def _cgroups(snapshot: Snapshot) -> Iterator[Finding]:
     if any(usage.memory_peak is None for usage in with_memory):
         yield Finding("note", "the jobs' peak memory is absent; cgroup v2 has it from Linux 5.19")
     if unknown := [job.id for job in jobs if job.identity.partition == UNKNOWN]:
-        yield Finding("note", f"no task tells the account of these jobs: {', '.join(unknown[:10])}")
-
-
-def _privileges() -> Iterator[Finding]:
-    """Asked of the kernel, so that it shows on a node without jobs too."""
-    if missing := missing_capabilities():
-        text = f"without {' and '.join(missing)}, other users' jobs have no account, partition or QOS"
-        yield Finding("warn", text, "run it as examples/systemd/otel-slurm-node.service does, or as root")
-    else:
-        yield Finding("ok", "this process may read the jobs' environments")
+        yield Finding(
+            "note", f"neither a note nor a task tells the account of these jobs: {', '.join(unknown[:10])}"
+        )
 
 
 def _gpus(node: NodeParts, snapshot: Snapshot) -> Iterator[Finding]:

@@ -54,7 +54,7 @@ def sum_jobs(context: FamilyContext) -> Iterator[Item]:
                 (USAGE, "cpu", job.cpus_busy),
                 (USAGE, "memory", job.usage.memory),
                 (HELD, "cpu", job.cpus_held),
-                (HELD, "memory", job.usage.memory_limit),
+                (HELD, "memory", job.memory_held),
                 (HELD, "gpu", whole_gpus or None),
             )
             for metric, resource, amount in amounts:

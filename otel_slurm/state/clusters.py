@@ -26,6 +26,7 @@ class ClusterTables:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._in_use: set[str] = set()  # the keys of tables that a cluster holds
+        self._new: set[str] = set()  # the keys that the file lacked when they were taken
         self._lock = threading.Lock()
 
     def likely(self, setting: str) -> Tables:
@@ -43,7 +44,7 @@ class ClusterTables:
             unused = self._unused()
             keys = [key for key, owner in unused.items() if owner.cluster_name == cluster_name]
             keys.sort(key=lambda key: unused[key].setting != setting)
-            if not keys and is_only_cluster and tables.cluster not in self._store.clusters():
+            if not keys and is_only_cluster and tables.cluster in self._new and not present.cluster_name:
                 # Tables that Slurm has never named are this cluster's, if their setting allows it.
                 keys = [key for key, owner in unused.items() if owner in (_Owner(""), _Owner(cluster_name))]
             if keys or present.cluster_name:
@@ -53,7 +54,7 @@ class ClusterTables:
                 log.warning(
                     "the cluster is %s, so the state of %s is set aside", cluster_name, present.cluster_name
                 )
-            if tables.cluster not in self._store.clusters():
+            if tables.cluster in self._new and not _owner(tables).cluster_name:
                 log.info("the state has no history of %s yet, so its counters start at 0", cluster_name)
         _owners(tables).put("cluster", _Owner(setting, cluster_name))
         return tables
@@ -75,7 +76,8 @@ class ClusterTables:
     def _new_key(self, setting: str) -> str:
         taken = {*self._store.clusters(), *self._in_use}
         keys = itertools.chain([setting], (f"{setting}#{number}" for number in itertools.count(2)))
-        return next(key for key in keys if key not in taken)
+        self._new.add(key := next(key for key in keys if key not in taken))
+        return key
 
 
 def _owners(tables: Tables) -> Table[str, _Owner]:

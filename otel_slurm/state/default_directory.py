@@ -21,6 +21,7 @@ from otel_slurm.config import Config
 from otel_slurm.config.schema import split_address
 from otel_slurm.state.file import StateFile
 from otel_slurm.state.lock import StateInUse, UnusableDirectory
+from otel_slurm.state.store import StateError
 
 _LAST_SETTINGS = "settings.sha256"
 _STOPPING_SECONDS = 5  # an agent that was told to stop may hold its directory this long
@@ -31,8 +32,20 @@ def open_default_state(config: Config, config_file: str | None) -> StateFile:
     deadline = time.monotonic() + _STOPPING_SECONDS
     tries = (_open_when_free(each, deadline) for each in default_directories(config, config_file))
     state = next(filter(None, tries))
+    if not state.path.exists():
+        _make_file(state)
     note_settings(state, config)
     return state
+
+
+def _make_file(state: StateFile) -> None:
+    """In a home that is full, an agent without state is better than one that withholds its counters."""
+    try:
+        with state.transaction():
+            pass
+    except StateError as error:
+        state.close()
+        raise UnusableDirectory(str(error), "free some space and restart, or set state_dir") from None
 
 
 def _open_when_free(directory: Path, deadline: float) -> StateFile | None:

@@ -210,6 +210,14 @@ def test_the_state_belongs_to_slurm_s_cluster_name(tmp_path):
     assert cpu_seconds(tmp_path, "beta", "renamed", start=NOW + 900) == 2 * 840
 
 
+def test_a_first_name_keeps_an_unnamed_state_though_the_controller_is_down_at_the_start(tmp_path):
+    assert cpu_seconds(tmp_path, None) == 2 * 120
+    with contextlib.closing(Agent(tmp_path, name="first-name", history="readings")) as agent:
+        agent.read(NOW + 180, ["config", "jobs"])
+        page = agent.read(NOW + 240, jobs=[running(NOW + 240, cpus=2)], config=SlurmSettings(name="alpha"))
+    assert page.total(TIME, resource_type="cpu") == 2 * 240
+
+
 def test_two_clusters_with_one_cluster_name_keep_apart(tmp_path):
     clusters = agent_state(StateFile(tmp_path)).clusters
     for names in (["north", "south"], ["south", "north"]):

@@ -1,12 +1,14 @@
 """With no flags the agent keeps its state, and each of several agents finds its own again."""
 
 import contextlib
+import resource
 import socket
 import threading
 
 import pytest
 
 from otel_slurm.config import Config, Destination, Server
+from otel_slurm.runtime.state import open_state
 from otel_slurm.state.default_directory import open_default_state
 from tests.support.agent import RunningAgent, cli
 from tests.support.receiver import OK, Receiver
@@ -90,6 +92,17 @@ def test_a_quick_restart_waits_for_the_agent_that_is_stopping(tmp_path, monkeypa
     threading.Timer(0.3, stopping.close).start()
     with contextlib.closing(open_default_state(Config(), None)) as state:
         assert state.path == stopping.path
+
+
+def test_in_a_full_home_it_runs_on_without_state(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))  # as with a full quota, files stay empty
+    try:
+        state = open_state(Config(), None)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (state.file, [short.reason for short in state.shortfalls]) == (None, ["not_kept"])
 
 
 def test_where_nothing_is_writable_it_runs_on_flagged(tmp_path):

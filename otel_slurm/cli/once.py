@@ -27,28 +27,28 @@ def once(config: Config, output: str) -> int:
     """Take one reading and print it. Exits 1 if jobs or nodes could not be read."""
     monitors = [open_for_one_reading(config, cluster) for cluster in config.clusters]
     snapshots = read_once(*monitors)
-    readings = [monitor.evaluate(snapshot) for monitor, snapshot in zip(monitors, snapshots, strict=True)]
+    metric_sets = [monitor.evaluate(snapshot) for monitor, snapshot in zip(monitors, snapshots, strict=True)]
     if output == "table":
         from otel_slurm.cli.table import print_overview
 
         for monitor, snapshot in zip(monitors, snapshots, strict=True):
             print_overview(ClusterView(snapshot, monitor.settings))
     else:
-        print_readings(monitors, readings, output)
+        print_readings(monitors, metric_sets, output)
     return int(any(map(essential_error, snapshots)))
 
 
-def print_readings(monitors: Sequence[ClusterMonitor], readings: Sequence[MetricSet], output: str) -> None:
+def print_readings(monitors: Sequence[ClusterMonitor], metric_sets: Sequence[MetricSet], output: str) -> None:
     """`output` is json or prometheus."""
     if output == "json":
-        click.echo(json.dumps({"clusters": list(map(_as_json, readings))}, indent=1))
+        click.echo(json.dumps({"clusters": list(map(_as_json, metric_sets))}, indent=1))
     else:
         from otel_slurm.export.prometheus.page import join_sections
         from otel_slurm.runtime.bridge import open_bridge
 
         bridges = [open_bridge(monitor) for monitor in monitors]
-        pairs = zip(bridges, readings, strict=True)
-        _print_page(join_sections(bridge.collect(reading).page for bridge, reading in pairs))
+        pairs = zip(bridges, metric_sets, strict=True)
+        _print_page(join_sections(bridge.collect(metric_set).page for bridge, metric_set in pairs))
 
 
 def _print_page(page: bytes) -> None:
@@ -57,17 +57,19 @@ def _print_page(page: bytes) -> None:
     click.echo(page, nl=False)
 
 
-def _as_json(reading: MetricSet) -> dict[str, Any]:
+def _as_json(metric_set: MetricSet) -> dict[str, Any]:
     return {
-        "name": reading.cluster,
-        "time": reading.time,
-        "errors": {source: status.error for source, status in reading.status.items() if status.error},
-        "metrics": list(_metrics(reading)),
+        "name": metric_set.cluster,
+        "time": metric_set.time,
+        "errors": {source: status.error for source, status in metric_set.status.items() if status.error},
+        "metrics": list(_metrics(metric_set)),
     }
 
 
-def _metrics(reading: MetricSet) -> Iterator[dict[str, Any]]:
+def _metrics(metric_set: MetricSet) -> Iterator[dict[str, Any]]:
     """There are no histograms: they need two readings."""
-    for metric, series in reading.series.items():
-        points = [{"attributes": reading.attributes_of(metric, key), "value": v} for key, v in series.items()]
+    for metric, series in metric_set.series.items():
+        points = [
+            {"attributes": metric_set.attributes_of(metric, key), "value": v} for key, v in series.items()
+        ]
         yield {"name": metric.name, "type": metric.kind, "unit": metric.unit, "points": points}

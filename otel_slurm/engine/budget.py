@@ -17,7 +17,7 @@ from itertools import dropwhile
 from typing import NamedTuple
 
 from otel_slurm.engine.folding import Breakdown, LastSent, Part, needing_final_zero, with_final_zeros
-from otel_slurm.engine.spec import OTHER, Foldable, Item, MetricSpec, Series, SeriesId, cost_of, summed
+from otel_slurm.engine.spec import OTHER, DeclaredMetric, Foldable, Item, Series, SeriesId, cost_of, summed
 
 # Shares of the budget.
 _SMALL = 0.05  # a breakdown that fits whole into this
@@ -40,7 +40,7 @@ class Fitted:
     series: Series = field(default_factory=dict)
     folded: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # members, by family
     limited_by: dict[str, str] = field(default_factory=dict)  # family to the setting that would lift it
-    dropped: list[MetricSpec] = field(default_factory=list)
+    dropped: list[DeclaredMetric] = field(default_factory=list)
     spare: int = 0  # series
 
 

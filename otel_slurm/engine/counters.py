@@ -15,7 +15,7 @@ from operator import add, sub
 from msgspec import Struct
 from msgspec.structs import replace
 
-from otel_slurm.engine.spec import OTHER, Foldable, HistogramPoint, Key, MetricSpec, Point, SeriesId
+from otel_slurm.engine.spec import OTHER, DeclaredMetric, Foldable, HistogramPoint, Key, Point, SeriesId
 from otel_slurm.model.names import NONE
 from otel_slurm.state.tables import Tables
 from otel_slurm.support.grouping import group_by, joined
@@ -71,7 +71,7 @@ class CounterRules:
     """What the settings say about counters."""
 
     max_series: int
-    metrics: Collection[MetricSpec]  # those that are on; no other is counted
+    metrics: Collection[DeclaredMetric]  # those that are on; no other is counted
     is_single_reading: bool = False
     queue_field: str = "account"
     # By attribute. What was counted before its account or pool was excluded stays stored, but unseen.
@@ -80,7 +80,7 @@ class CounterRules:
 
 class CounterStore:
     def __init__(self, rules: CounterRules, tables: Tables) -> None:
-        self.metrics: set[MetricSpec] = set()  # all that were ever offered
+        self.metrics: set[DeclaredMetric] = set()  # all that were ever offered
         self._rules = rules
         self._table = tables.open("counters", str, _Stored)
         self.baselines = tables.open("baselines", str, Baseline)  # by family
@@ -116,14 +116,14 @@ class CounterStore:
             for totals, key, _ in alike[self._rules.max_series :]:
                 self._forget(totals, key)
 
-    def add(self, metric: MetricSpec, key: Key, amount: float) -> None:
+    def add(self, metric: DeclaredMetric, key: Key, amount: float) -> None:
         """Counts an amount. One below 0 is set against later growth."""
         if metric in self._totals_of:
             total = self._touch(metric, key)
             total.value += amount
             total.recent += max(0, amount)
 
-    def observe(self, metric: MetricSpec, key: Key, value: float) -> None:
+    def observe(self, metric: DeclaredMetric, key: Key, value: float) -> None:
         """Counts a value in a histogram."""
         if metric in self._totals_of:
             total = self._touch(metric, key)
@@ -132,16 +132,19 @@ class CounterStore:
             total.recent += 1
             self._observed[metric, key].append(value)
 
-    def has_grown(self, metric: MetricSpec) -> bool:
+    def has_grown(self, metric: DeclaredMetric) -> bool:
         return any(total.value for total in self._totals_of.get(metric, {}).values())
 
-    def forget(self, metric: MetricSpec, unwanted: Callable[[Key], bool] = lambda _: True) -> None:
+    def forget(self, metric: DeclaredMetric, unwanted: Callable[[Key], bool] = lambda _: True) -> None:
         """Deletes totals. If they are added to again, they begin from 0, with a new start time."""
         for key in list(filter(unwanted, self._totals_of.get(metric, ()))):
             self._forget(self._totals_of[metric], key)
 
     def offer(
-        self, *metrics: MetricSpec, shows: Callable[[Key], bool] = lambda _: True, of_accounts: bool = False
+        self,
+        *metrics: DeclaredMetric,
+        shows: Callable[[Key], bool] = lambda _: True,
+        of_accounts: bool = False,
     ) -> Iterator[Foldable[Sequence[SeriesId]]]:
         """The breakdowns of these metrics. Those that name the same members are folded together."""
         self.metrics.update(metrics)
@@ -250,7 +253,7 @@ class CounterStore:
         had_series = {name for name, own in members.items() if any(self._total(*s).has_series for s in own)}
         return Foldable(members, points, size, joined, had_series=had_series, of_accounts=of_accounts)
 
-    def _move_growth(self, metric: MetricSpec, key: Key) -> None:
+    def _move_growth(self, metric: DeclaredMetric, key: Key) -> None:
         """Hands what a folded series has not shown to the one that it is folded into."""
         # A new series for the pool would get its room in the next reading, and a single reading has none.
         into = key if self._rules.is_single_reading else _folded(metric, key, _OWNER)
@@ -266,17 +269,17 @@ class CounterStore:
             if observed := self._observed.pop((metric, key), None):
                 self._observed[metric, into] += observed
 
-    def _point(self, metric: MetricSpec, key: Key) -> Point | HistogramPoint:
+    def _point(self, metric: DeclaredMetric, key: Key) -> Point | HistogramPoint:
         total = self._total(metric, key)
         if not metric.bounds:
             return metric, key, float(total.shown or 0) if metric.is_float else total.shown or 0
         observed = self._observed.pop((metric, key), ())
         return HistogramPoint(metric, key, tuple(total.shown_counts), total.shown or 0, observed)
 
-    def _total(self, metric: MetricSpec, key: Key) -> _Total:
+    def _total(self, metric: DeclaredMetric, key: Key) -> _Total:
         return self._totals_of[metric][key]
 
-    def _touch(self, metric: MetricSpec, key: Key) -> _Total:
+    def _touch(self, metric: DeclaredMetric, key: Key) -> _Total:
         """The total to add to."""
         totals = self._totals_of[metric]
         if key not in totals:
@@ -285,7 +288,7 @@ class CounterStore:
         totals[key].idle = 0
         return totals[key]
 
-    def _visible_keys(self, metric: MetricSpec) -> list[Key]:
+    def _visible_keys(self, metric: DeclaredMetric) -> list[Key]:
         keys = [key for key, total in self._totals_of.get(metric, {}).items() if total.idle <= _ENDS_AFTER]
         for place, name in enumerate(metric.attributes):
             if excludes := self._rules.excluded.get(name):
@@ -293,7 +296,7 @@ class CounterStore:
                 keys = [key for key in keys if key[place] not in hidden]
         return keys
 
-    def _stored_name(self, metric: MetricSpec) -> str:
+    def _stored_name(self, metric: DeclaredMetric) -> str:
         """Each meaning of `queue` has totals of its own, so that a change cannot mix them."""
         field = self._rules.queue_field
         return (
@@ -314,7 +317,7 @@ class CounterStore:
             self._forgot_at = time.time()
 
 
-def _folded(metric: MetricSpec, key: Key, attributes: Collection[str]) -> Key:
+def _folded(metric: DeclaredMetric, key: Key, attributes: Collection[str]) -> Key:
     return tuple(
         OTHER if name in attributes else value for name, value in zip(metric.attributes, key, strict=True)
     )

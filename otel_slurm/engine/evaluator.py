@@ -14,7 +14,7 @@ from otel_slurm.engine.counters import CounterRules, CounterStore
 from otel_slurm.engine.family import Family, FamilyReport
 from otel_slurm.engine.folding import FamilyFailed
 from otel_slurm.engine.metric_set import MetricSet
-from otel_slurm.engine.spec import HistogramPoint, Key, MetricSpec, summed
+from otel_slurm.engine.spec import DeclaredMetric, HistogramPoint, Key, summed
 from otel_slurm.history.changes import Changes
 from otel_slurm.model.delivery import AgentStatus
 from otel_slurm.model.snapshot import Shortfall, Snapshot
@@ -97,7 +97,7 @@ class Evaluator:
         for reporter in (reporter for family in self._families for reporter in family.reporters):
             fitted.series |= summed(reporter.function(reports))
 
-        series: dict[MetricSpec, dict[Key, float]] = defaultdict(dict)
+        series: dict[DeclaredMetric, dict[Key, float]] = defaultdict(dict)
         for (metric, key), value in fitted.series.items():
             if metric.kind != "histogram":
                 series[metric][key] = value

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from otel_slurm.config import Config
 from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.spec import Foldable, Item, MetricSpec, Point
+from otel_slurm.engine.spec import DeclaredMetric, Foldable, Item, Point
 from otel_slurm.model.snapshot import SourceName
 
 
@@ -20,7 +20,7 @@ class FamilyReport(NamedTuple):
 
 Produce = TypeVar("Produce", bound=Callable[[FamilyContext], Iterable[Item]])
 Report = TypeVar("Report", bound=Callable[[Mapping[str, FamilyReport]], Iterable[Point]])
-Unused = Callable[[Config], Iterable[MetricSpec]]
+Unused = Callable[[Config], Iterable[DeclaredMetric]]
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Producer:
     function: Callable[[FamilyContext], Iterable[Item]]
     needs: tuple[SourceName, ...]  # without one of these it does not run, and its metrics are absent
     turns_on: tuple[SourceName, ...]  # the sources that the agent reads for its sake
-    gives: frozenset[MetricSpec] = frozenset()  # see Family.metrics_of
+    gives: frozenset[DeclaredMetric] = frozenset()  # see Family.metrics_of
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Reporter:
     """A function of a family that makes points about all the families, after the budget has been spent."""
 
     function: Callable[[Mapping[str, FamilyReport]], Iterable[Point]]
-    gives: frozenset[MetricSpec]
+    gives: frozenset[DeclaredMetric]
 
     @property
     def series_per_family(self) -> int:
@@ -56,20 +56,20 @@ class Family:
     history: bool = False  # it counts what happened between readings
     steps: bool = False  # it needs the runs' use of CPU and memory, which only accounting has
     per_account: bool = False  # a few series for each account, which the budget keeps longer than detail
-    metrics: list[MetricSpec] = field(default_factory=list)
+    metrics: list[DeclaredMetric] = field(default_factory=list)
     producers: list[Producer] = field(default_factory=list)
     reporters: list[Reporter] = field(default_factory=list)
     find_unused: Unused = lambda _: ()
 
-    def gauge(self, name: str, unit: str, attributes: Sequence[str], description: str) -> MetricSpec:
+    def gauge(self, name: str, unit: str, attributes: Sequence[str], description: str) -> DeclaredMetric:
         """A gauge for which "gone" means unknown, such as an age or a limit."""
         return self._declare(name, "gauge", unit, attributes, description)
 
-    def amount(self, name: str, unit: str, attributes: Sequence[str], description: str) -> MetricSpec:
+    def amount(self, name: str, unit: str, attributes: Sequence[str], description: str) -> DeclaredMetric:
         """A gauge for which "gone" means 0, such as a count of jobs. That 0 is sent once."""
         return self._declare(name, "gauge", unit, attributes, description, final_zero=True)
 
-    def info(self, name: str, attributes: Sequence[str], description: str) -> MetricSpec:
+    def info(self, name: str, attributes: Sequence[str], description: str) -> DeclaredMetric:
         """A gauge of 1 that has further attributes, which the settings name."""
         return self._declare(name, "gauge", "", attributes, description, open_ended=True)
 
@@ -82,8 +82,8 @@ class Family:
         *,
         is_float: bool = False,
         needs_two_readings: bool = False,
-    ) -> MetricSpec:
-        """A total that `context.counters` keeps. MetricSpec explains the options."""
+    ) -> DeclaredMetric:
+        """A total that `context.counters` keeps. DeclaredMetric explains the options."""
         return self._declare(
             name,
             "counter",
@@ -96,7 +96,7 @@ class Family:
 
     def histogram(
         self, name: str, attributes: Sequence[str], bounds: tuple[int, ...], description: str
-    ) -> MetricSpec:
+    ) -> DeclaredMetric:
         """A histogram of seconds."""
         return self._declare(name, "histogram", "s", attributes, description, bounds=bounds)
 
@@ -105,7 +105,7 @@ class Family:
         *needs: SourceName,
         also: tuple[SourceName, ...] = (),
         turn_on: bool = True,
-        gives: Iterable[MetricSpec] = (),
+        gives: Iterable[DeclaredMetric] = (),
     ) -> Callable[[Produce], Produce]:
         """Registers a function that runs when all of `needs` were read.
 
@@ -124,7 +124,7 @@ class Family:
 
         return register
 
-    def reports(self, *gives: MetricSpec) -> Callable[[Report], Report]:
+    def reports(self, *gives: DeclaredMetric) -> Callable[[Report], Report]:
         """Registers a function that turns each family's FamilyReport into one series of each metric."""
 
         def register(function: Report) -> Report:
@@ -138,18 +138,20 @@ class Family:
         self.find_unused = function
         return function
 
-    def metrics_of(self, producer: Producer) -> frozenset[MetricSpec]:
+    def metrics_of(self, producer: Producer) -> frozenset[DeclaredMetric]:
         listed = [other.gives for other in self.producers] + [other.gives for other in self.reporters]
         return producer.gives or frozenset(self.metrics).difference(*listed)
 
     def _declare(
         self, name: str, kind: Any, unit: str, attributes: Sequence[str], description: str, **traits: Any
-    ) -> MetricSpec:
-        self.metrics.append(MetricSpec(self.name, name, kind, unit, tuple(attributes), description, **traits))
+    ) -> DeclaredMetric:
+        self.metrics.append(
+            DeclaredMetric(self.name, name, kind, unit, tuple(attributes), description, **traits)
+        )
         return self.metrics[-1]
 
 
-def without_metrics(family: Family, unwanted: Collection[MetricSpec]) -> Family:
+def without_metrics(family: Family, unwanted: Collection[DeclaredMetric]) -> Family:
     """The family without the metrics that are turned off, so that they cost neither queries nor series."""
     off = frozenset(family.metrics).intersection(unwanted)
     if not off:
@@ -167,7 +169,7 @@ def without_metrics(family: Family, unwanted: Collection[MetricSpec]) -> Family:
     return replace(family, metrics=metrics, producers=producers, reporters=reporters)
 
 
-def _filtered(function: Callable[..., Iterable[Item]], off: frozenset[MetricSpec]) -> Callable[..., Any]:
+def _filtered(function: Callable[..., Iterable[Item]], off: frozenset[DeclaredMetric]) -> Callable[..., Any]:
     def items(*arguments: Any) -> Iterator[Item]:
         for item in function(*arguments):
             if isinstance(item, Foldable):
@@ -178,7 +180,7 @@ def _filtered(function: Callable[..., Iterable[Item]], off: frozenset[MetricSpec
     return items
 
 
-def _narrowed(foldable: Foldable[Any], off: frozenset[MetricSpec]) -> Foldable[Any]:
+def _narrowed(foldable: Foldable[Any], off: frozenset[DeclaredMetric]) -> Foldable[Any]:
     """A member that has no series left is gone, or it would be reported as folded."""
     points = _filtered(foldable.points, off)
     members = {name: member for name, member in foldable.members.items() if any(points(name, member))}

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from otel_slurm.engine.spec import HistogramPoint, Key, MetricSpec, Point, SeriesId
+from otel_slurm.engine.spec import DeclaredMetric, HistogramPoint, Key, Point, SeriesId
 from otel_slurm.model.snapshot import Shortfall, SourceName, SourceStatus
 
 
@@ -11,24 +11,24 @@ from otel_slurm.model.snapshot import Shortfall, SourceName, SourceStatus
 class MetricSet:
     cluster: str
     time: float
-    series: Mapping[MetricSpec, Mapping[Key, float]]
+    series: Mapping[DeclaredMetric, Mapping[Key, float]]
     histograms: Sequence[HistogramPoint]
     status: Mapping[SourceName, SourceStatus]
     shortfalls: Sequence[Shortfall]
     series_by_family: Mapping[str, int]
     limited_by: Mapping[str, str]  # the families that were folded, and the setting that lifts it
-    dropped: Sequence[MetricSpec]  # the metrics that did not fit at all
+    dropped: Sequence[DeclaredMetric]  # the metrics that did not fit at all
     # The counters and histograms that the CounterStore keeps, and since when it has kept them.
-    stored: Collection[MetricSpec] = ()
+    stored: Collection[DeclaredMetric] = ()
     stored_since: float = 0
     attributes: Mapping[str, str] = field(default_factory=dict)  # the site's own, for every series
     later_starts: Mapping[SeriesId, float] = field(default_factory=dict)  # where not `stored_since`
 
-    def start_of(self, metric: MetricSpec, key: Key) -> float:
+    def start_of(self, metric: DeclaredMetric, key: Key) -> float:
         """Since when a stored series has counted. One that begins anew from 0 has a new start."""
         return self.later_starts.get((metric, key), self.stored_since)
 
-    def attributes_of(self, metric: MetricSpec, key: Key) -> dict[str, str]:
+    def attributes_of(self, metric: DeclaredMetric, key: Key) -> dict[str, str]:
         """All the attributes of one series."""
         further: Key = ()
         if metric.open_ended:

@@ -13,7 +13,7 @@ _UNIT_SUFFIXES = {"s": "_seconds", "By": "_bytes"}
 
 
 @dataclass(frozen=True, eq=False)
-class MetricSpec:
+class DeclaredMetric:
     family: str
     name: str
     kind: Literal["gauge", "counter", "histogram"]
@@ -38,8 +38,8 @@ class MetricSpec:
 
 
 Key = tuple[str, ...]  # the values of a metric's attributes, in their order
-Point = tuple[MetricSpec, Key, float]  # points with the same metric and key are added up
-SeriesId = tuple[MetricSpec, Key]
+Point = tuple[DeclaredMetric, Key, float]  # points with the same metric and key are added up
+SeriesId = tuple[DeclaredMetric, Key]
 Series = dict[SeriesId, float]
 
 
@@ -57,7 +57,7 @@ def cost_of(series: Iterable[SeriesId]) -> int:
 
 @dataclass(frozen=True)
 class HistogramPoint:
-    metric: MetricSpec
+    metric: DeclaredMetric
     key: Key
     counts: tuple[int, ...]
     sum: float

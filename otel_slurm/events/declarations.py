@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class EventSpec:
+class DeclaredEvent:
     name: str
     severity: str  # in words, for the reference
     description: str
@@ -18,7 +18,7 @@ OF_EVERY_EVENT = {
     "event_id": "The same each time this event is sent, by any agent",
     "happened_at": "Only if the agent learnt of it a week late: when it happened, in Unix seconds",
 }
-JOB_STARTED = EventSpec(
+JOB_STARTED = DeclaredEvent(
     "slurm.job.started",
     "INFO",
     "A run began. A requeued job has one for each run.",
@@ -42,7 +42,7 @@ JOB_STARTED = EventSpec(
         "wait_seconds": "From eligible to started",
     },
 )
-JOB_ENDED = EventSpec(
+JOB_ENDED = DeclaredEvent(
     "slurm.job.ended",
     "ERROR for `node_fail` and `boot_fail`; WARN for `failed`, `timeout`, `out_of_memory` and `deadline`; "
     "otherwise INFO",
@@ -64,7 +64,7 @@ JOB_ENDED = EventSpec(
         "tasks": "How many pending tasks of an array were cancelled as one, if more than one",
     },
 )
-OUTAGE_STARTED = EventSpec(
+OUTAGE_STARTED = DeclaredEvent(
     "slurm.node.outage.started",
     "WARN",
     "A node went down, or was drained.",
@@ -75,13 +75,13 @@ OUTAGE_STARTED = EventSpec(
         "set_by": "The user who set it, from accounting",
     },
 )
-OUTAGE_ENDED = EventSpec(
+OUTAGE_ENDED = DeclaredEvent(
     "slurm.node.outage.ended",
     "INFO",
     "The node is back in service.",
     {**OUTAGE_STARTED.attributes, "outage_seconds": "How long the outage lasted"},
 )
-NODE_JOB_ENDED = EventSpec(
+NODE_JOB_ENDED = DeclaredEvent(
     "slurm.node.job.ended",
     "WARN after an OOM kill; otherwise INFO",
     "From the [node agent](nodes.md#get-each-jobs-final-record): what a run used on that node.",

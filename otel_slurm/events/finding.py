@@ -7,7 +7,7 @@ from operator import attrgetter, itemgetter
 from typing import TypeVar
 
 from otel_slurm.config.events import Events
-from otel_slurm.events.declarations import JOB_ENDED, JOB_STARTED, OUTAGE_ENDED, OUTAGE_STARTED, EventSpec
+from otel_slurm.events.declarations import JOB_ENDED, JOB_STARTED, OUTAGE_ENDED, OUTAGE_STARTED, DeclaredEvent
 from otel_slurm.events.records import Event, Severity
 from otel_slurm.history.changes import Changes
 from otel_slurm.model.names import ANY
@@ -149,7 +149,7 @@ class _Describer:
 
     def _event(
         self,
-        spec: EventSpec,
+        declared: DeclaredEvent,
         subject: str,
         time: int,
         severity: Severity,
@@ -160,8 +160,8 @@ class _Describer:
         """`subject` names the run or the outage by what Slurm says of it, so that every agent agrees."""
         known = {name: value for name, value in attributes.items() if value is not None and value != ""}
         known.update(self._site.attributes, cluster=self._cluster)
-        event_id = f"{self._cluster}/{subject}/{spec.name.removeprefix('slurm.')}"
-        return Event(spec.name, event_id, time + self._replay_shift, severity, body, known, account)
+        event_id = f"{self._cluster}/{subject}/{declared.name.removeprefix('slurm.')}"
+        return Event(declared.name, event_id, time + self._replay_shift, severity, body, known, account)
 
 
 def _job(run: Run) -> str:

@@ -6,25 +6,27 @@ from functools import partial
 from opentelemetry.metrics import CallbackOptions, Meter, MeterProvider, Observation
 
 from otel_slurm.engine.metric_set import MetricSet
-from otel_slurm.engine.spec import MetricSpec
+from otel_slurm.engine.spec import DeclaredMetric
 from otel_slurm.version import __version__
 
 SCOPE = "otel_slurm"
 UNLIMITED = 10**9  # the series budget is the limit; the SDK's own counts every series it has ever seen
 
 # Asked in each callback for the readings to report, one for each cluster.
-Readings = Callable[[MetricSpec, CallbackOptions], Iterable[MetricSet]]
+MetricSets = Callable[[DeclaredMetric, CallbackOptions], Iterable[MetricSet]]
 
 
-def register_observables(provider: MeterProvider, metrics: Iterable[MetricSpec], readings: Readings) -> Meter:
+def register_observables(
+    provider: MeterProvider, metrics: Iterable[DeclaredMetric], metric_sets: MetricSets
+) -> Meter:
     """Histograms cannot be observed, and are left to the caller."""
 
-    def observe(metric: MetricSpec, options: CallbackOptions) -> Iterator[Observation]:
-        for reading in readings(metric, options):
-            for key, value in reading.series.get(metric, {}).items():
+    def observe(metric: DeclaredMetric, options: CallbackOptions) -> Iterator[Observation]:
+        for metric_set in metric_sets(metric, options):
+            for key, value in metric_set.series.get(metric, {}).items():
                 # OTLP's integers have 64 bits; the memory that a huge array asks for can need more.
                 yield Observation(
-                    value if value < 2**63 else float(value), reading.attributes_of(metric, key)
+                    value if value < 2**63 else float(value), metric_set.attributes_of(metric, key)
                 )
 
     meter = provider.get_meter(SCOPE, __version__)

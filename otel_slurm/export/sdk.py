@@ -12,7 +12,7 @@ from opentelemetry.sdk.metrics.view import View
 from opentelemetry.sdk.resources import Resource
 
 from otel_slurm.engine.metric_set import MetricSet
-from otel_slurm.engine.spec import MetricSpec
+from otel_slurm.engine.spec import DeclaredMetric
 from otel_slurm.export.collection import Collection, with_points
 from otel_slurm.export.instruments import SCOPE, UNLIMITED, register_observables
 from otel_slurm.export.prometheus.reader import SharingReader
@@ -22,7 +22,7 @@ _PROCESS_STARTED = time.time_ns()  # not the bridge's start, since a reload repl
 
 
 class SdkBridge:
-    def __init__(self, metrics: Sequence[MetricSpec], resource: Resource) -> None:
+    def __init__(self, metrics: Sequence[DeclaredMetric], resource: Resource) -> None:
         self.resource = resource
         self._readings: list[MetricSet] = []  # what the callbacks report
         no_exemplars = _NoExemplars()
@@ -36,14 +36,14 @@ class SdkBridge:
         )
         register_observables(self._provider, metrics, lambda metric, options: self._readings)
 
-    def collect(self, reading: MetricSet, with_page: bool = True) -> Collection:
+    def collect(self, metric_set: MetricSet, with_page: bool = True) -> Collection:
         """Collects the reading through a new reader, since a reader keeps every series it has ever seen."""
         reader = SharingReader()
-        with self._attached(reader, [reading]):
+        with self._attached(reader, [metric_set]):
             observed = reader.observe()
         now = observed[0].data.data_points[0].time_unix_nano if observed else time.time_ns()
-        metrics = [_with_start_times(metric, reading, now) for metric in observed]
-        collection = Collection(self.resource, [*metrics, *_histograms(reading, now)])
+        metrics = [_with_start_times(metric, metric_set, now) for metric in observed]
+        collection = Collection(self.resource, [*metrics, *_histograms(metric_set, now)])
         if not (with_page and collection.metrics):
             return collection
         with self._attached(reader, []):  # rendering runs the callbacks again, and they must add nothing
@@ -71,29 +71,29 @@ class _NoExemplars(ExemplarReservoir):
         return []
 
 
-def _with_start_times(metric: sdk.Metric, reading: MetricSet, now: int) -> sdk.Metric:
+def _with_start_times(metric: sdk.Metric, metric_set: MetricSet, now: int) -> sdk.Metric:
     """Gives a counter the time since which it has counted. A new reader's own would look like a reset."""
     if not isinstance(metric.data, sdk.Sum):
         return metric
-    stored = next((each for each in reading.stored if each.name == metric.name), None)
+    stored = next((each for each in metric_set.stored if each.name == metric.name), None)
 
     def started(point: sdk.NumberDataPoint) -> int:
         if stored is None:
             return min(_PROCESS_STARTED, now)
         key = tuple(str((point.attributes or {})[name]) for name in stored.attributes)
-        return min(int(reading.start_of(stored, key) * 1e9), now)  # the clock may have been set back
+        return min(int(metric_set.start_of(stored, key) * 1e9), now)  # the clock may have been set back
 
     return with_points(metric, [replace(p, start_time_unix_nano=started(p)) for p in metric.data.data_points])
 
 
-def _histograms(reading: MetricSet, now: int) -> Iterator[sdk.Metric]:
+def _histograms(metric_set: MetricSet, now: int) -> Iterator[sdk.Metric]:
     """Builds the histograms here, since a synchronous instrument's totals would be lost with its reader."""
     unknown: Any = None  # the SDK's type has no room for an unknown min and max, but OTLP does
-    for metric, points in group_by(reading.histograms, lambda point: point.metric).items():
+    for metric, points in group_by(metric_set.histograms, lambda point: point.metric).items():
         data_points = [
             sdk.HistogramDataPoint(
-                attributes=reading.attributes_of(metric, point.key),
-                start_time_unix_nano=min(int(reading.start_of(metric, point.key) * 1e9), now),
+                attributes=metric_set.attributes_of(metric, point.key),
+                start_time_unix_nano=min(int(metric_set.start_of(metric, point.key) * 1e9), now),
                 time_unix_nano=now,
                 count=sum(point.counts),
                 sum=point.sum,

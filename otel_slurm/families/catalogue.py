@@ -7,7 +7,7 @@ from otel_slurm.config import Config
 from otel_slurm.config.patterns import matcher, split_names
 from otel_slurm.config.schema import not_one_of
 from otel_slurm.engine.family import Family, without_metrics
-from otel_slurm.engine.spec import MetricSpec
+from otel_slurm.engine.spec import DeclaredMetric
 from otel_slurm.families.attribute_names import check_attribute_names
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.support.errors import ConfigError
@@ -75,7 +75,7 @@ def sources_of(families: Iterable[Family]) -> list[SourceName]:
 
 def _disabled(
     entries: Sequence[str], family_names: Sequence[str], catalogue: Sequence[Family]
-) -> tuple[set[str], set[MetricSpec]]:
+) -> tuple[set[str], set[DeclaredMetric]]:
     """The families and the metrics that `disable` names."""
     metrics = [metric for family in catalogue for metric in family.metrics]
     names = {entry.lower() for entry in split_names(entries)}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
 from operator import attrgetter
 
-from otel_slurm.engine.spec import Foldable, Key, MetricSpec, Point
+from otel_slurm.engine.spec import DeclaredMetric, Foldable, Key, Point
 from otel_slurm.support.grouping import group_by, joined
 from otel_slurm.view.cohorts import Cohort, jobs_in
 from otel_slurm.view.tally import Summary, Tally, summary
@@ -28,14 +28,14 @@ def by_queue(
     return cohorts_by(attrgetter("queue"), cohorts, points)
 
 
-def statistic_points(metric: MetricSpec, key: Key, tally: Tally) -> Iterator[Point]:
+def statistic_points(metric: DeclaredMetric, key: Key, tally: Tally) -> Iterator[Point]:
     """Gives the min, median, mean and max. The metric's last attribute is `statistic`."""
     if found := summary(tally):
         for statistic, value in zip(Summary._fields, found, strict=True):
             yield metric, (*key, statistic), value
 
 
-def bucket_points(metric: MetricSpec, key: Key, tally: Tally) -> Iterator[Point]:
+def bucket_points(metric: DeclaredMetric, key: Key, tally: Tally) -> Iterator[Point]:
     """Gives the cumulative count for each age bound. The metric's last attribute is `le`."""
     if tally:
         counts = [0] * (len(AGE_BOUNDS) + 1)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.counters import CounterStore
-from otel_slurm.engine.spec import Key, MetricSpec
+from otel_slurm.engine.spec import DeclaredMetric, Key
 from otel_slurm.history.changes import Consumption
 from otel_slurm.model.runs import Run
 
@@ -14,7 +14,7 @@ ResourceTime = Mapping[Key, Mapping[str, int]]  # by attributes, and then by res
 
 def count_resource_time(
     counters: CounterStore,
-    metric: MetricSpec,
+    metric: DeclaredMetric,
     consumed: Iterable[Consumption],
     settings: ClusterSettings,
     key_of: Callable[[Run, str], Key],
@@ -40,7 +40,10 @@ def resource_time(
 
 
 def add_resource_time(
-    counters: CounterStore, metric: MetricSpec, sums: ResourceTime, attributes: Callable[[Key], Key] = tuple
+    counters: CounterStore,
+    metric: DeclaredMetric,
+    sums: ResourceTime,
+    attributes: Callable[[Key], Key] = tuple,
 ) -> None:
     """`attributes` picks the metric's out of a key of `sums`. Its last one, resource_type, is added."""
     totals: dict[Key, dict[str, int]] = defaultdict(lambda: defaultdict(int))

@@ -34,7 +34,7 @@ class FailureStreak(NamedTuple):
 
 @dataclass
 class Changes:
-    """What happened. Each thing is in one reading only, whether the job list or accounting showed it first."""
+    """What happened. Each thing is told once, whether the job list or accounting showed it first."""
 
     known: bool = False  # false if nothing could be read, so that nothing can be said
     lag: int | None = None  # how far accounting has been read behind the present; None if it is not used

@@ -128,19 +128,19 @@ class ClusterLoop:
         with self._publishing:
             if self._stopping.is_set():  # stopping kills the queries, which is no fault of Slurm's
                 return
-            event_queues = [delivery.queue for delivery in _of(LOGS, deliveries)]
-            reading = self._monitor.save(self._monitor.evaluate(snapshot, status), event_queues)
+            event_queues = [delivery.send_queue for delivery in _of(LOGS, deliveries)]
+            metric_set = self._monitor.save(self._monitor.evaluate(snapshot, status), event_queues)
             private_data, awaits_settings = snapshot.private_data, "config" in snapshot.pending
             del snapshot  # the job list is the largest thing in memory
-            collection = self._bridge.collect(reading, with_page=bool(self._page))
+            collection = self._bridge.collect(metric_set, with_page=bool(self._page))
             self._push(collection, deliveries)
             if self._page and not awaits_settings:  # they say who may see the page
                 self._page.publish(self._place_on_page, collection.page, private_data)
         self._last_reading = time.monotonic()
-        log.debug("%s: read %d series", reading.cluster, sum(reading.series_by_family.values()))
+        log.debug("%s: read %d series", metric_set.cluster, sum(metric_set.series_by_family.values()))
 
     def _counts(self, deliveries: Sequence[Delivery]) -> dict[str, DeliveryCounts]:
-        return {each.destination.name: each.queue.counts(self._monitor.name) for each in deliveries}
+        return {each.destination.name: each.send_queue.counts(self._monitor.name) for each in deliveries}
 
     def _publish_nothing(self, deliveries: Sequence[Delivery]) -> None:
         if self._page:
@@ -153,7 +153,7 @@ class ClusterLoop:
         requests = self._encoder.encode(collection, set(batch_sizes.values()))
         for delivery, size in batch_sizes.items():
             if requests[size]:
-                delivery.queue.put(self._monitor.name, requests[size])
+                delivery.send_queue.put(self._monitor.name, requests[size])
 
 
 def _of(signal: Signal, deliveries: Sequence[Delivery]) -> list[Delivery]:

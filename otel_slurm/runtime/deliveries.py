@@ -11,7 +11,7 @@ from otel_slurm.export.otlp.delivery import Delivery
 from otel_slurm.export.otlp.destination import open_sender
 from otel_slurm.export.otlp.logs import LOGS
 from otel_slurm.export.otlp.metrics import METRICS
-from otel_slurm.export.otlp.queue import SendQueue, queue_bytes
+from otel_slurm.export.otlp.send_queue import SendQueue, queue_bytes
 from otel_slurm.export.otlp.sender import Sender
 from otel_slurm.export.otlp.signal import Signal
 from otel_slurm.state.file import StateFile
@@ -46,20 +46,25 @@ class Deliveries:
         self._screen_waiting_events(screen)
         before, self._by_queue = self._by_queue, {}
         oldest_kept = time.monotonic() - UNUSED_QUEUE_DAYS * 86400
-        self._removed = {queue: kept for queue, kept in self._removed.items() if kept[1] > oldest_kept}
+        self._removed = {
+            send_queue: kept for send_queue, kept in self._removed.items() if kept[1] > oldest_kept
+        }
         for destination, signal, sender in senders:
-            queue, max_bytes = f"{destination.name}/{signal.name}", queue_bytes(config, destination, signal)
-            delivery = before.pop(queue, None)
+            send_queue, max_bytes = (
+                f"{destination.name}/{signal.name}",
+                queue_bytes(config, destination, signal),
+            )
+            delivery = before.pop(send_queue, None)
             if not delivery or delivery.destination != destination:
                 what = "" if signal is METRICS else " events"
                 to = destination
                 log.info("pushing%s to %s (%s, %s)", what, to.endpoint, to.name, to.protocol)
-            if queue in self._removed:
-                delivery, _ = self._removed.pop(queue)
+            if send_queue in self._removed:
+                delivery, _ = self._removed.pop(send_queue)
             if delivery:
                 delivery.reconfigure(destination, sender, max_bytes, config.interval)
             else:
-                store = RequestStore(self._state, queue) if self._state else None
+                store = RequestStore(self._state, send_queue) if self._state else None
                 delivery = Delivery(
                     destination,
                     sender,
@@ -69,27 +74,31 @@ class Deliveries:
                     signal,
                     screen if signal is LOGS else None,
                 )
-            self._by_queue[queue] = delivery
-        for queue, removed in before.items():
+            self._by_queue[send_queue] = delivery
+        for send_queue, removed in before.items():
             log.info(
                 "no longer pushing %s to %s; the %d that wait get one more attempt",
                 removed.signal.counted,
                 removed.destination.name,
-                removed.queue.backlog(),
+                removed.send_queue.backlog(),
             )
             removed.begin_closing()
-            self._removed[queue] = removed, time.monotonic()
+            self._removed[send_queue] = removed, time.monotonic()
         if self._state:
             expire_unused_queues(self._state, self._by_queue.keys(), time.time())
 
     def _screen_waiting_events(self, screen: EventScreen) -> None:
         """Also those for a destination that is gone, which stay in the state file for some days."""
-        deliveries = self._by_queue | {queue: delivery for queue, (delivery, _) in self._removed.items()}
+        deliveries = self._by_queue | {
+            send_queue: delivery for send_queue, (delivery, _) in self._removed.items()
+        }
         for delivery in deliveries.values():
             if delivery.signal is LOGS:
-                delivery.queue.screen_with(screen)
+                delivery.send_queue.screen_with(screen)
         if not self._state:
             return
-        for queue in stored_queues(self._state) - deliveries.keys():
-            if queue.endswith(f"/{LOGS.name}"):
-                SendQueue(queue, sys.maxsize, RequestStore(self._state, queue), LOGS).screen_with(screen)
+        for send_queue in stored_queues(self._state) - deliveries.keys():
+            if send_queue.endswith(f"/{LOGS.name}"):
+                SendQueue(send_queue, sys.maxsize, RequestStore(self._state, send_queue), LOGS).screen_with(
+                    screen
+                )

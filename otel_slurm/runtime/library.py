@@ -13,7 +13,7 @@ from opentelemetry.sdk.metrics.view import View
 from otel_slurm.config import Config
 from otel_slurm.config.cautions import SHORTEST_INTERVAL, at_safe_pace, reads_slurm
 from otel_slurm.engine.metric_set import MetricSet
-from otel_slurm.engine.spec import MetricSpec
+from otel_slurm.engine.spec import DeclaredMetric
 from otel_slurm.export.instruments import SCOPE, UNLIMITED, register_observables
 from otel_slurm.runtime.monitor import ClusterMonitor
 from otel_slurm.runtime.opening import open_cluster
@@ -27,10 +27,10 @@ _SHARE_OF_TIMEOUT = 0.6
 
 class _CachedCluster:
     def __init__(
-        self, monitor: ClusterMonitor, pause: float, histograms: dict[MetricSpec, Histogram]
+        self, monitor: ClusterMonitor, pause: float, histograms: dict[DeclaredMetric, Histogram]
     ) -> None:
         self.monitor = monitor
-        self.reading: MetricSet | None = None
+        self.metric_set: MetricSet | None = None
         self._pause = pause
         self._histograms = histograms
         self._due = 0.0
@@ -45,15 +45,17 @@ class _CachedCluster:
 
     def _refresh(self) -> None:
         try:
-            reading = self.monitor.take()
+            metric_set = self.monitor.take()
         except Exception:
-            self.reading = None  # old numbers must not pass for new ones
+            self.metric_set = None  # old numbers must not pass for new ones
             log.exception("a reading failed; please report this")
             return
-        for point in reading.histograms:
+        for point in metric_set.histograms:
             for value in point.added:
-                self._histograms[point.metric].record(value, reading.attributes_of(point.metric, point.key))
-        self.reading = reading
+                self._histograms[point.metric].record(
+                    value, metric_set.attributes_of(point.metric, point.key)
+                )
+        self.metric_set = metric_set
 
 
 class _Instruments:
@@ -62,11 +64,11 @@ class _Instruments:
 
     def __init__(self) -> None:
         self.clusters: list[_CachedCluster] = []
-        self.histograms: dict[MetricSpec, Histogram] = {}
-        self._observed: list[MetricSpec] = []  # in the order of their callbacks
+        self.histograms: dict[DeclaredMetric, Histogram] = {}
+        self._observed: list[DeclaredMetric] = []  # in the order of their callbacks
         self._pinned: list[MetricSet] = []
 
-    def register(self, provider: MeterProvider, metrics: Sequence[MetricSpec]) -> None:
+    def register(self, provider: MeterProvider, metrics: Sequence[DeclaredMetric]) -> None:
         observed = [metric for metric in metrics if metric.kind != "histogram"]
         if not observed:
             raise ConfigError("only histograms are on, and they have no callback that would read Slurm")
@@ -82,7 +84,7 @@ class _Instruments:
                     explicit_bucket_boundaries_advisory=metric.bounds,
                 )
 
-    def _readings(self, metric: MetricSpec, options: CallbackOptions) -> Iterable[MetricSet]:
+    def _readings(self, metric: DeclaredMetric, options: CallbackOptions) -> Iterable[MetricSet]:
         # The SDK runs callbacks in order and under a lock, so the first picks the readings for all.
         if metric is self._observed[0]:
             clusters = self.clusters
@@ -90,7 +92,7 @@ class _Instruments:
             for thread in filter(None, [cluster.refresh_if_due() for cluster in clusters]):
                 thread.join(max(0, deadline - time.monotonic()))
             # A cluster that is slower than that gives its previous reading.
-            self._pinned = [cluster.reading for cluster in clusters if cluster.reading]
+            self._pinned = [cluster.metric_set for cluster in clusters if cluster.metric_set]
         return self._pinned
 
 

@@ -30,7 +30,7 @@ from otel_slurm.state.tables import Tables
 from otel_slurm.view.cluster import ClusterView
 
 if TYPE_CHECKING:  # the queue loads the SDK, which the short commands do without
-    from otel_slurm.export.otlp.queue import SendQueue
+    from otel_slurm.export.otlp.send_queue import SendQueue
 
 log = logging.getLogger(__name__)
 
@@ -152,37 +152,37 @@ class ClusterMonitor:
         """Gives the reading's series. Its gauges are right even if counting has failed."""
         self._is_half_done = True
         try:
-            reading = self._count(snapshot, agent)
-            self._is_half_done = self._a_counting_family_failed(reading)
+            metric_set = self._count(snapshot, agent)
+            self._is_half_done = self._a_counting_family_failed(metric_set)
         except Exception:
             self.problems.of_bug(snapshot.cluster)
-            reading = self.evaluator.evaluate(
+            metric_set = self.evaluator.evaluate(
                 snapshot, Changes(shortfalls=[_HISTORY_FAILED]), agent, withhold=True
             )
         if not self._was_interrupted:  # closing kills the queries, which is no fault of Slurm's
-            self.problems.of_sources(reading.cluster, reading.status, reading.shortfalls)
-            self.problems.of_budget(reading)
-        return reading
+            self.problems.of_sources(metric_set.cluster, metric_set.status, metric_set.shortfalls)
+            self.problems.of_budget(metric_set)
+        return metric_set
 
-    def save(self, reading: MetricSet, event_queues: Sequence[SendQueue] = ()) -> MetricSet:
+    def save(self, metric_set: MetricSet, event_queues: Sequence[SendQueue] = ()) -> MetricSet:
         """Saves history, counters and events together, and gives what may be published.
 
         No counter leaves the agent before it is saved, or it would fall after a crash.
         """
         if self._is_half_done:
-            return reading.without_counters()
+            return metric_set.without_counters()
         try:
             self._outbox.save(self.tables, self.events.take_batches() if self.events else [], event_queues)
             if (published := self._counting.published) and not published.state_may_be_older:
                 published.update()
         except StateError as error:
-            self.problems.of_saving(reading.cluster, error)
-            return reading.without_counters(flag=(INCOMPLETE, _NOT_SAVED[:2], 1))
+            self.problems.of_saving(metric_set.cluster, error)
+            return metric_set.without_counters(flag=(INCOMPLETE, _NOT_SAVED[:2], 1))
         except Exception:
             self._is_half_done = True
             raise
-        self.problems.of_saving(reading.cluster, None)
-        return reading
+        self.problems.of_saving(metric_set.cluster, None)
+        return metric_set
 
     def close(self) -> None:
         self._closed = True
@@ -247,7 +247,7 @@ class ClusterMonitor:
         changes.shortfalls += [*self._state.shortfalls, *withheld_for]
         if events:
             events.read(ClusterView(snapshot, self.settings), changes)
-        reading = evaluator.evaluate(snapshot, changes, agent, withhold=bool(withheld_for))
+        metric_set = evaluator.evaluate(snapshot, changes, agent, withhold=bool(withheld_for))
         if has_caught_up and published and published.state_may_be_older:
             if later := published.as_tables():
                 evaluator.take_up_later(later)
@@ -255,17 +255,17 @@ class ClusterMonitor:
                 has_outages = snapshot.has("outages") and not snapshot.is_short("outages", "private_data")
                 evaluator.go_on_from_backup(has_runs=changes.lag is not None, has_outages=has_outages)
             published.state_may_be_older = False
-        return reading
+        return metric_set
 
     def _need_not_catch_up(self, now: float) -> bool:
         """Counters were published since the start, or accounting has kept them waiting long enough."""
         self._catch_up_began = self._catch_up_began or now
         return not self._is_behind or now - self._catch_up_began >= _LONGEST_CATCH_UP
 
-    def _a_counting_family_failed(self, reading: MetricSet) -> bool:
-        failed = {short.source for short in reading.shortfalls if short.reason == "internal_error"}
+    def _a_counting_family_failed(self, metric_set: MetricSet) -> bool:
+        failed = {short.source for short in metric_set.shortfalls if short.reason == "internal_error"}
         return any(
-            family.history or any(metric in reading.stored for metric in family.metrics)
+            family.history or any(metric in metric_set.stored for metric in family.metrics)
             for family in self._families
             if family.name in failed
         )

@@ -9,7 +9,7 @@ from otel_slurm.state.store import StateError
 from otel_slurm.state.tables import Tables
 
 if TYPE_CHECKING:  # the queue loads the SDK, which the short commands do without
-    from otel_slurm.export.otlp.queue import QueueEntry, SendQueue
+    from otel_slurm.export.otlp.send_queue import QueueEntry, SendQueue
 
 
 class Outbox:
@@ -17,26 +17,36 @@ class Outbox:
         self._cluster = cluster
         self._unsaved: list[tuple[SendQueue, QueueEntry]] = []  # queued while the file could not be written
 
-    def save(self, tables: Tables, batches: Sequence[bytes], queues: Sequence[SendQueue]) -> None:
+    def save(self, tables: Tables, batches: Sequence[bytes], send_queues: Sequence[SendQueue]) -> None:
         """Saves the tables and the new events together, and then queues the events.
 
         If that fails it raises StateError, and the events are sent from memory. After a crash, the unsaved
         history gives them again. The next save that works also stores those that are still unsent.
         """
-        self._unsaved = [(queue, entry) for queue, entry in self._unsaved if not entry.is_settled]
-        new = [(queue, queue.in_memory(self._cluster, [batch])) for batch in batches for queue in queues]
+        self._unsaved = [(send_queue, entry) for send_queue, entry in self._unsaved if not entry.is_settled]
+        new = [
+            (send_queue, send_queue.in_memory(self._cluster, [batch]))
+            for batch in batches
+            for send_queue in send_queues
+        ]
         try:
             with tables.store.transaction():
                 tables.save()
-                copies = [queue.store(self._cluster, tuple(entry.requests)) for queue, entry in self._unsaved]
-                stored = [(queue, queue.store(self._cluster, tuple(entry.requests))) for queue, entry in new]
+                copies = [
+                    send_queue.store(self._cluster, tuple(entry.requests))
+                    for send_queue, entry in self._unsaved
+                ]
+                stored = [
+                    (send_queue, send_queue.store(self._cluster, tuple(entry.requests)))
+                    for send_queue, entry in new
+                ]
         except StateError:
             self._unsaved += new
-            for queue, entry in new:
-                queue.append(entry)
+            for send_queue, entry in new:
+                send_queue.append(entry)
             raise
-        for (queue, entry), copy in zip(self._unsaved, copies, strict=True):
-            queue.note_stored(entry, copy)
+        for (send_queue, entry), copy in zip(self._unsaved, copies, strict=True):
+            send_queue.note_stored(entry, copy)
         self._unsaved = []
-        for queue, entry in stored:
-            queue.append(entry)
+        for send_queue, entry in stored:
+            send_queue.append(entry)

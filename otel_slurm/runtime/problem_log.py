@@ -45,15 +45,15 @@ class ProblemLog:
                 log.warning("%s: %s is incomplete (%s): %s", cluster, name, reason, remedy)
         self._shortfalls = {(name, reason) for name, reason, _ in shortfalls}
 
-    def of_budget(self, reading: MetricSet) -> None:
+    def of_budget(self, metric_set: MetricSet) -> None:
         """Each only once, because a family at the edge of the budget would come and go."""
         problems = {
-            f"the family {name} has more series than fit": key for name, key in reading.limited_by.items()
+            f"the family {name} has more series than fit": key for name, key in metric_set.limited_by.items()
         }
         problems |= {
-            f"{metric.name} does not fit and is left out": "max_series" for metric in reading.dropped
+            f"{metric.name} does not fit and is left out": "max_series" for metric in metric_set.dropped
         }
         for problem, setting in problems.items():
             if problem not in self._budget_problems:
-                log.warning("%s: %s; raise %s to keep all", reading.cluster, problem, setting)
+                log.warning("%s: %s; raise %s to keep all", metric_set.cluster, problem, setting)
         self._budget_problems.update(problems)

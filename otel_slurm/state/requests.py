@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 UNUSED_QUEUE_DAYS = 7
 
 
-class StoredReading(NamedTuple):
+class StoredEntry(NamedTuple):
     id: int
     cluster: str
     size: int
@@ -31,10 +31,10 @@ class RequestStore:
         self._queue = queue
         self._to_delete: list[int] = []
 
-    def unsent(self) -> list[StoredReading]:
+    def unsent(self) -> list[StoredEntry]:
         """Oldest first."""
         statement = "SELECT id, cluster, coalesce(length(body), 0) FROM requests WHERE queue = ? ORDER BY id"
-        return [StoredReading(*row) for row in self._file.select(statement, self._queue)]
+        return [StoredEntry(*row) for row in self._file.select(statement, self._queue)]
 
     def add(self, cluster: str, requests: Sequence[bytes]) -> int:
         """Joins the caller's transaction, if there is one. Raises StateError."""

@@ -14,7 +14,7 @@ from otel_slurm.config.events import Events as EventSettings
 from otel_slurm.events.records import Event, pack, unpack
 from otel_slurm.events.screen import EventScreen
 from otel_slurm.export.otlp.logs import LOGS
-from otel_slurm.export.otlp.queue import SendQueue
+from otel_slurm.export.otlp.send_queue import SendQueue
 from otel_slurm.model.nodes import Outage
 from otel_slurm.state.file import StateFile
 from otel_slurm.state.tables import Tables

@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 
 from otel_slurm.config import Config, Destination
 from otel_slurm.export.otlp.metrics import encode_batches
-from otel_slurm.export.otlp.queue import queue_bytes
+from otel_slurm.export.otlp.send_queue import queue_bytes
 from otel_slurm.export.prometheus.page import join_sections
 from otel_slurm.export.resource import agent_resource
 from otel_slurm.export.sdk import SdkBridge

@@ -23,7 +23,7 @@ STAGES = (
     "events.stream:EventStream.read",
     "engine.counters:CounterStore.observe",
     "engine.budget:Budget.fit",
-    "export.otlp.queue:SendQueue.store",
+    "export.otlp.send_queue:SendQueue.store",
     "state.published:PublishedCopy.update",
     "export.sdk:SdkBridge.collect",
 )

@@ -7,7 +7,7 @@ import pytest
 from otel_slurm.config import Config, Destination
 from otel_slurm.events.records import unpack
 from otel_slurm.export.otlp.logs import LOGS
-from otel_slurm.export.otlp.queue import SendQueue
+from otel_slurm.export.otlp.send_queue import SendQueue
 from otel_slurm.runtime.deliveries import Deliveries, open_senders
 from otel_slurm.runtime.outbox import Outbox
 from otel_slurm.state.file import StateFile
@@ -127,7 +127,7 @@ def test_events_of_a_reading_during_which_their_destination_was_removed_and_rest
         deliveries.update(Config(), [])
         of_the_reading.finish(10)
         deliveries.update(config, open_senders(config, events=True))
-        Outbox("").save(events.monitor.tables, batches, [of_the_reading.queue])
+        Outbox("").save(events.monitor.tables, batches, [of_the_reading.send_queue])
         wait_until(
             lambda: sum(len(request.log_records) for request in receiver.requests) == 120, "all events"
         )

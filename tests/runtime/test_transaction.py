@@ -12,7 +12,7 @@ from otel_slurm.engine.counters import CounterStore
 from otel_slurm.events import stream
 from otel_slurm.events.records import unpack
 from otel_slurm.export.otlp.logs import LOGS
-from otel_slurm.export.otlp.queue import SendQueue
+from otel_slurm.export.otlp.send_queue import SendQueue
 from otel_slurm.families.catalogue import choose_families
 from otel_slurm.history.failures import NodeFailures
 from otel_slurm.history.ledger import RunLedger

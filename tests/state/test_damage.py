@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from otel_slurm.export.otlp.logs import LOGS
-from otel_slurm.export.otlp.queue import SendQueue
+from otel_slurm.export.otlp.send_queue import SendQueue
 from otel_slurm.state.file import StateFile
 from otel_slurm.state.lock import StateInUse
 from otel_slurm.state.requests import RequestStore

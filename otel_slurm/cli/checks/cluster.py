@@ -26,7 +26,7 @@ def check_cluster(config: Config, cluster: Cluster) -> tuple[str, list[Finding]]
     except AgentError as error:
         return cluster.name or "unknown", [Finding("FAIL", str(error), "correct the setting")]
     [snapshot] = read_once(monitor)
-    reading = monitor.evaluate(snapshot)
+    metric_set = monitor.evaluate(snapshot)
     return snapshot.cluster, [
         *_version(snapshot),
         *_clock(snapshot),
@@ -35,7 +35,7 @@ def check_cluster(config: Config, cluster: Cluster) -> tuple[str, list[Finding]]
         *_filters(snapshot, ClusterSettings(config, cluster)),
         *_privacy(snapshot, config),
         *_history(snapshot, config),
-        *series_findings(reading, config.max_series),
+        *series_findings(metric_set, config.max_series),
     ]
 
 
@@ -131,13 +131,13 @@ def _retention(snapshot: Snapshot, interval: float) -> Iterator[Finding]:
         )
 
 
-def series_findings(reading: MetricSet, max_series: int) -> Iterator[Finding]:
-    counts = reading.series_by_family
+def series_findings(metric_set: MetricSet, max_series: int) -> Iterator[Finding]:
+    counts = metric_set.series_by_family
     by_family = ", ".join(f"{family} {count}" for family, count in counts.items())
     yield Finding("ok", f"{sum(counts.values())} series of {max_series}: {by_family}")
-    for family, setting in reading.limited_by.items():
+    for family, setting in metric_set.limited_by.items():
         yield Finding(
             "warn", f"the family {family} has more series than fit", f"raise {setting}, or disable a family"
         )
-    for metric in reading.dropped:
+    for metric in metric_set.dropped:
         yield Finding("warn", f"{metric.name} does not fit at all", "raise max_series, or disable a family")

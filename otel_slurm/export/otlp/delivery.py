@@ -9,7 +9,7 @@ from otel_slurm.config import Destination
 from otel_slurm.export.otlp.destination import attempt
 from otel_slurm.export.otlp.hold import EMPTY_REQUEST, Hold
 from otel_slurm.export.otlp.metrics import METRICS
-from otel_slurm.export.otlp.queue import QueueEntry, Screen, SendQueue
+from otel_slurm.export.otlp.send_queue import QueueEntry, Screen, SendQueue
 from otel_slurm.export.otlp.sender import Accepted, DestinationFault, Outcome, Rejected, Retryable, Sender
 from otel_slurm.export.otlp.signal import Signal
 from otel_slurm.state.requests import RequestStore
@@ -57,7 +57,7 @@ class Delivery:
         self.destination = destination
         self.signal = signal
         self._name = destination.name if signal is METRICS else f"{destination.name} ({signal.name})"
-        self.queue = SendQueue(self._name, max_bytes, store, signal, screen)
+        self.send_queue = SendQueue(self._name, max_bytes, store, signal, screen)
         self._sender = sender
         self._sender_in_use: Sender | None = None
         self._changing_sender = threading.Lock()
@@ -77,12 +77,12 @@ class Delivery:
         with self._changing_sender:
             old, self._sender, self.destination = self._sender, sender, destination
             self._closing.clear()
-            self.queue.reopen()
+            self.send_queue.reopen()
             if self._has_ended:
                 self._start_thread()
             elif old is not self._sender_in_use:
                 old.close()
-        self.queue.resize(max_bytes)
+        self.send_queue.resize(max_bytes)
         self._backoff = Backoff(interval)
         self._hold.interval = interval
         self._woken.set()
@@ -91,11 +91,11 @@ class Delivery:
         """What is queued gets one more attempt."""
         self._closing.set()
         self._woken.set()
-        self.queue.close()
+        self.send_queue.close()
 
     def finish(self, timeout: float) -> None:
         self._thread.join(max(0, timeout))
-        if unsent := self.queue.backlog():
+        if unsent := self.send_queue.backlog():
             log.warning("%s: stopping with %d %s unsent", self._name, unsent, self.signal.counted)
 
     def _start_thread(self) -> None:
@@ -113,14 +113,14 @@ class Delivery:
                     return
 
     def _empty_queue(self) -> None:
-        while entry := self.queue.take():
+        while entry := self.send_queue.take():
             self._woken.clear()
             is_last_attempt = self._closing.is_set()
             pause = self._deliver(entry)
             if entry.requests:
-                self.queue.put_back(entry)
+                self.send_queue.put_back(entry)
             else:
-                self.queue.settle(entry)
+                self.send_queue.settle(entry)
             if pause is None:
                 continue
             if is_last_attempt and pause.seconds:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family, FamilyReport
-from otel_slurm.engine.spec import MetricSpec, Point
+from otel_slurm.engine.spec import DeclaredMetric, Point
 from otel_slurm.model.delivery import DeliveryCounts
 
 family = Family("agent", "Whether the numbers can be trusted, and whether they arrive.")
@@ -86,7 +86,10 @@ def describe_agent(context: FamilyContext) -> Iterator[Point]:
 
 
 def _delivered(
-    deliveries: Mapping[str, DeliveryCounts], exports: MetricSpec, backlog: MetricSpec, awaited: int = 0
+    deliveries: Mapping[str, DeliveryCounts],
+    exports: DeclaredMetric,
+    backlog: DeclaredMetric,
+    awaited: int = 0,
 ) -> Iterator[Point]:
     for destination, counts in deliveries.items():
         yield exports, (destination, "sent"), counts.sent

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.counters import Baseline
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Item, Key, MetricSpec, Point, SeriesId
+from otel_slurm.engine.spec import DeclaredMetric, Item, Key, Point, SeriesId
 from otel_slurm.model.scheduler import Diag, RpcTotal
 from otel_slurm.support.grouping import group_by
 
@@ -53,7 +53,7 @@ CONTROLLER_UP = family.gauge(
 )
 
 _MICRO = 1_000_000
-_GAUGES: dict[str, tuple[MetricSpec, Key]] = {
+_GAUGES: dict[str, tuple[DeclaredMetric, Key]] = {
     "server_thread_count": (THREADS, ()),
     "agent_queue_size": (BACKLOG, ("agent",)),
     "dbd_agent_queue_size": (BACKLOG, ("dbd",)),
@@ -69,7 +69,7 @@ _GAUGES: dict[str, tuple[MetricSpec, Key]] = {
     "schedule_queue_length": (QUEUE, ("main",)),
     "bf_queue_len": (QUEUE, ("backfill",)),
 }
-_RESET_AT_MIDNIGHT: dict[str, tuple[MetricSpec, Key]] = {
+_RESET_AT_MIDNIGHT: dict[str, tuple[DeclaredMetric, Key]] = {
     "schedule_cycle_total": (CYCLES, ("main",)),
     "bf_cycle_counter": (CYCLES, ("backfill",)),
     "bf_backfilled_het_jobs": (BACKFILLS, ("heterogeneous_component",)),
@@ -113,7 +113,7 @@ def _digest(series: SeriesId) -> str:
     return hashlib.blake2s(ascii((series[0].name, series[1])).encode(), digest_size=8).hexdigest()
 
 
-def rpc_counts(table: Mapping[str, RpcTotal], calls: MetricSpec, time: MetricSpec) -> Counts:
+def rpc_counts(table: Mapping[str, RpcTotal], calls: DeclaredMetric, time: DeclaredMetric) -> Counts:
     return {
         (metric, (name,)): value
         for name, total in table.items()
@@ -121,7 +121,7 @@ def rpc_counts(table: Mapping[str, RpcTotal], calls: MetricSpec, time: MetricSpe
     }
 
 
-def in_unit(metric: MetricSpec, value: int) -> float:
+def in_unit(metric: DeclaredMetric, value: int) -> float:
     return value / _MICRO if metric.unit == "s" else value
 
 

@@ -10,7 +10,7 @@ from otel_slurm.config.patterns import is_pattern, matcher, pattern_weight, spli
 from otel_slurm.config.schema import AttributeTables
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Foldable, Item, Key, MetricSpec, Point
+from otel_slurm.engine.spec import DeclaredMetric, Foldable, Item, Key, Point
 from otel_slurm.model.accounts import lineage
 from otel_slurm.model.names import NONE
 from otel_slurm.slurm.formats.hostlist import iter_hosts
@@ -30,7 +30,7 @@ _MOST_HOST_CHARACTERS = 10_000_000
 
 
 @family.unused
-def without_tables(config: Config) -> Iterator[MetricSpec]:
+def without_tables(config: Config) -> Iterator[DeclaredMetric]:
     clusters = [ClusterSettings(config, cluster) for cluster in config.clusters]
     _check_host_lists(config)
     if not any(settings.account_attributes for settings in clusters):

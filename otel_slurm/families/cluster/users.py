@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import OTHER, Foldable, Item, Key, MetricSpec, Point
+from otel_slurm.engine.spec import OTHER, DeclaredMetric, Foldable, Item, Key, Point
 from otel_slurm.families.cluster.limits import LIMIT_KEY, fullness
 from otel_slurm.families.cluster.scheduler import growth, in_unit, rpc_counts
 from otel_slurm.families.cluster.shares import weight
@@ -132,7 +132,7 @@ def count_rpcs(context: FamilyContext) -> Iterator[Item]:
     yield from _counters_of_shown_users(context, RPC_CALLS, RPC_TIME)
 
 
-def _counters_of_shown_users(context: FamilyContext, *metrics: MetricSpec) -> Iterator[Item]:
+def _counters_of_shown_users(context: FamilyContext, *metrics: DeclaredMetric) -> Iterator[Item]:
     """The store may hold users who were counted before the settings came to hide them."""
 
     def shows(key: Key) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Foldable, Item, Key, MetricSpec, Point
+from otel_slurm.engine.spec import DeclaredMetric, Foldable, Item, Key, Point
 from otel_slurm.families.cluster.usage import JobUsage, usage_by_queue
 from otel_slurm.families.points import bucket_points, by_queue
 from otel_slurm.model.jobs import Job
@@ -61,7 +61,7 @@ class _Ages(_Spread):
             yield self._count, key, sum(tally.values())
 
 
-def _amount(name: str, labels: Sequence[str], description: str) -> MetricSpec:
+def _amount(name: str, labels: Sequence[str], description: str) -> DeclaredMetric:
     return family.amount(f"armada_{name}", "", labels, description)
 
 

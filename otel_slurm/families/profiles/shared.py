@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Key, MetricSpec, Point
+from otel_slurm.engine.spec import DeclaredMetric, Key, Point
 from otel_slurm.model.jobs import JobSpec
 from otel_slurm.model.nodes import Node
 from otel_slurm.view.cohorts import Cohort
@@ -39,7 +39,7 @@ class Table:
 
     def __init__(
         self,
-        declare: Callable[[str, str, Sequence[str], str], MetricSpec],
+        declare: Callable[[str, str, Sequence[str], str], DeclaredMetric],
         prefix: str,
         suffixes: Sequence[str],
         labels: Sequence[str],
@@ -50,7 +50,7 @@ class Table:
             for suffix in suffixes
         }
 
-    def __iter__(self) -> Iterator[MetricSpec]:
+    def __iter__(self) -> Iterator[DeclaredMetric]:
         return iter(self._metrics.values())
 
     def points(self, key: Key, values: Mapping[str, float], times: int = 1) -> Iterator[Point]:

@@ -7,13 +7,13 @@ from tests.support.daemons import wait_until
 
 def put(delivery, *readings):
     for reading in readings:
-        delivery.queue.put("", [gzip.compress(batch) for batch in reading.split()])
+        delivery.send_queue.put("", [gzip.compress(batch) for batch in reading.split()])
 
 
 def settled(delivery):
     """(sent, rejected, dropped), once the queue is empty."""
-    wait_until(lambda: not delivery.queue.counts("").backlog, "the queue to empty")
-    return delivery.queue.counts("")[:3]
+    wait_until(lambda: not delivery.send_queue.counts("").backlog, "the queue to empty")
+    return delivery.send_queue.counts("")[:3]
 
 
 def bodies(receiver):

@@ -72,7 +72,7 @@ def test_the_backlog_is_kept_when_only_probes_are_accepted(open_delivery):
     with Receiver(usual=lambda request: BROKEN if request.body else OK) as receiver:
         delivery = open_delivery(receiver.url, interval=0.1)
         put(delivery, *BACKLOG)
-        wait_until(lambda: delivery.queue.counts("").rejected >= 5, "five attempts")
+        wait_until(lambda: delivery.send_queue.counts("").rejected >= 5, "five attempts")
         receiver.usual = OK
         assert settled(delivery)[0] >= 13
     times = [request.time for request in receiver.requests if request.body]
@@ -96,7 +96,7 @@ def test_a_collector_passes_on_its_backends_fault_but_no_probe(
         with Collector(tmp_path, config):
             delivery = open_delivery(f"http://{address}", interval=0.5, protocol=protocol)
             for _ in range(20):
-                delivery.queue.put("", [gzip.compress(request.SerializeToString())])
+                delivery.send_queue.put("", [gzip.compress(request.SerializeToString())])
             assert settled(delivery) == (17, 3, 0)
     assert len(backend.requests) == 20
     assert backend.requests[3].time - backend.requests[1].time >= 0.5 + 1
@@ -134,5 +134,5 @@ def test_stopping_during_a_fault_spends_no_more_readings(open_delivery):
         wait_until(lambda: len(receiver.requests) > 1, "a probe")
         delivery.begin_closing()
         delivery.finish(60)
-    assert (bodies(receiver), delivery.queue.backlog()) == (b"0", 19)
+    assert (bodies(receiver), delivery.send_queue.backlog()) == (b"0", 19)
     assert "otlp-otlp" not in [thread.name for thread in threading.enumerate()]

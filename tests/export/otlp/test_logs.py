@@ -32,7 +32,7 @@ def deliver(receiver, events):
     destination = Destination(endpoint=receiver.url)
     delivery = Delivery(destination, open_sender(destination, LOGS), 10**6, 0.05, signal=LOGS)
     for batch in pack(events, 10, 2000, None):
-        delivery.queue.put("", [batch])
+        delivery.send_queue.put("", [batch])
     counts = settled(delivery)
     delivery.begin_closing()
     return counts

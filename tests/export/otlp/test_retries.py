@@ -44,12 +44,12 @@ def test_a_stop_during_a_pause_makes_one_last_attempt(monkeypatch):
     with Receiver((503, {}, b"")) as receiver:
         destination = Destination(endpoint=receiver.url)
         delivery = Delivery(destination, open_sender(destination, METRICS), 10**6, interval=60)
-        delivery.queue.put("", [gzip.compress(b"1")])
+        delivery.send_queue.put("", [gzip.compress(b"1")])
         wait_until(lambda: receiver.requests, "the first attempt")
         delivery.begin_closing()
         delivery.finish(30)
     assert [request.body for request in receiver.requests] == [b"1", b"1"]
-    assert delivery.queue.counts("").sent == 1
+    assert delivery.send_queue.counts("").sent == 1
 
 
 def test_a_batch_is_full_at_batch_size_points_of_whichever_metrics():

@@ -39,7 +39,7 @@ def once(config: Config, output: str) -> int:
 
 
 def print_readings(monitors: Sequence[ClusterMonitor], metric_sets: Sequence[MetricSet], output: str) -> None:
-    """`output` is json or prometheus."""
+    """Prints the series in the format `output`, which is json or prometheus."""
     if output == "json":
         click.echo(json.dumps({"clusters": list(map(_as_json, metric_sets))}, indent=1))
     else:
@@ -67,7 +67,7 @@ def _as_json(metric_set: MetricSet) -> dict[str, Any]:
 
 
 def _metrics(metric_set: MetricSet) -> Iterator[dict[str, Any]]:
-    """There are no histograms: they need two readings."""
+    """Gives each metric as a JSON object. There are no histograms: they need two readings."""
     for metric, series in metric_set.series.items():
         points = [
             {"attributes": metric_set.attributes_of(metric, key), "value": v} for key, v in series.items()

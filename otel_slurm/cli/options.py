@@ -225,7 +225,10 @@ def _otlp_flags(flags: dict[str, Any]) -> OtlpFlags:
 
 
 def _misspelt_variables() -> list[Caution]:
-    """Only near misses: a secret's variable, and those that Kubernetes sets, may have our prefix too."""
+    """Finds the variables whose names look like ours.
+
+    Only near misses: a secret's variable, and those that Kubernetes sets, may have our prefix too.
+    """
     ours = [*(option.envvar for option in _OPTIONS), *GRAFANA_CLOUD_VARIABLES.values(), GRAFANA_CLOUD_TOKEN]
     endings = [str(name).removeprefix(_PREFIX) for name in ours if name]
     cautions = []

@@ -12,7 +12,7 @@ from otel_slurm.runtime.poller import Poller
 
 
 def read_once(*pollers: Poller | ClusterMonitor) -> list[Snapshot]:
-    """Side by side. Interrupting it ends the commands that it started."""
+    """Reads the clusters side by side. Interrupting it ends the commands that it started."""
     with exit_on_sigterm(), ThreadPoolExecutor(len(pollers)) as pool, contextlib.ExitStack() as stack:
         for poller in pollers:
             stack.callback(poller.close)

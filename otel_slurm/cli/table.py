@@ -167,7 +167,7 @@ def _table(
 
 
 def _text(text: str, style: str = "") -> Text:
-    """Never markup, and never a control character."""
+    """Makes text for the terminal, with no markup and no control character."""
     return Text(printable(text), style)
 
 

@@ -32,7 +32,10 @@ def read_pattern_tables(tables: dict[str, Any], key: str) -> dict[str, dict[str,
 
 
 def _is_valid_setting(name: str, value: Any) -> bool:
-    """An account may be called history or events, but its department will not be "auto"."""
+    """Whether the name and value could be a top-level setting.
+
+    An account may be called history or events, but its department will not be "auto".
+    """
     try:
         return msgspec.convert(value, _SETTING_TYPES[name]) is not None
     except (KeyError, msgspec.ValidationError):
@@ -40,7 +43,10 @@ def _is_valid_setting(name: str, value: Any) -> bool:
 
 
 def _refuse_settings(table: dict[str, Any], key: str) -> None:
-    """A setting that is typed below a table belongs to it, and would silently keep its default."""
+    """Refuses a setting that stands in a table of attributes.
+
+    A setting that is typed below a table belongs to it, and would silently keep its default.
+    """
     settings = {*Config.__struct_fields__} - {"server", "clusters"}  # these could only be tables
     if key.startswith("clusters."):
         settings.update(Cluster.__struct_fields__)

@@ -80,7 +80,7 @@ class ClusterSettings:
         return None if self.excludes_queue(queue) else (queue, pools)
 
     def queue_of(self, run: Run) -> str | None:
-        """None if the run is excluded."""
+        """The run's queue, or None if the run is excluded."""
         queue = self.queue(run.account, run.partition, run.user)
         if self.excluded_values and (self.excludes_pool(run.partition) or self.excludes_queue(queue)):
             return None

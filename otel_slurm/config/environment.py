@@ -59,7 +59,7 @@ _NOT_FOLLOWED = {
 
 
 class OtlpFlags(NamedTuple):
-    """They beat the variables."""
+    """The command line's flags for OTLP, which beat the variables."""
 
     endpoint: str | None = None
     protocol: str | None = None
@@ -141,7 +141,7 @@ def _with_receivers(config: Config, metrics: list[_Receiver], logs: list[_Receiv
 
 
 def standard_interval(variables: Variables) -> float | None:
-    """In seconds."""
+    """The interval that OpenTelemetry's variables set, in seconds."""
     milliseconds = variables.milliseconds(INTERVAL_VARIABLE)
     if milliseconds is None:
         return None

@@ -159,7 +159,10 @@ def _check_attribute_value(key: str, value: str) -> None:
 
 
 def _check_includes(settings: "Config | Cluster") -> None:
-    """A template that left a name blank must not lift the limit."""
+    """Refuses an include_ list with a blank name.
+
+    A template that left a name blank must not lift the limit.
+    """
     for key in ("include_pools", "include_queues"):
         if any(not name.replace(",", "").strip() for name in getattr(settings, key) or ()):
             raise ConfigError(f"{key} holds an empty name; to include all, leave the key out")

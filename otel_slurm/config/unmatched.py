@@ -20,7 +20,10 @@ class Mismatch(NamedTuple):
 def find_mismatches(
     settings: ClusterSettings, pools: Collection[str], queues: Collection[str]
 ) -> Iterator[Mismatch]:
-    """`pools` and `queues` are all that the cluster has, or empty if that is not known."""
+    """Finds the names in the settings that match nothing.
+
+    `pools` and `queues` are all that the cluster has, or empty if that is not known.
+    """
     yield from _of_filter(settings.pool_filter, "partition", pools, settings.excludes_pool)
     if settings.queue_field == "partition":
         kept = settings.pools(tuple(pools))

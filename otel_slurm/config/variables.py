@@ -24,7 +24,10 @@ def first_set(*names: str) -> str | None:
 
 
 class Variables:
-    """A method that takes several names gives the first value that can be used."""
+    """Reads environment variables.
+
+    A method that takes several names gives the first value that can be used.
+    """
 
     def __init__(self) -> None:
         self.cautions: list[Caution] = []

@@ -81,7 +81,10 @@ class Evaluator:
         agent: AgentStatus | None = None,
         withhold: bool = False,
     ) -> MetricSet:
-        """With `withhold`, counters count, but the reading has none of them. Their growth waits."""
+        """Runs the families on the snapshot, and gives the series that fit.
+
+        With `withhold`, counters count, but the reading has none of them. Their growth waits.
+        """
         context = self.context(snapshot, changes, agent)
         self._counters.begin_reading(snapshot.time)
         fitted, failed = self._fit(context)
@@ -118,7 +121,7 @@ class Evaluator:
         )
 
     def take_up_later(self, later: Tables) -> None:
-        """From now on, no counter is below what it had shown in these tables."""
+        """Raises each counter to what it had shown in a later copy of the tables."""
         self._counters.take_up_later(later)
         self._counters.prepare_to_save()
 
@@ -158,7 +161,10 @@ class Evaluator:
         return view
 
     def _shortfalls(self, snapshot: Snapshot, changes: Changes) -> list[Shortfall]:
-        """A source that failed keeps its last shortfalls, because nothing shows that they are fixed."""
+        """Collects this reading's shortfalls.
+
+        A source that failed keeps its last shortfalls, because nothing shows that they are fixed.
+        """
         failed = {name for name, status in snapshot.status.items() if status.error}
         kept = [shortfall for shortfall in self._last_shortfalls if shortfall.source in failed]
         return [
@@ -169,7 +175,7 @@ class Evaluator:
         ]
 
     def _fit(self, context: FamilyContext) -> tuple[Fitted, list[str]]:
-        """Also returns the families that raised. Each of those costs only its own series."""
+        """Runs the families and fits their series. Also names those that raised, and so have none."""
         failed: list[str] = []
         outputs: list[Output] = []
         for family in self._families:

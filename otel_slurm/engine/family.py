@@ -181,7 +181,10 @@ def _filtered(function: Callable[..., Iterable[Item]], off: frozenset[DeclaredMe
 
 
 def _narrowed(foldable: Foldable[Any], off: frozenset[DeclaredMetric]) -> Foldable[Any]:
-    """A member that has no series left is gone, or it would be reported as folded."""
+    """Takes the metrics that are off out of a breakdown.
+
+    A member that has no series left is gone, or it would be reported as folded.
+    """
     points = _filtered(foldable.points, off)
     members = {name: member for name, member in foldable.members.items() if any(points(name, member))}
     return replace(foldable, members=members, points=points)

@@ -107,7 +107,10 @@ class Breakdown:
             self._start_over()
 
     def keep_the_largest(self, allowance: int) -> None:
-        """A member that had series keeps them if it can. A new one must leave the headroom free."""
+        """Keeps the largest members that fit.
+
+        A member that had series keeps them if it can. A new one must leave the headroom free.
+        """
         chosen, room, admitting_new = [], allowance - self.floor, True
         headroom = room * _HEADROOM
         for name in self._candidates:

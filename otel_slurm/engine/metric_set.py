@@ -41,7 +41,7 @@ class MetricSet:
         return found
 
     def without_counters(self, flag: Point | None = None) -> "MetricSet":
-        """Without what the CounterStore keeps, and with a point that says so."""
+        """A copy that lacks what the CounterStore keeps, and may have a point that says so."""
         series = {metric: points for metric, points in self.series.items() if metric not in self.stored}
         if flag:
             metric, key, value = flag

@@ -45,7 +45,10 @@ def event_sources(settings: Events) -> list[SourceName]:
 def find_events(
     view: ClusterView, changes: Changes, settings: Events, job_names: Mapping[int, str]
 ) -> Iterator[Event]:
-    """Oldest first, and made one by one: a reading may hold the endings of a whole cluster."""
+    """Makes the events of the changes.
+
+    Oldest first, and made one by one: a reading may hold the endings of a whole cluster.
+    """
     describe = _Describer(view, settings, job_names)
     is_included = view.settings.queue_of
     hidden = _excluded_nodes(view, changes)
@@ -157,7 +160,10 @@ class _Describer:
         attributes: Attributes,
         account: str | None = None,
     ) -> Event:
-        """`subject` names the run or the outage by what Slurm says of it, so that every agent agrees."""
+        """Makes an event with its id.
+
+        `subject` names the run or the outage by what Slurm says of it, so that every agent agrees.
+        """
         known = {name: value for name, value in attributes.items() if value is not None and value != ""}
         known.update(self._site.attributes, cluster=self._cluster)
         event_id = f"{self._cluster}/{subject}/{declared.name.removeprefix('slurm.')}"

@@ -16,7 +16,10 @@ _TOO_OLD = 7 * 86400 - 3600
 
 
 def with_acceptable_time(event: Event, observed: float) -> Event:
-    """An event that is too old for a store is dated when it was `observed`, and keeps its true time."""
+    """Gives the event a time that a log store takes.
+
+    An event that is too old for a store is dated when it was `observed`, and keeps its true time.
+    """
     if observed - event.time < _TOO_OLD:
         return event
     return replace(event, time=int(observed), attributes={**event.attributes, "happened_at": event.time})

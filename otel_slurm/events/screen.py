@@ -34,7 +34,10 @@ class EventScreen:
 
 
 def _queue_is_the_user(event: Event) -> bool:
-    """An account may have its user's name, and is an account all the same."""
+    """Whether the event's queue is a user's name.
+
+    An account may have its user's name, and is an account all the same.
+    """
     queue = event.attributes.get("queue")
     return queue == event.attributes.get("user") and queue != event.account
 

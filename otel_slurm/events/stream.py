@@ -48,7 +48,10 @@ class EventStream:
         self._batches += pack(events, self._batch_size, observed, self._one_of_several, service)
 
     def take_batches(self) -> list[bytes]:
-        """They must be saved together with history's tables, which already count them as reported."""
+        """Hands over this reading's batches.
+
+        They must be saved together with history's tables, which already count them as reported.
+        """
         batches, self._batches = self._batches, []
         return batches
 

@@ -68,7 +68,10 @@ def choose_families(config: Config, catalogue: Sequence[Family] = FAMILIES) -> l
 
 
 def sources_of(families: Iterable[Family]) -> list[SourceName]:
-    """The configuration is always read, for the cluster's name and PrivateData."""
+    """The sources that the families need.
+
+    The configuration is always read, for the cluster's name and PrivateData.
+    """
     wanted = (source for family in families for producer in family.producers for source in producer.turns_on)
     return sorted({"config", *wanted})
 

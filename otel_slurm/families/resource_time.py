@@ -19,7 +19,10 @@ def count_resource_time(
     settings: ClusterSettings,
     key_of: Callable[[Run, str], Key],
 ) -> None:
-    """`key_of` gets a run and its queue, and gives the metric's attributes but the last, resource_type."""
+    """Adds the runs' resource-seconds to a counter.
+
+    `key_of` gets a run and its queue, and gives the metric's attributes but the last, resource_type.
+    """
     add_resource_time(counters, metric, resource_time(consumed, settings, key_of))
 
 
@@ -45,7 +48,10 @@ def add_resource_time(
     sums: ResourceTime,
     attributes: Callable[[Key], Key] = tuple,
 ) -> None:
-    """`attributes` picks the metric's out of a key of `sums`. Its last one, resource_type, is added."""
+    """Adds sums of resource-seconds to a counter.
+
+    `attributes` picks the metric's out of a key of `sums`. Its last one, resource_type, is added.
+    """
     totals: dict[Key, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     for key, amounts in sums.items():
         total = totals[attributes(key)]

@@ -61,5 +61,8 @@ class ArrayTracker:
 
 
 def _array_id(job: Job) -> int:
-    """A record that has lost all its tasks has no array id in squeue, but its own id is the array's."""
+    """The id of the job's array.
+
+    A record that has lost all its tasks has no array id in squeue, but its own id is the array's.
+    """
     return job.array_id or job.id

@@ -26,7 +26,10 @@ class AccountingCursor:
         self._delivered_until = 0
 
     def window(self, position: int, now: int) -> tuple[int, int]:
-        """After a gap it stops short of the present, so that slurmdbd gets only small queries."""
+        """The next stretch of time to ask accounting for.
+
+        After a gap it stops short of the present, so that slurmdbd gets only small queries.
+        """
         start = position - _SLACK
         return start, max(start + 1, min(now, position + self._width))
 

@@ -42,7 +42,7 @@ class Endings:
         return requeues is not None and requeues.counted > (run.restarts or 0)
 
     def jobs_with_missing_records(self, accounted_until: int) -> list[int]:
-        """Those with a requeue that no window has shown. The API before v0.0.40 leaves them all out."""
+        """The jobs with a requeue that no window has shown. The API before v0.0.40 leaves them all out."""
         return [
             job_id
             for job_id, known in self._requeues.rows.items()
@@ -132,5 +132,8 @@ class Endings:
 
 
 def _pending_arrays(jobs: Sequence[Job]) -> set[int]:
-    """squeue hides a requeued task in its array's pending row, until the task starts again."""
+    """Finds the arrays that have pending tasks.
+
+    squeue hides a requeued task in its array's pending row, until the task starts again.
+    """
     return {job.array_id for job in jobs if job.array_id and job.spec.state == "pending"}

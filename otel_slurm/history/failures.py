@@ -41,7 +41,10 @@ class NodeFailures:
         self._lost = tables.open("lost_work", tuple[str, int], dict[str, int])  # by node and minute
 
     def update(self, snapshot: Snapshot, changes: Changes) -> None:
-        """Also gives `failed_node` to the runs in `changes.runs_ended` that Slurm left without one."""
+        """Notes this reading's failures for each node.
+
+        Also gives `failed_node` to the runs in `changes.runs_ended` that Slurm left without one.
+        """
         now = int(snapshot.time)
         downtimes = _Downtimes(snapshot, self._outages)
         changes.runs_ended[:] = [_with_failed_node(run, downtimes, now) for run in changes.runs_ended]
@@ -115,7 +118,10 @@ class _Downtimes:
 
 
 def _with_failed_node(run: Run, downtimes: _Downtimes, now: int) -> Run:
-    """Slurm names the node from 23.02, and only in accounting. Several are joined by commas."""
+    """Gives the run the name of the node whose failure ended it.
+
+    Slurm names the node from 23.02, and only in accounting. Several are joined by commas.
+    """
     if run.state != "node_fail" or run.failed_node:
         return run
     hosts = _hosts(run)

@@ -57,7 +57,7 @@ class RunLedger:
     # The job list
 
     def read_listing(self, jobs: Iterator[Job], listing: Listing, changes: Changes) -> None:
-        """`jobs` are those that are not pending."""
+        """Follows the runs in one job list. `jobs` are those that are not pending."""
         unlisted, self.resized = set(self._open.rows), []
         for job in jobs:
             followed = self._open.rows.get(job.id)

@@ -132,13 +132,19 @@ def _events_are_current(snapshot: Snapshot) -> bool:
 
 
 def _is_out_of_service(node: Node) -> bool:
-    """`scontrol power down asap` drains a node too, but that is routine power saving."""
+    """Whether the node is down or drained for a fault.
+
+    `scontrol power down asap` drains a node too, but that is routine power saving.
+    """
     state = node_state(node)
     return state in FAULT_STATES and (state == "down" or not node.flags & {"power_down", "power_drain"})
 
 
 def _joined(rows: Sequence[Outage]) -> Iterator[Outage]:
-    """A row that starts as the last one ends, with another state or reason, continues that outage."""
+    """Joins accounting's rows into outages.
+
+    A row that starts as the last one ends, with another state or reason, continues that outage.
+    """
     first, *others = sorted(rows, key=lambda row: row.start)
     outage = last = first
     for row in others:

@@ -18,7 +18,10 @@ class PurgeWatch:
         self._vanished_tasks: list[Run] = []  # cancelled, unless they ran and were purged unseen
 
     def may_have_missed(self, snapshot: Snapshot, gap: int, changes: Changes) -> bool:
-        """`gap` is the most time that can lie between this job list and the last."""
+        """Whether a job may have ended unseen.
+
+        `gap` is the most time that can lie between this job list and the last.
+        """
         vanished = self._arrays.update(snapshot)
         if self._an_older_ending_is_listed(snapshot):
             changes.jobs_finished += vanished
@@ -39,7 +42,9 @@ class PurgeWatch:
         return missed
 
     def _an_older_ending_is_listed(self, snapshot: Snapshot) -> bool:
-        """Slurm purges the oldest first. So if a job that had ended is still there, all later ones are.
+        """Whether the list still has a job that had ended before the last reading.
+
+        Slurm purges the oldest first. So if a job that had ended is still there, all later ones are.
 
         That holds for plain jobs only: Slurm keeps an array's own record until all its tasks are done.
         """

@@ -80,7 +80,10 @@ class RunHistory:
         return max([position.latest, *(record.end or 0 for record in records)]) if position else None
 
     def next_query(self, now: int) -> AccountingQuery:
-        """It changes nothing, because `now` may be a guess: the reading has only begun."""
+        """Says what to ask accounting for.
+
+        It changes nothing, because `now` may be a guess: the reading has only begun.
+        """
         settings, position = self._settings, self._saved.rows.get("runs") or self._first_position(now)
         start, end = self._cursor.window(min(now, self._oldest_to_read(position, now)), now)
         return AccountingQuery(
@@ -143,7 +146,10 @@ class RunHistory:
         changes.caught_up = self._caught_up
 
     def _note_catching_up(self, snapshot: Snapshot, position: Position, expects_records: bool) -> None:
-        """The saved state may be a backup, and then only the two sources together make up for its age."""
+        """Notes whether history has caught up since the start.
+
+        The saved state may be a backup, and then only the two sources together make up for its age.
+        """
         if snapshot.has("jobs"):
             self._first_listing = min(self._first_listing, int(snapshot.time))
         counted_until = 0 if self._cursor.records_are_queued else self._counted_until
@@ -165,7 +171,10 @@ class RunHistory:
         self._stubs, self._asked_by_id = {}, {}
 
     def _expects_records(self, snapshot: Snapshot, position: Position) -> bool:
-        """Also while slurmdbd is down, if it has been read before: the records will come."""
+        """Whether accounting will tell how runs ended.
+
+        Also while slurmdbd is down, if it has been read before: the records will come.
+        """
         if self._settings.mode != "auto":
             return self._settings.mode == "accounting"
         is_hidden = snapshot.is_short("accounting", "private_data")
@@ -250,7 +259,10 @@ class RunHistory:
             self._flags.flag(gaps.UNSEEN_RUNS, now)
 
     def _advance(self, found: AccountedRuns, unsettled: list[int], position: Position, now: int) -> None:
-        """Not past the `unsettled` ends, whose records must be read again."""
+        """Moves the cursor on through accounting.
+
+        Not past the `unsettled` ends, whose records must be read again.
+        """
         self._stubs = {key: seen for key, seen in self._stubs.items() if now - seen < _REMEMBER_SECONDS}
         self._asked_by_id = dict.fromkeys(found.query.job_ids, position.accounted_until)
         self._resized = {
@@ -305,7 +317,10 @@ class RunHistory:
     def _wait_for_record(
         self, followed: FollowedRun, position: Position, snapshot: Snapshot, changes: Changes
     ) -> None:
-        """With history "auto", what the job list showed for certain is reported meanwhile."""
+        """Lets a run that is over wait for its record in accounting.
+
+        With history "auto", what the job list showed for certain is reported meanwhile.
+        """
         now = int(snapshot.time)
         is_overdue = now - followed.over_by >= _RECORD_WAIT_SECONDS
         if is_overdue and self._will_get_no_record(followed, position):
@@ -322,7 +337,10 @@ class RunHistory:
                 self._report_end(followed, changes)
 
     def _settle_from_list(self, followed: FollowedRun, now: int, changes: Changes) -> None:
-        """A run that vanished with no ending may only be missing from one list, so it gets some time."""
+        """Ends a run by what the job list showed of it.
+
+        A run that vanished with no ending may only be missing from one list, so it gets some time.
+        """
         is_explained = followed.run.end or self._endings.was_requeued_after(followed.run)
         if not is_explained:
             self._flags.flag(gaps.MISSED_ENDINGS, followed.over_by)

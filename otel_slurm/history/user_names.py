@@ -15,7 +15,10 @@ from otel_slurm.state.tables import Tables
 
 
 def save_only_needed_names(tables: Tables, needs_user: Callable[[Run], bool], needs_set_by: bool) -> None:
-    """Also takes the others out of the rows that were saved before, even if history is off now."""
+    """Makes the tables save only the users' names that are needed.
+
+    Also takes the others out of the rows that were saved before, even if history is off now.
+    """
 
     def of_run(run: Run) -> Run:
         if run.cancelled_by:  # only the event of its end names that user, and that is made from the record

@@ -32,7 +32,7 @@ class Partition(Struct, frozen=True):
 
     @property
     def is_closed(self) -> bool:
-        """It starts no job."""
+        """Whether the partition starts no job."""
         return self.state not in ("up", None) or self.max_nodes == 0
 
     @property

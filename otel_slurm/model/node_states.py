@@ -42,5 +42,5 @@ def node_state(node: Node) -> str:
 
 
 def is_available(node: Node) -> bool:
-    """The scheduler may place jobs on it, if need be after powering it up."""
+    """Whether the scheduler may place jobs on the node, if need be after powering it up."""
     return bool(node.partitions) and node_state(node) not in _UNAVAILABLE

@@ -80,7 +80,7 @@ class StepUsage(Struct, frozen=True):
 
 
 def known_sum(amounts: Iterable[Amount | None]) -> Amount | None:
-    """None if any of them is unknown."""
+    """The sum, or None if any of the values is unknown."""
     listed = list(amounts)
     known = [amount for amount in listed if amount is not None]
     return sum(known) if len(known) == len(listed) else None

@@ -106,7 +106,10 @@ class Agent:
         return ClusterLoop(monitor, self._page, next(self._places_on_page))
 
     def _is_healthy(self) -> bool:
-        """Slurm being down is no reason to restart the agent; a loop that has stopped is."""
+        """Whether every cluster's loop still runs.
+
+        Slurm being down is no reason to restart the agent; a loop that has stopped is.
+        """
         return not any(loop.is_stuck() for loop in self._loops.values())
 
 

@@ -21,7 +21,10 @@ log = logging.getLogger(__name__)
 
 
 class ClusterLoop:
-    """Its public methods are for the main thread, and none of them waits for Slurm."""
+    """Takes one cluster's readings in a thread, and publishes them.
+
+    Its public methods are for the main thread, and none of them waits for Slurm.
+    """
 
     def __init__(self, monitor: ClusterMonitor, page: Page | None, place_on_page: int) -> None:
         self._monitor = monitor
@@ -45,7 +48,7 @@ class ClusterLoop:
         threading.Thread(target=self._repeat, args=(push_offset,), name=name, daemon=True).start()
 
     def change_to(self, monitor: ClusterMonitor, deliveries: Sequence[Delivery]) -> None:
-        """A reading that is under way ends with the old settings."""
+        """Takes up new settings. A reading that is under way ends with the old settings."""
         self._new_settings.append((monitor, deliveries))
         self._reload_worked = True
         self._woken.set()

@@ -88,7 +88,10 @@ class Deliveries:
             expire_unused_queues(self._state, self._by_queue.keys(), time.time())
 
     def _screen_waiting_events(self, screen: EventScreen) -> None:
-        """Also those for a destination that is gone, which stay in the state file for some days."""
+        """Applies the settings to the events that wait.
+
+        Also those for a destination that is gone, which stay in the state file for some days.
+        """
         deliveries = self._by_queue | {
             send_queue: delivery for send_queue, (delivery, _) in self._removed.items()
         }

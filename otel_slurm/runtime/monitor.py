@@ -62,7 +62,9 @@ class _Counting(NamedTuple):
 
 
 class ClusterMonitor:
-    """A reading is `read`, `evaluate` and `save`. Its changes are one transaction.
+    """Turns what one cluster's poller reads into series and events.
+
+    A reading is `read`, `evaluate` and `save`. Its changes are one transaction.
 
     After a failure, history, counters and events go back to what was last saved, as in a restart. The next
     reading then finds the same runs again.
@@ -274,7 +276,7 @@ class ClusterMonitor:
 def _history_settings(
     config: Config, cluster: Cluster, families: Sequence[Family], events: bool, repeating: bool
 ) -> HistorySettings | None:
-    """None if nothing needs history."""
+    """The settings for history, or None if nothing needs it."""
     if not (events or any(family.history for family in families)):
         return None
     steps = events or any(family.steps for family in families)

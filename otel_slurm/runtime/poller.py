@@ -109,7 +109,10 @@ class Poller:
         self._privacy = privacy or PrivacyWatch()
 
     def read(self, plan: Callable[[float], AccountingQuery] = lambda _: AccountingQuery()) -> Snapshot:
-        """`plan` gets the time, and says what to ask accounting for."""
+        """Asks for the sources that are due, and gives the snapshot.
+
+        `plan` gets the time, and says what to ask accounting for.
+        """
         fresh = self._collect_finished()  # in the background since the last reading
         poll = self._start_due_sources(plan, just_finished=fresh)
         self._wait(poll)

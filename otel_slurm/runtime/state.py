@@ -25,7 +25,10 @@ class AgentState(NamedTuple):
 
 
 def uses_default_directory(config: Config) -> bool:
-    """A recording has nothing to keep, and its queued readings must not reach a later agent's destination."""
+    """Whether the state goes in the default directory.
+
+    A recording has nothing to keep, and its queued readings must not reach a later agent's destination.
+    """
     return config.state_dir is None and reads_slurm(config)
 
 

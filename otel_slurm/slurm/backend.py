@@ -96,7 +96,7 @@ def parse_rows(
 
 
 def joined(first: Parsed[list[Value]], second: Parsed[list[Value]]) -> Parsed[list[Value]]:
-    """Where both fall short for the same reason, the first one's remedy stays."""
+    """Joins two answers. Where both fall short for the same reason, the first one's remedy stays."""
     return Parsed(first.value + second.value, second.shortfalls | first.shortfalls)
 
 

@@ -27,7 +27,7 @@ def host_lead() -> float:
 
 
 class SlurmClock:
-    """Until a reply has told the controller's time, this gives the host's."""
+    """The controller's clock. Until a reply has told the controller's time, this gives the host's."""
 
     def __init__(self, recorded_at: float | None = None) -> None:
         """`recorded_at` holds the clock still, for a replay."""

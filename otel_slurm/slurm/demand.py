@@ -136,7 +136,10 @@ class _Planner:
 
     @cached_property
     def _cluster_counts_memory(self) -> bool:
-        """Where the configuration does not tell, the busy nodes do."""
+        """Whether Slurm allocates memory to jobs.
+
+        Where the configuration does not tell, the busy nodes do.
+        """
         if (configured := self._snapshot.config.counts_memory) is not None:
             return configured
         busy = [node for node in self._snapshot.nodes if node.allocated_cpus]

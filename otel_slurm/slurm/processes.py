@@ -34,7 +34,7 @@ class OutOfDescriptors(SourceError):
 
 
 def raise_descriptor_limit() -> None:
-    """Only `run` does so: a library must not."""
+    """Raises the process's limit on open files. Only `run` does so: a library must not."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(_WANTED_DESCRIPTORS, hard)
     if 0 <= soft < wanted:

@@ -15,6 +15,9 @@ def controller_answered(poll: PollContext) -> bool:
 
 
 def all_down(last_seen: Sequence[Controller]) -> list[Controller]:
-    """Only a ping names the controllers, and there may never have been one."""
+    """The controllers that were last seen, each as down.
+
+    Only a ping names the controllers, and there may never have been one.
+    """
     down = [Controller(controller.host, controller.mode, False, None) for controller in last_seen]
     return down or [Controller("unknown", "primary", False, None)]

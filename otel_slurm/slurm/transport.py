@@ -74,7 +74,10 @@ class TooLarge(SourceError):
 
 class Transport(Protocol):
     def ask(self, name: str, request: tuple[str, ...], poll: PollContext) -> Reply:
-        """`name` is the stable key under which a recording keeps the reply."""
+        """Sends a request, and gives the reply.
+
+        `name` is the stable key under which a recording keeps the reply.
+        """
 
     def stream(self, name: str, request: tuple[str, ...], poll: PollContext) -> Stream:
         """Like `ask`, for output that is too large to hold. By default it arrives whole all the same."""

@@ -25,7 +25,7 @@ class PublishedCopy:
         self.state_may_be_older = bool(saved and saved != copy and (copy or self._has_copy.rows))
 
     def as_tables(self) -> Tables | None:
-        """None if the copy is lost, or has itself been restored."""
+        """The copy as tables, or None if it is lost or has itself been restored."""
         if not (copy := self._read()):
             return None
         tables = Tables()

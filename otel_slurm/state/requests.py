@@ -32,7 +32,7 @@ class RequestStore:
         self._to_delete: list[int] = []
 
     def unsent(self) -> list[StoredEntry]:
-        """Oldest first."""
+        """The entries that are still to be sent, oldest first."""
         statement = "SELECT id, cluster, coalesce(length(body), 0) FROM requests WHERE queue = ? ORDER BY id"
         return [StoredEntry(*row) for row in self._file.select(statement, self._queue)]
 
@@ -75,7 +75,10 @@ def stored_queues(file: StateFile) -> set[str]:
 
 
 def expire_unused_queues(file: StateFile, in_use: Collection[str], now: float) -> None:
-    """A destination may be missing by mistake, so its queue is kept for some days before it is deleted."""
+    """Deletes the queues that no destination has used for long.
+
+    A destination may be missing by mistake, so its queue is kept for some days before it is deleted.
+    """
     tables = Tables(file, NO_CLUSTER)
     unused_since = tables.open("unused_queues", str, float)
     unused = stored_queues(file) - set(in_use)

@@ -64,7 +64,9 @@ class Tables:
         value_type: type[Value],
         compact: Callable[[Key, Value], None] = lambda key, value: None,
     ) -> Table[Key, Value]:
-        """The types are part of the state's format: a new field needs a default.
+        """Reads a table from the store.
+
+        The types are part of the state's format: a new field needs a default.
 
         `compact` gets each row as it is read, before the copies that it drops can pile up.
         """

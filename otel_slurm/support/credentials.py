@@ -50,7 +50,10 @@ def checked_secret(text: str, origin: str) -> str:
 
 
 def checked_token(text: str, origin: str) -> str:
-    """A password may be any text, but a token never has quotes or a scheme."""
+    """Refuses a token that cannot be one.
+
+    A password may be any text, but a token never has quotes or a scheme.
+    """
     token = checked_secret(text, origin)
     if is_quoted(token.removeprefix("export ").removeprefix("SLURM_JWT=")):
         raise ConfigError(f"{origin} has quotes around the token; remove them")

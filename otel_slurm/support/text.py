@@ -52,7 +52,10 @@ def one_line(text: str | bytes, limit: int = 300) -> str:
 
 
 def without_numbers(message: str) -> str:
-    """For telling a new error from the last one. Times and counts go; an HTTP status stays."""
+    """Takes the numbers out of a message.
+
+    For telling a new error from the last one. Times and counts go; an HTTP status stays.
+    """
     return re.sub(r"\d{4,}|(?<!HTTP )(?<!answered )\b\d+", "", message)
 
 

@@ -66,7 +66,10 @@ class ShortfallFinder:
             yield Shortfall("nodes", "idle_estimated", f"what is idle is an estimate, because {doubt}")
 
     def _jobs_seem_hidden(self, snapshot: Snapshot) -> bool:
-        """Where the configuration does not tell: sdiag and the nodes are not filtered, but the jobs are."""
+        """Guesses whether PrivateData hides jobs.
+
+        Where the configuration does not tell: sdiag and the nodes are not filtered, but the jobs are.
+        """
         if not (snapshot.has("jobs") and snapshot.has("diag")):
             return False
         placed = [job for job in snapshot.jobs if job.nodes and not job.spec.finished]

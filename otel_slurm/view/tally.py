@@ -25,12 +25,12 @@ def ages_since(times: Tally, now: int) -> Tally:
 
 
 def waits_since(eligible: Tally, now: int) -> Tally:
-    """Of the jobs that are eligible by now."""
+    """How long the jobs that are eligible by now have waited."""
     return {now - time: weight for time, weight in eligible.items() if time <= now}
 
 
 def delays_until(starts: Tally, now: int) -> Tally:
-    """Of the starts that lie in the future."""
+    """How long it is until the starts that lie in the future."""
     return {time - now: weight for time, weight in starts.items() if time > now}
 
 

@@ -29,7 +29,10 @@ def check_server(settings: Server, pushes: bool) -> Finding:
 
 
 def check_privacy(config: Config, private_data: frozenset[str] | None, how_to_read: str) -> Iterator[Finding]:
-    """`private_data` is None where the setting cannot be read; `how_to_read` says what would help."""
+    """Tells who would get the page, given Slurm's PrivateData.
+
+    `private_data` is None where the setting cannot be read; `how_to_read` says what would help.
+    """
     if not (config.server.enabled and privacy.heeds_private_data(config.server)):
         return
     if private_data is None:

@@ -32,7 +32,10 @@ class Hold:
         self._faults_at_longest_pause = 0
 
     def is_confirmed_by(self, probe: DestinationFault) -> bool:
-        """A probe may be refused just for being empty: so only the same status counts, and not for ever."""
+        """Whether a probe's outcome shows that the fault lasts.
+
+        A probe may be refused just for being empty: so only the same status counts, and not for ever.
+        """
         is_overdue = time.monotonic() - self._fault_time > _LONGEST_PROBING
         return probe.status == self._fault_status and not is_overdue
 

@@ -94,7 +94,10 @@ class _Encoder(threading.local):
 
 
 def _resource(batch: EventBatch, late_stream: str | None) -> Resource:
-    """The instance id is one of the few attributes by which Loki tells streams apart."""
+    """Makes the resource of a batch of events.
+
+    The instance id is one of the few attributes by which Loki tells streams apart.
+    """
     resource = agent_resource(batch.one_of_several, batch.service)
     if not late_stream:
         return resource

@@ -54,7 +54,10 @@ class QueueEntry:
 
 
 class SendQueue:
-    """An entry that was taken counts against the size until it is settled, but is never dropped."""
+    """The entries that wait for one destination.
+
+    An entry that was taken counts against the size until it is settled, but is never dropped.
+    """
 
     def __init__(
         self,

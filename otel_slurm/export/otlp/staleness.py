@@ -18,11 +18,17 @@ _MILLISECOND = 1_000_000  # Prometheus refuses a second sample of a series withi
 
 
 class StaleNumber(NumberDataPoint):
-    """Its value is NaN, because a backend that ignores the flag would read a missing value as 0."""
+    """The point that ends a gauge's or a counter's series.
+
+    Its value is NaN, because a backend that ignores the flag would read a missing value as 0.
+    """
 
 
 class StaleHistogram(HistogramDataPoint):
-    """It repeats the last totals: its bounds name the buckets to end, and a count cannot be NaN."""
+    """The point that ends a histogram's series.
+
+    It repeats the last totals: its bounds name the buckets to end, and a count cannot be NaN.
+    """
 
 
 def is_marker(point: object) -> bool:
@@ -41,7 +47,7 @@ class _Pushed(NamedTuple):
 
 
 class StaleMarkers:
-    """For one cluster's collections, in their order."""
+    """Marks the series that have ended. It gets one cluster's collections, in their order."""
 
     def __init__(self) -> None:
         self._pushed: dict[str, _Pushed] = {}

@@ -37,7 +37,7 @@ class Terms:
 
 
 class Clients:
-    """Only for use in the server's event loop."""
+    """The open connections. Use it only in the server's event loop."""
 
     def __init__(self) -> None:
         self._clients: dict[_Client, asyncio.Task[None]] = {}  # oldest first
@@ -59,7 +59,10 @@ class Clients:
         task.add_done_callback(lambda _: self._clients.pop(client))
 
     def release_old_pages(self) -> None:
-        """A client that does not read keeps its page in memory, long after the next is published."""
+        """Hangs up on the clients that still hold an old page.
+
+        A client that does not read keeps its page in memory, long after the next is published.
+        """
         clients = self._connected()
         bodies = {id(client.body): client.body for client in reversed(clients) if client.body}
         pages = [body for body in bodies.values() if len(body) > _LARGEST_BODY]

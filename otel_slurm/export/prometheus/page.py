@@ -15,7 +15,10 @@ def join_sections(clusters: Iterable[Sections]) -> bytes:
 
 
 def _in_page_order(clusters: Iterable[Sections]) -> list[bytes]:
-    """A metric may stand on the page only once, so the clusters' samples go under one heading."""
+    """Orders the headings and samples of all clusters.
+
+    A metric may stand on the page only once, so the clusters' samples go under one heading.
+    """
     merged: dict[bytes, list[bytes]] = {}
     for sections in clusters:
         for heading, samples in sections.items():
@@ -48,7 +51,10 @@ class Page:
     def publish(
         self, cluster: int, sections: Sections, private_data: frozenset[str] | None = frozenset()
     ) -> None:
-        """`private_data` is None for a cluster whose PrivateData has not been read yet."""
+        """Replaces one cluster's part of the page.
+
+        `private_data` is None for a cluster whose PrivateData has not been read yet.
+        """
         with self._lock:
             self._clusters[cluster] = only_health(sections) if private_data is None else sections
             self._private_data[cluster] = private_data or frozenset()

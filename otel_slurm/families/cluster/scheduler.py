@@ -99,7 +99,7 @@ def growth(context: FamilyContext, family: Family, daily: Counts, lasting: Count
 
 
 def _increases(now: Counts, before: Mapping[str, int]) -> Counts:
-    """A counter that fell was reset, so all that it shows is new."""
+    """How much each counter has grown. A counter that fell was reset, so all that it shows is new."""
     grown = {series: value - before.get(_digest(series), 0) for series, value in now.items()}
     return {series: more if more >= 0 else now[series] for series, more in grown.items()}
 
@@ -109,7 +109,10 @@ def _by_digest(counts: Counts) -> dict[str, int]:
 
 
 def _digest(series: SeriesId) -> str:
-    """The state must not name users whom the settings hide."""
+    """The name under which a series' baseline is stored.
+
+    The state must not name users whom the settings hide.
+    """
     return hashlib.blake2s(ascii((series[0].name, series[1])).encode(), digest_size=8).hexdigest()
 
 

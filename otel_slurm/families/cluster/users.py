@@ -133,7 +133,10 @@ def count_rpcs(context: FamilyContext) -> Iterator[Item]:
 
 
 def _counters_of_shown_users(context: FamilyContext, *metrics: DeclaredMetric) -> Iterator[Item]:
-    """The store may hold users who were counted before the settings came to hide them."""
+    """Offers the counters of the users who may be named.
+
+    The store may hold users who were counted before the settings came to hide them.
+    """
 
     def shows(key: Key) -> bool:
         return key[0] == OTHER or context.view.shows_user(key[0])

@@ -94,7 +94,7 @@ def _node_type_finder(context: FamilyContext) -> Callable[[Job], str]:
 
 
 def _queue_shares(context: FamilyContext) -> dict[str, float | None]:
-    """Only accounts have shares, so there are none where a queue is something else."""
+    """Each queue's share. Only accounts have shares, so there are none where a queue is something else."""
     shares = context.view.account_shares if context.settings.queue_field == "account" else {}
     return {account: share.share for account, share in shares.items() if account != "root"}
 

@@ -29,7 +29,10 @@ _NEWER_COLUMNS = {"FailedNode": "23.02", "Restarts": "24.11"}
 
 
 def window_command(start: int, end: int, version: str | None) -> tuple[str, ...]:
-    """With the end states and both times, sacct gives the runs that ended in between, and no others."""
+    """The command that lists the runs which ended in a stretch of time.
+
+    With the end states and both times, sacct gives the runs that ended in between, and no others.
+    """
     return _command((f"--starttime=uts{start}", f"--endtime=uts{end}", _END_STATES), False, version)
 
 
@@ -184,7 +187,7 @@ def _run(row: dict[str, str]) -> Run | None:
 
 
 def _cancelled_by(row: dict[str, str]) -> str | None:
-    """sacct gives only the uid."""
+    """The name of the user who cancelled the run. sacct gives only the uid."""
     uid = row["State"].partition("CANCELLED by ")[2]
     if not uid.isdecimal() or int(uid) in values.UNSET:
         return None

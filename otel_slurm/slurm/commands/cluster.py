@@ -99,7 +99,10 @@ def shows_cloud_nodes(settings: Mapping[str, str]) -> bool:
 
 
 def _exclusive(fields: dict[str, str]) -> str:
-    """Before 26.05, three keys say what Exclusive says since."""
+    """What a job of the partition takes for itself.
+
+    Before 26.05, three keys say what Exclusive says since.
+    """
     if fields.get("OverSubscribe") == "EXCLUSIVE" or fields.get("ExclusiveTopo") == "YES":
         return "NODE"
     return "USER" if fields.get("ExclusiveUser") == "YES" else fields.get("Exclusive", "NO")

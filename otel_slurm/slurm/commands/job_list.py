@@ -59,7 +59,7 @@ class KnownRows:
         self.jobs.append(job)
 
     def rewind(self) -> None:
-        """Before the first `find` for a list."""
+        """Goes back to the first row. Call it before the first `find` for a list."""
         positions = range(0, len(self.jobs), _SIGNPOST_EVERY)
         self._signposts, self._next = {self.fingerprints[position]: position for position in positions}, 0
 

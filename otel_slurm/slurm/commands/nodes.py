@@ -62,7 +62,10 @@ class NodeListParser:
 
 
 def _without_imitations(nodes: list[Node]) -> list[Node]:
-    """Slurm lists each node once, so a second record of a name after free text is a line of that text."""
+    """Drops the records that are only text in another node's record.
+
+    Slurm lists each node once, so a second record of a name after free text is a line of that text.
+    """
     if not any(node.follows_text for node in nodes):
         return nodes
     names = {node.name for node in nodes if not node.follows_text}

@@ -46,7 +46,10 @@ def _outage(row: str) -> Outage | None:
 
 
 def _fault(bits: int) -> str | None:
-    """None for power saving and for a controller's cold start, which are events too."""
+    """The state of fault that an event names.
+
+    None for power saving and for a controller's cold start, which are events too.
+    """
     base = bits & _BASE_BITS
     if base in (_DOWN, _ERROR) or bits & _INVALID_REG:
         return "down"

@@ -17,7 +17,10 @@ _FLAG = "--delimiter="
 
 
 def unguessable_delimiter() -> str:
-    """For a table with users' text, such as an account's name, which may hold a bar or a line break."""
+    """The flag for a delimiter that nobody can have typed.
+
+    For a table with users' text, such as an account's name, which may hold a bar or a line break.
+    """
     return f"{_FLAG}|{secrets.token_hex(4)}|"
 
 

@@ -44,7 +44,10 @@ STATS = (*GENERAL.values(), *MAIN.values(), *BACKFILL.values())
 
 
 def without_undefined(stats: Mapping[str, int]) -> dict[str, int]:
-    """Before a scheduler's first cycle, Slurm gives 0 for its means and cycle times."""
+    """Drops the statistics that have no value yet.
+
+    Before a scheduler's first cycle, Slurm gives 0 for its means and cycle times.
+    """
     idle = tuple(
         prefix
         for prefix, cycles in (("schedule_", "schedule_cycle_total"), ("bf_", "bf_cycle_counter"))

@@ -26,7 +26,7 @@ class Federation(NamedTuple):
     active: str = ""  # those that hold a copy; only the origin knows
 
     def state_here(self, state: str) -> str | None:
-        """None if another cluster counts the job."""
+        """The job's state in this cluster, or None if another cluster counts the job."""
         viable = self.viable.split(",")
         if state == "REVOKED":
             # An origin that cannot run a job revokes it at once, but passes it on only when it is
@@ -60,7 +60,7 @@ def job_spec(
     sharing: str = "",
     placement: Placement | None = None,
 ) -> JobSpec | None:
-    """None for a federation's copy of a job that another cluster counts."""
+    """Makes a job's spec. None for a federation's copy of a job that another cluster counts."""
     if not _STATE.fullmatch(state):
         raise ValueError(f"{state[:40]!r} is not a job state")
     if not (counted_as := federation.state_here(state)):
@@ -133,12 +133,18 @@ def wait_status(status: int | None) -> tuple[int | None, int | None]:
 
 
 def start_time(start: int | None, is_pending: bool, now: float) -> int | None:
-    """When backfill finds no start for a job, it sets one a year ahead. That is no estimate."""
+    """The job's start, real or expected.
+
+    When backfill finds no start for a job, it sets one a year ahead. That is no estimate.
+    """
     return None if is_pending and start and start > now + PLACEHOLDER_FROM else start
 
 
 def looks_like_cron(submit: int | None, eligible: int | None) -> bool:
-    """For where Slurm does not say: a scrontab entry waits for a whole minute, a requeued job for 121 s."""
+    """Guesses whether a run is a scrontab entry's.
+
+    For where Slurm does not say: a scrontab entry waits for a whole minute, a requeued job for 121 s.
+    """
     return bool(submit and eligible and eligible > submit and eligible % 60 == 0 and eligible - submit != 121)
 
 

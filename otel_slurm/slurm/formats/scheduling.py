@@ -18,7 +18,7 @@ def exclusivity(word: str) -> str:
 
 
 def counts_memory(select_parameters: Iterable[str]) -> bool | None:
-    """None if they do not name what is consumable."""
+    """Whether the parameters make memory consumable, or None if they do not name what is."""
     words = {word.upper().removeprefix("CR_") for word in select_parameters}
     if any(word.endswith("MEMORY") for word in words):
         return True
@@ -30,7 +30,7 @@ def gives_whole_nodes(select_type: str | None) -> bool:
 
 
 def count_cores(core_ids: str) -> int:
-    """Of a list such as 0-3,8."""
+    """Counts the cores in a list such as 0-3,8."""
     ranges = (part.partition("-") for part in values.names(core_ids))
     return sum(max(0, values.count(last or first) - values.count(first) + 1) for first, _, last in ranges)
 

@@ -16,7 +16,10 @@ _DURATION = re.compile(r"(?:(\d{1,9})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d\d(?:\.\d{1,
 
 
 def name(text: str | None) -> str:
-    """Empty where Slurm has no name. A user may well call an account None, so that stays."""
+    """The name in a field.
+
+    Empty where Slurm has no name. A user may well call an account None, so that stays.
+    """
     return "" if text in (None, "(null)", "N/A") else str(text)
 
 
@@ -26,7 +29,10 @@ def shared(text: str) -> str:
 
 
 def shared_hosts(host_list: str) -> str:
-    """Only a single name is shared: there is no end of distinct lists, and Python 3.12 would free none."""
+    """Gives one shared copy of a host's name.
+
+    Only a single name is shared: there is no end of distinct lists, and Python 3.12 would free none.
+    """
     return host_list if "[" in host_list or "," in host_list else shared(host_list)
 
 

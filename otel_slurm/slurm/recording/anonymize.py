@@ -19,7 +19,10 @@ _MESSAGES_KEPT = re.compile(
 
 
 def anonymized(recording: Recording) -> Recording:
-    """Only what is known to name nobody is kept: anything else is replaced, masked or dropped."""
+    """Makes a copy of the recording that names nobody.
+
+    Only what is known to name nobody is kept: anything else is replaced, masked or dropped.
+    """
     names = Pseudonyms()
     anonymizer = RestAnonymizer(names) if recording.source == "rest" else CommandAnonymizer(names)
     replies = {}

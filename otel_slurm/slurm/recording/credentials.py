@@ -36,7 +36,7 @@ def without_credentials(recording: Recording) -> Recording:
 
 
 def load_json(reply: Reply) -> Any:
-    """None if it is not JSON, or is nested too deeply to be slurmrestd's."""
+    """Decodes JSON. None if it is not JSON, or is nested too deeply to be slurmrestd's."""
     try:
         document = json.loads(without_non_finite(reply.text), strict=False)
     except (ValueError, RecursionError):

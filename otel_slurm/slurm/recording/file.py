@@ -82,7 +82,10 @@ class Recording:
 
     @classmethod
     def load(cls, path: str | Path, max_reply_bytes: int = MAX_RECORDING_BYTES) -> "Recording":
-        """A larger reply is not unpacked: it becomes the failure that it would have been live."""
+        """Reads a recording.
+
+        A larger reply is not unpacked: it becomes the failure that it would have been live.
+        """
         try:
             if not stat.S_ISREG(Path(path).stat().st_mode):
                 raise ConfigError(f"cannot read the recording {path}: it is not a file")

@@ -66,7 +66,10 @@ class Api:
         optional: bool = False,
         shared: bool = False,
     ) -> Envelope:
-        """`path` has {} for the version. It is not offered before `since`, nor if `optional` and unknown."""
+        """Asks slurmrestd for a path.
+
+        `path` has {} for the version. It is not offered before `since`, nor if `optional` and unknown.
+        """
 
         def get_from(version: int) -> Envelope:
             if version < since:

@@ -57,7 +57,7 @@ _QOS_LIMITS = {
 
 
 def parse_limits(associations: Envelope, qos: Envelope) -> Parsed[list[Limit]]:
-    """Those of accounts and QOS."""
+    """The limits of accounts and QOS."""
     accounts, classes = parse_associations(associations, users=False), parse_qos(qos)
     found = [*limits_of_accounts(accounts.value), *chain(*classes.value.values())]
     return Parsed(found, accounts.shortfalls | classes.shortfalls)

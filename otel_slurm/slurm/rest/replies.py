@@ -127,7 +127,7 @@ def is_auth_failure(text: str) -> bool:
 
 
 def _decode(reply: Reply) -> Envelope | None:
-    """None if it is not slurmrestd's JSON."""
+    """Decodes a reply. None if it is not slurmrestd's JSON."""
     text = reply.text
     try:
         return msgspec.json.decode(text, type=Envelope)

@@ -86,7 +86,7 @@ class Token:
 
 
 def _bare(token: str) -> str:
-    """`scontrol token` prints SLURM_JWT=..."""
+    """The token without a variable's name before it. `scontrol token` prints SLURM_JWT=..."""
     return checked_secret(token.removeprefix("export ").removeprefix("SLURM_JWT="), "the token")
 
 
@@ -99,6 +99,9 @@ def claims(token: str) -> dict[str, Any]:
 
 
 def expires_before(token: str, moment: float) -> bool:
-    """`moment` is on the clock of the controller, which judges the token."""
+    """Whether the token expires before a moment.
+
+    `moment` is on the clock of the controller, which judges the token.
+    """
     expiry = claims(token).get("exp")
     return isinstance(expiry, int | float) and expiry < moment

@@ -134,7 +134,10 @@ def _shares_of(node: Node, jobs: Sequence[tuple[JobSpec, int]], is_shared: bool)
 
 
 def _share(amount: int, nodes: int) -> int:
-    """Slurm gives only the sum over the nodes. Rounding up errs towards less that is idle."""
+    """One node's share of an amount.
+
+    Slurm gives only the sum over the nodes. Rounding up errs towards less that is idle.
+    """
     return -(-amount // nodes)
 
 

@@ -36,7 +36,10 @@ def doubts_about_idle(snapshot: Snapshot) -> Iterator[str]:
 
 
 def _blocks_may_be_taken(snapshot: Snapshot) -> bool:
-    """Slurm marks a block's other nodes BLOCKED for a job that has the whole block, but for no other job."""
+    """Whether other partitions' jobs may bar a whole block.
+
+    Slurm marks a block's other nodes BLOCKED for a job that has the whole block, but for no other job.
+    """
     topo = {partition.name for partition in snapshot.partitions if partition.whole_blocks}
     nodes = [node for node in snapshot.nodes if not topo.isdisjoint(node.partitions)] if topo else []
     if not any(node.base == "idle" and "blocked" not in node.flags for node in nodes):

@@ -21,7 +21,7 @@ class Access(NamedTuple):
 
 
 def node_access(node: Node) -> Access:
-    """As far as the node's state decides it. Its partitions and its use may allow less."""
+    """What a job finds on the node by its state alone. Its partitions and its use may allow less."""
     state = node_state(node)
     if not is_available(node) or not _SKIPPED.isdisjoint(node.flags):
         return Access("unavailable")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from otel_slurm.slurm.formats.privacy import private_words
+from otel_slurm.slurm.privacy import private_words
 
 # The third is where a configless slurmd keeps its copy.
 _USUAL_PLACES = (

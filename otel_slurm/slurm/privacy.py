@@ -1,8 +1,11 @@
-"""Remembers what a site hides from its users, so that a failed query never makes its numbers public."""
+"""Reads Slurm's PrivateData, and remembers it, so that a failed query never makes a site's numbers public."""
 
 from collections.abc import Callable
 
 from otel_slurm.model.snapshot import Snapshot
+
+# Not "cloud": before 23.02 that word shows powered-down nodes, and it hides nothing.
+_WORDS = ("accounts", "events", "jobs", "nodes", "partitions", "reservations", "usage", "users")
 
 
 class PrivacyWatch:
@@ -25,3 +28,9 @@ class PrivacyWatch:
     def _keep(self, words: frozenset[str] | None) -> None:
         """None means that the setting is not told: what was read before stands, or else nothing is hidden."""
         self._words = (self._words or frozenset()) if words is None else words
+
+
+def private_words(setting: str) -> frozenset[str]:
+    """What the setting hides from ordinary users. Like Slurm, this finds each singular anywhere in it."""
+    setting = setting.lower()
+    return frozenset(word for word in _WORDS if word.removesuffix("s") in setting or "all" in setting)

@@ -38,7 +38,7 @@ from otel_slurm.slurm.commands.database import Database
 from otel_slurm.slurm.conf_file import conf_places, read_cluster_name
 from otel_slurm.slurm.failures import UnknownUser, cause_of
 from otel_slurm.slurm.formats import scheduling, values
-from otel_slurm.slurm.formats.privacy import private_words
+from otel_slurm.slurm.privacy import private_words
 from otel_slurm.slurm.run_use import accounting_id
 from otel_slurm.slurm.silence import all_down, controller_answered
 from otel_slurm.slurm.transport import Output, Reply, Stream, TimedOut, Transport

@@ -14,8 +14,8 @@ from otel_slurm.model.runs import AccountedRuns, Run
 from otel_slurm.slurm.backend import Parsed, PollContext, joined
 from otel_slurm.slurm.commands import accounting, outages
 from otel_slurm.slurm.failures import AccessDenied
-from otel_slurm.slurm.formats.privacy import private_words
 from otel_slurm.slurm.hidden_records import PROBE_REPLY, HiddenRecords
+from otel_slurm.slurm.privacy import private_words
 from otel_slurm.slurm.run_use import UseFetcher, accounting_id
 from otel_slurm.slurm.transport import Output, Reply
 from otel_slurm.support.errors import NotOffered, SourceError

@@ -12,7 +12,7 @@ from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.formats import scheduling
 from otel_slurm.slurm.formats.hostlist import expand_hosts
 from otel_slurm.slurm.formats.licenses import Layer, join_layers
-from otel_slurm.slurm.formats.privacy import private_words
+from otel_slurm.slurm.privacy import private_words
 from otel_slurm.slurm.rest import fields
 from otel_slurm.slurm.rest.fields import Number, Words, decode_object, decode_rows
 from otel_slurm.slurm.rest.replies import Envelope, rows

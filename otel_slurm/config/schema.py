@@ -250,17 +250,10 @@ class Server(Struct, frozen=True, kw_only=True):
         _check_seconds(client_timeout=self.client_timeout)
 
 
-class Destination(Struct, frozen=True, kw_only=True):
-    endpoint: str
-    name: str = DEFAULT_DESTINATION
-    protocol: Protocol = "http/protobuf"
-    signals: Sequence[SignalName] = ("metrics",)
-    metrics_path: str = "/v1/metrics"
-    logs_path: str = "/v1/logs"
-    compression: Compression = "gzip"
+class Client(Struct, frozen=True, kw_only=True):
+    """How the agent reaches a server, and proves who it is."""
+
     timeout: float = 10
-    batch_size: int = 5000
-    queue_mib: float | None = None
     username: str | None = None
     password_file: str | None = None
     password_env: str | None = None
@@ -272,6 +265,18 @@ class Destination(Struct, frozen=True, kw_only=True):
     cert_file: str | None = None
     key_file: str | None = None
     proxy: str | None = None
+
+
+class Destination(Client, frozen=True, kw_only=True):
+    endpoint: str
+    name: str = DEFAULT_DESTINATION
+    protocol: Protocol = "http/protobuf"
+    signals: Sequence[SignalName] = ("metrics",)
+    metrics_path: str = "/v1/metrics"
+    logs_path: str = "/v1/logs"
+    compression: Compression = "gzip"
+    batch_size: int = 5000
+    queue_mib: float | None = None
 
     def __post_init__(self) -> None:
         convert_fields(self)
@@ -284,29 +289,17 @@ class Destination(Struct, frozen=True, kw_only=True):
         _check_least(0, queue_mib=self.queue_mib)
 
 
-class Prometheus(Struct, frozen=True, kw_only=True):
+class Prometheus(Client, frozen=True, kw_only=True):
     """A store that has the node agents' series, and answers Prometheus's query API."""
 
     url: str
-    timeout: float = 10
-    username: str | None = None
-    password_file: str | None = None
-    password_env: str | None = None
-    token_file: str | None = None
-    token_env: str | None = None
-    headers: dict[str, str] = field(default_factory=dict)
-    headers_env: str | None = None
-    ca_file: str | None = None
-    cert_file: str | None = None
-    key_file: str | None = None
-    proxy: str | None = None
 
     def __post_init__(self) -> None:
         convert_fields(self)
         _check_client(self, "the Prometheus url", self.url)
 
 
-def _check_client(settings: Destination | Prometheus, url_name: str, url: str) -> None:
+def _check_client(settings: Client, url_name: str, url: str) -> None:
     check_count("headers", len(settings.headers), _MOST_HEADERS)
     check_url(url_name, url, ("https", "http"))
     if settings.proxy:
@@ -320,7 +313,7 @@ def _check_client(settings: Destination | Prometheus, url_name: str, url: str) -
     _check_seconds(timeout=settings.timeout)
 
 
-def _check_credentials(settings: Server | Destination | Prometheus) -> None:
+def _check_credentials(settings: Server | Client) -> None:
     password = settings.password_file or settings.password_env
     if bool(settings.username) != bool(password):
         raise ConfigError("username goes together with password_file or password_env")

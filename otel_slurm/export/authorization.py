@@ -2,11 +2,11 @@
 
 from otel_slurm.config import Destination, Server
 from otel_slurm.config.environment import headers_in
-from otel_slurm.config.schema import GRAFANA_CLOUD, Prometheus
+from otel_slurm.config.schema import GRAFANA_CLOUD, Client
 from otel_slurm.support.credentials import basic_authorization, header_value, read_secret
 
 
-def request_headers(settings: Destination | Prometheus) -> dict[str, str]:
+def request_headers(settings: Client) -> dict[str, str]:
     headers = {
         name.lower(): header_value(name, value, "a header") for name, value in settings.headers.items()
     }
@@ -15,7 +15,7 @@ def request_headers(settings: Destination | Prometheus) -> dict[str, str]:
     return headers | ({"authorization": credentials} if credentials else {})
 
 
-def authorization(settings: Server | Destination | Prometheus) -> str | None:
+def authorization(settings: Server | Client) -> str | None:
     """Read anew each time, so that a secret can be rotated without a restart."""
     if settings.username:
         # Grafana Cloud takes its token as the password.

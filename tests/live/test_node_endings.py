@@ -2,6 +2,7 @@
 
 import re
 import sys
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -16,22 +17,26 @@ from tests.support.request_files import events_in, requests_in
 pytestmark = pytest.mark.live
 
 PORT = 9464  # on the guest's own network
-SLACK = 5  # seconds, for a sample and for Slurm's own start and end of a job
+SLACK = 4  # seconds: a sample at each end
 # It has used 3 seconds of CPU time when the limit ends it.
 SHORT = "(ulimit -t 3; while :; do :; done) & sleep 15; wait"
 KILLED = "exec dd if=/dev/zero of=/dev/null bs=100M count=1"
 HOLD_300_MIB = "dd if=/dev/zero bs=300M count=1 | (head -c 1 >/dev/null; sleep 10)"
 
 
-def when_told(name, script):
-    return f"until [ -e /run/{name} ]; do sleep 1; done; {script}"
+def submit(guest, name, options, script):
+    """The job notes its start, and does its work when a line is written to its pipe."""
+    guest.run(f"mkfifo -m 666 /run/{name}; install -m 666 /dev/null /run/{name}.start")
+    return guest.submit(options, f"date +%s >/run/{name}.start; read line </run/{name}; {script}")
 
 
-def wait_for_end(guest, job):
-    """Returns for how long Slurm says that it ran."""
+def run_to_end(guest, name, job, seconds):
+    """Returns the least and the most that it ran: by its own clock, and by Slurm's."""
+    least = int(guest.run(f"echo >/run/{name}; echo $(($(date +%s) - $(cat /run/{name}.start)))")) + seconds
+    time.sleep(seconds)
     wait_until(lambda: not guest.run(f"sleep 1; squeue -h -j {job}"), f"the end of job {job}", 300)
     minutes, seconds = re.search(r"RunTime=00:(..):(..)", guest.run(f"scontrol show job {job}")).groups()
-    return 60 * int(minutes) + int(seconds)
+    return least, 60 * int(minutes) + int(seconds)
 
 
 @pytest.fixture(scope="module", params=guests.cgroup_versions())
@@ -49,15 +54,14 @@ def ended(request):
         wait_until(lambda: guest.run("sleep 1") or guest.page_text(PORT), "the agent", 180)
 
         jobs = {
-            "gpu": guest.submit("-A ml --gres=gpu:1", when_told("gpu", "true")),
-            "killed": guest.submit("-A bio --mem=50", when_told("killed", KILLED)),
-            "memory": guest.submit("-A chem --mem=400", when_told("memory", HOLD_300_MIB)),
-            "short": guest.submit("-A physics", SHORT),
+            "gpu": submit(guest, "gpu", "-A ml --gres=gpu:1", "true"),
+            "killed": submit(guest, "killed", "-A bio --mem=50", KILLED),
+            "memory": submit(guest, "memory", "-A chem --mem=400", HOLD_300_MIB),
+            "short": submit(guest, "short", "-A physics", SHORT),
         }
         seconds = {}
         for name in reversed(jobs):  # a sample apart, so that the kill can be told from another job's
-            guest.run(f"touch /run/{name}")
-            seconds[name] = wait_for_end(guest, jobs[name])
+            seconds[name] = run_to_end(guest, name, jobs[name], {"short": 15, "memory": 10}.get(name, 0))
             guest.run("sleep 4")
         guest.run(f"kill {agent}; while grep -qs '^State:.[^Z]' /proc/{agent}/status; do sleep 0.5; done")
 
@@ -94,11 +98,14 @@ def test_each_record_has_the_jobs_account_and_slurms_run_time(ended):
     for name, event in ended.events.items():
         assert (event["event"], event["node"], event["user"]) == ("slurm.node.job.ended", "n1", "daemon")
         assert (event["queue"], event["gpus"]) == (accounts[name], int(name == "gpu"))
-        assert event["run_seconds"] == pytest.approx(ended.seconds[name], abs=SLACK)
+        least, most = ended.seconds[name]
+        assert least - SLACK <= event["run_seconds"] <= most + SLACK
 
 
 def test_a_job_of_15_seconds_has_its_cpu_time(ended):
-    assert 2.5 <= ended.series["short"]["cpu.time"] < 6  # with that of its two slurmstepd
+    # Starting its two slurmstepd counts too, which on a busy host takes seconds. So it does for the others.
+    overhead = max(ended.series[name]["cpu.time"] for name in ("gpu", "killed"))
+    assert 2.5 <= ended.series["short"]["cpu.time"] < 5 + 2 * overhead
     assert ended.events["short"]["cpu_used_seconds"] == round(ended.series["short"]["cpu.time"])
 
 

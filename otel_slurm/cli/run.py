@@ -1,7 +1,7 @@
 """otel-slurm run"""
 
+import os
 import signal
-import time
 from collections.abc import Callable
 
 from otel_slurm.cli.allocator import exit_at_once, tune_allocator
@@ -25,6 +25,9 @@ def _plan(config: Config) -> Plan:
 
 def run_until_stopped(config: Config, plan: Callable[[Config], Plan]) -> int:
     received: set[int] = set()  # not an Event: a handler must not take a lock that its own thread may hold
+    woken, waker = os.pipe()  # a signal writes a byte to it, whichever thread gets the signal
+    os.set_blocking(waker, False)
+    signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda number, _: received.add(number))
     agent = Agent(plan(config), config_file())
@@ -35,6 +38,7 @@ def run_until_stopped(config: Config, plan: Callable[[Config], Plan]) -> int:
         if signal.SIGHUP in received:
             received.remove(signal.SIGHUP)
             agent.reload(lambda: plan(read_config_again()))
-        time.sleep(0.2)
+        else:
+            os.read(woken, 64)
     agent.stop()
     exit_at_once(0)

@@ -42,16 +42,18 @@ class CgroupV1:
         self._oom_kills = {job.inode: self._oom_kills.get(job.inode, {}) for job in jobs.values()}
         return list(jobs.values()) if self._in_use else None
 
-    def usage(self, job: JobCgroup) -> CgroupUsage | None:
+    def usage(self, job: JobCgroup, earlier: CgroupUsage | None = None) -> CgroupUsage | None:
         path = f"{self._root}/memory/{job.name}"
         nanoseconds = read_number(f"{self._root}/cpuacct/{job.name}/cpuacct.usage")
         reclaimable = read_counters(f"{path}/memory.stat", b"total_inactive_file", b"total_active_file")
         memory, cache = split_memory(read_number(f"{path}/memory.usage_in_bytes"), *reclaimable)
-        limit = read_number(f"{path}/memory.limit_in_bytes")
+        limit = earlier.memory_limit if earlier else read_number(f"{path}/memory.limit_in_bytes")
         cgroups = [group.path for group in self.task_groups(job)]
         usage = CgroupUsage(
             cpu_time=None if nanoseconds is None else nanoseconds / 1e9,
-            cpuset_size=count_cpus(f"{self._root}/cpuset/{job.name}/cpuset.cpus"),
+            cpuset_size=earlier.cpuset_size
+            if earlier
+            else count_cpus(f"{self._root}/cpuset/{job.name}/cpuset.cpus"),
             memory=memory,
             cache=cache,
             memory_peak=read_number(f"{path}/memory.max_usage_in_bytes"),

@@ -48,21 +48,21 @@ class CgroupV2:
                     )
         return jobs
 
-    def usage(self, job: JobCgroup) -> CgroupUsage | None:
+    def usage(self, job: JobCgroup, earlier: CgroupUsage | None = None) -> CgroupUsage | None:
         path = job.path
         [microseconds] = read_counters(f"{path}/cpu.stat", b"usage_usec")
         reclaimable = read_counters(
             f"{path}/memory.stat", b"inactive_file", b"active_file", b"slab_reclaimable"
         )
         memory, cache = split_memory(read_number(f"{path}/memory.current"), *reclaimable)
-        [oom_kills] = read_counters(f"{path}/memory.events", b"oom_kill")
+        [oom_kills] = [earlier.oom_kills] if earlier else read_counters(f"{path}/memory.events", b"oom_kill")
         usage = CgroupUsage(
             cpu_time=None if microseconds is None else microseconds / 1e6,
-            cpuset_size=count_cpus(f"{path}/cpuset.cpus"),
+            cpuset_size=earlier.cpuset_size if earlier else count_cpus(f"{path}/cpuset.cpus"),
             memory=memory,
             cache=cache,
             memory_peak=read_number(f"{path}/memory.peak"),
-            memory_limit=read_number(f"{path}/memory.max"),
+            memory_limit=earlier.memory_limit if earlier else read_number(f"{path}/memory.max"),
             oom_kills=oom_kills,
         )
         # Asked last, so that a job that ended halfway through is left out whole.

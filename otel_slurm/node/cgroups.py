@@ -31,8 +31,11 @@ class Hierarchy(Protocol):
     def find_jobs(self) -> list[JobCgroup] | None:
         """None if Slurm has no cgroups here, which differs from having no jobs."""
 
-    def usage(self, job: JobCgroup) -> CgroupUsage | None:
-        """None for a job without processes: it has ended, or Slurm failed to remove its cgroup."""
+    def usage(self, job: JobCgroup, earlier: CgroupUsage | None = None) -> CgroupUsage | None:
+        """None for a job without processes: it has ended, or Slurm failed to remove its cgroup.
+
+        What only a reading needs, such as the limits, may be taken from `earlier`.
+        """
 
     def task_groups(self, job: JobCgroup) -> Iterator[TaskGroup]: ...
 

@@ -30,15 +30,29 @@ def read_bytes(path: str) -> bytes | None:
 
 def read_number(path: str) -> int | None:
     """Also None for "max"."""
-    content = (read_bytes(path) or b"").strip()
+    content = _read_at_once(path).strip()
     return int(content) if content.isdigit() else None
 
 
 def read_counters(path: str, *names: bytes) -> list[int | None]:
     """The values of `names` in a file whose lines are a name and a number."""
-    words = (read_bytes(path) or b"").split()
-    values = dict(zip(words[::2], words[1::2], strict=False))
-    return [int(values[name]) if name in values else None for name in names]
+    content = b"\n" + _read_at_once(path)
+    values = (content.partition(b"\n" + name + b" ")[2].partition(b"\n")[0] for name in names)
+    return [int(value) if value else None for value in values]
+
+
+def _read_at_once(path: str) -> bytes:
+    """Reads a file that the kernel gives whole, as it does a cgroup's counters. Empty if it is gone."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return os.read(descriptor, _CHUNK)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno in _GONE:
+            return b""
+        raise
 
 
 def count_cpus(path: str) -> int | None:

@@ -15,6 +15,7 @@ from otel_slurm.node.oom_kills import OomKills
 from otel_slurm.slurm.backend import Parsed
 
 _LONGEST_GAP = 15  # seconds between two samples, within which a job's start or end can be placed
+_SECONDS_BETWEEN_FULL_SAMPLES = 20  # the others read only what changes from second to second
 
 
 @dataclass
@@ -82,6 +83,7 @@ class JobSampler:
         self._ended: list[_Run] = []  # since the last reading
         self._ended_ids: set[tuple[str, str]] = set()  # their nodes and job ids
         self._last_sample: float | None = None
+        self._full_sample_due = 0.0
         self._last_reading: float | None = None
 
     @property
@@ -90,7 +92,7 @@ class JobSampler:
 
     def sample(self) -> None:
         with self._lock:
-            self._sample()
+            self._sample(quickly=time.monotonic() < self._full_sample_due)
 
     def read(self) -> Parsed[list[NodeJob]]:
         """The jobs that have ended since the last reading, and then those that run."""
@@ -109,9 +111,11 @@ class JobSampler:
             self._kills.close()
             self._lock.release()
 
-    def _sample(self) -> dict[str, str]:
-        found = self._reader.read()
+    def _sample(self, quickly: bool = False) -> dict[str, str]:
+        found = self._reader.read(quickly)
         now = time.monotonic()
+        if not quickly:
+            self._full_sample_due = now + _SECONDS_BETWEEN_FULL_SAMPLES
         gap = None if self._last_sample is None else now - self._last_sample
         self._kills.update(folder for job in found.value for folder in job.folders)
         jobs = {job.key: job for job in found.value}

@@ -1,6 +1,6 @@
 """Finds every job on this node, by its cgroup or by the prolog's note, with what it has used."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 
 from otel_slurm.config.node import NodeSettings
@@ -42,17 +42,19 @@ class JobReader:
         self._slurm = LocalSlurm(settings)
         self._hierarchy: Hierarchy | None = None
         self._known: list[KnownJob] = []
+        self._last: dict[tuple[str, int], NodeJob] = {}  # by the path and inode of its cgroup
         self._spent: set[Note] = set()  # of runs that have ended, whose epilog has not run yet
         # The name in Slurm's folders or in the notes replaces this one, but not the setting.
         self.node_name = settings.name or self._slurm.name
 
-    def read(self) -> Parsed[list[NodeJob]]:
+    def read(self, quickly: bool = False) -> Parsed[list[NodeJob]]:
+        """With `quickly`, a cgroup that was read before keeps its limits and its state of suspension."""
         try:
-            return self._read()
+            return self._read(self._last if quickly else {})
         except OSError as error:
             raise CgroupsUnreadable(f"cannot read {error.filename or 'a cgroup'}: {error.strerror}") from None
 
-    def _read(self) -> Parsed[list[NodeJob]]:
+    def _read(self, last: Mapping[tuple[str, int], NodeJob]) -> Parsed[list[NodeJob]]:
         if self._slurm.is_stale:
             self._slurm = LocalSlurm(self._settings)
         reasons = set()
@@ -63,7 +65,13 @@ class JobReader:
             notes = []
             reasons.add("notes_unreadable")
         cgroups, notes = self._of_this_node(hierarchy, cgroups, notes)
-        usages = {cgroup.path: usage for cgroup in cgroups if (usage := hierarchy.usage(cgroup))}
+        earlier = {each.path: job for each in cgroups if (job := last.get((each.path, each.inode)))}
+        usages = {}
+        for cgroup in cgroups:
+            if usage := hierarchy.usage(
+                cgroup, earlier[cgroup.path].usage if cgroup.path in earlier else None
+            ):
+                usages[cgroup.path] = usage
         self._known = self._follow([cgroup for cgroup in cgroups if cgroup.path in usages], notes)
         self._read_tasks(hierarchy)
 
@@ -71,7 +79,10 @@ class JobReader:
         for known in self._known:
             if known.tasks.job_id or known.tasks.is_hidden or known.tasks.is_busy:  # else it starts or ends
                 usage = usages[known.cgroup.path] if known.cgroup else CgroupUsage()
-                jobs[known] = self._job(known, usage, hierarchy)
+                jobs[known] = self._job(
+                    known, usage, hierarchy, known.cgroup and earlier.get(known.cgroup.path)
+                )
+        self._last = {(known.cgroup.path, known.cgroup.inode): jobs[known] for known in jobs if known.cgroup}
         reasons.update(self._reasons(jobs))
         shortfalls = {reason: SHORTFALLS[reason] for reason in sorted(reasons)}
         return Parsed(list(jobs.values()), hierarchy.missing_controllers() | shortfalls)
@@ -168,7 +179,9 @@ class JobReader:
     def _slurms_name(self, known: KnownJob) -> str:
         return (known.cgroup and known.cgroup.node) or (known.note and known.note.node) or self.node_name
 
-    def _job(self, known: KnownJob, usage: CgroupUsage, hierarchy: Hierarchy) -> NodeJob:
+    def _job(
+        self, known: KnownJob, usage: CgroupUsage, hierarchy: Hierarchy, earlier: NodeJob | None
+    ) -> NodeJob:
         cgroup, conf, name = known.cgroup, self._slurm.conf, self._slurms_name(known)
         identity = known.identity(self._slurm.gpus(name), conf.has_accounting)
         # A pod's slurmd has a name of its own, which only its jobs can tell.
@@ -178,14 +191,14 @@ class JobReader:
             else None
         )
         known.node = known.node or self._settings.name or of_task or name
-        steps = {step.name for step in subfolders(cgroup.path)} if cgroup and known.note else ()
-        known.has_script = known.has_script or "step_batch" in steps
+        if cgroup and known.note and not known.has_script:
+            known.has_script = any(step.name == "step_batch" for step in subfolders(cgroup.path))
         if cgroup and usage.memory_limit != known.memory_limit:
             known.memory_limit, known.soft_memory_limit = (
                 usage.memory_limit,
                 hierarchy.soft_memory_limit(cgroup),
             )
-        suspended = cgroup is not None and hierarchy.is_suspended(cgroup)
+        suspended = earlier.suspended if earlier else cgroup is not None and hierarchy.is_suspended(cgroup)
         # Slurm may count cores where the cpuset has their threads.
         cpus = min(filter(None, (identity.cpus, usage.cpuset_size)), default=None)
         job_id = (

@@ -79,9 +79,8 @@ class JobReader:
         for known in self._known:
             if known.tasks.job_id or known.tasks.is_hidden or known.tasks.is_busy:  # else it starts or ends
                 usage = usages[known.cgroup.path] if known.cgroup else CgroupUsage()
-                jobs[known] = self._job(
-                    known, usage, hierarchy, known.cgroup and earlier.get(known.cgroup.path)
-                )
+                before = earlier.get(known.cgroup.path) if known.cgroup else None
+                jobs[known] = self._job(known, usage, hierarchy, before)
         self._last = {(known.cgroup.path, known.cgroup.inode): jobs[known] for known in jobs if known.cgroup}
         reasons.update(self._reasons(jobs))
         shortfalls = {reason: SHORTFALLS[reason] for reason in sorted(reasons)}

@@ -25,6 +25,8 @@ _LONGEST_FIRST = (
     "live/test_chaos.py",
     "examples/test_node_queries.py",
     "live/test_job_histories.py",
+    "live/test_job_waiting.py",
+    "live/test_job_endings.py",
     "live/test_efficiency.py",
     "live/test_idle.py",
 )

@@ -6,10 +6,10 @@ import json
 import click
 import msgspec
 
-from otel_slurm.cli.options import only_cluster, with_config
+from otel_slurm.cli.options import only_cluster, question_with_config
 from otel_slurm.cli.single import exit_on_sigterm
 from otel_slurm.config import Config
-from otel_slurm.explain.jobs import explain
+from otel_slurm.explain.answer import explain
 from otel_slurm.explain.lookup import Lookup
 from otel_slurm.explain.text import report_lines
 from otel_slurm.slurm.formats.job_ids import parse_job_id
@@ -17,9 +17,11 @@ from otel_slurm.support.errors import ConfigError
 from otel_slurm.support.text import printable
 
 
-@with_config
+@question_with_config
 @click.argument("job_id", metavar="ID")
-@click.option("--format", "output", type=click.Choice(["text", "json"], False), default="text")
+@click.option(
+    "--format", "output", type=click.Choice(["text", "json"], False), default="text", help="[default: text]"
+)
 def job(config: Config, job_id: str, output: str) -> int:
     """Say why a job waits, or what happened to it. ID is such as 123, 123_4 or 123+1."""
     try:

@@ -4,22 +4,26 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from otel_slurm.config import Cluster, Config
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.config.schema import changed
-from otel_slurm.model.accounts import Limit
 from otel_slurm.model.cluster import License, Partition, Reservation
-from otel_slurm.model.job_records import JobId, JobRecord, PastRun, Queue, RunningUse
+from otel_slurm.model.job_records import JobId, JobRecord, PastRun, PendingJobs, RunningUse
+from otel_slurm.model.scheduling import Bounds, JobOptions, PartitionRules, QosRules, SchedulerSettings
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.runtime.poller import Poller
-from otel_slurm.slurm.backend import PollContext, describe
+from otel_slurm.slurm.backend import Parsed, PollContext, describe
 from otel_slurm.slurm.clock import SlurmClock
 from otel_slurm.slurm.connect import connect
 from otel_slurm.slurm.formats.job_ids import is_meant
+from otel_slurm.slurm.job_backend import OnAnotherCluster
 from otel_slurm.support.errors import NotOffered, SourceError
 from otel_slurm.view.cluster import ClusterView
+
+if TYPE_CHECKING:
+    from otel_slurm.explain.store import GpuTime, Store
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +37,13 @@ class Lookup:
 
     def __init__(self, config: Config, cluster: Cluster) -> None:
         # A job in a partition that the metrics leave out is still somebody's job.
-        self._config, self._cluster = config, changed(cluster, exclude_pools=[])
+        self._config, self._cluster = config, changed(cluster, exclude_pools=[], include_pools=[])
         self._backend, recorded_at = connect(config, cluster, user_names=True)
         self._clock = SlurmClock(recorded_at)
         self._answers: dict[Hashable, Any] = {}
+        self._asked_as: dict[int, int] = {}  # for each record's id, the id that found it
+        self.has_store = config.prometheus is not None
+        self.elsewhere: str | None = None  # where a federation has put a job that was asked for
         self.unknown: dict[str, str] = {}
         self.failed: set[str] = set()  # the parts that are unknown through a fault
         if not self._clock.is_known:
@@ -57,8 +64,17 @@ class Lookup:
         self.unknown.setdefault(part, why)
 
     def records(self, job: JobId) -> list[JobRecord] | None:
-        found = self._ask("controller", job.number, lambda poll: self._backend.records(job.number, poll))
+        found = self._ask("controller", job.number, lambda poll: self._read_records(job.number, poll))
         return found and [record for record in found if is_meant(record.identity, job)]
+
+    def options(self, record: JobRecord) -> JobOptions | None:
+        number = self._asked_as[record.job.id]
+
+        def read(poll: PollContext) -> dict[int, JobOptions]:
+            names = {one.job.id: one.identity.name or "" for one in self.records(JobId(number)) or ()}
+            return self._backend.options(number, names, poll)
+
+        return (self._ask("options", number, read, optional=True) or {}).get(record.job.id)
 
     def past_runs(self, job: JobId) -> list[PastRun] | None:
         return self._past_runs(JobId(job.number, job.task), job)
@@ -67,13 +83,30 @@ class Lookup:
         """Tasks that were cancelled before they started share a record, which only the array's id finds."""
         return self._past_runs(JobId(job.number), job)
 
-    def queue(self, partitions: Sequence[str]) -> Queue | None:
-        return self._ask("queue", tuple(partitions), lambda poll: self._backend.queue(partitions, poll))
+    def pending_jobs(self) -> PendingJobs | None:
+        return self._ask("queue", None, self._backend.pending_jobs)
 
-    def limits(self, record: JobRecord) -> list[Limit] | None:
+    def bounds(self, record: JobRecord, pool: PartitionRules, with_use: bool) -> Bounds | None:
+        """By REST the use of limits costs a list of all jobs, and is left out unless `with_use`."""
         spec = record.job.spec
-        key = (spec.user, spec.account, spec.qos, spec.partitions)
-        return self._ask("limits", key, lambda poll: self._backend.binding_limits(record, poll))
+        key = (spec.user, spec.account, spec.qos, pool.name, with_use)
+        return self._ask("limits", key, lambda poll: self._backend.bounds(record, pool, with_use, poll))
+
+    def partition_rules(self) -> dict[str, PartitionRules] | None:
+        found = self._ask("partition_rules", None, self._backend.partition_rules, optional=True)
+        return None if found is None else {rules.name: rules for rules in found}
+
+    def qos_rules(self) -> dict[str, QosRules] | None:
+        return self._ask("qos_rules", None, self._backend.qos_rules, optional=True)
+
+    def scheduler_settings(self) -> SchedulerSettings | None:
+        return self._ask("settings", None, self._backend.scheduler_settings, optional=True)
+
+    def measured_gpus(self, job_id: int, start: int, end: int) -> "list[GpuTime] | None":
+        return self._ask_store(("gpus", job_id, start), lambda store: store.gpu_times(job_id, start, end))
+
+    def measured_memory(self, job_id: int, start: int, end: int) -> int | None:
+        return self._ask_store(("memory", job_id, start), lambda store: store.peak_memory(job_id, start, end))
 
     def running_use(self, job_id: int) -> RunningUse | None:
         use = self._ask("use", job_id, lambda poll: self._backend.running_use(job_id, poll))
@@ -84,21 +117,59 @@ class Lookup:
     def nodes(self) -> ClusterView | None:
         return self._ask("nodes", None, lambda _: self._read_nodes())
 
-    def partitions(self) -> list[Partition] | None:
-        return self._source("partitions")
+    def partitions(self) -> Sequence[Partition] | None:
+        view = self._view_with("partitions")
+        return view.snapshot.partitions if view else None
 
-    def reservations(self) -> list[Reservation] | None:
-        return self._source("reservations")
+    def reservations(self) -> Sequence[Reservation] | None:
+        view = self._view_with("reservations")
+        return view.snapshot.reservations if view else None
+
+    def hides_reservations(self) -> bool:
+        """Whether PrivateData is known to keep other users' reservations from this one."""
+        if not (view := self.nodes()):
+            return False
+        site = view.snapshot.config
+        return "reservations" in ((site.private_data if site.hidden is None else site.hidden) or ())
 
     def licenses(self) -> list[License] | None:
-        return self._source("licenses")
+        return self._ask("licenses", None, lambda poll: list(self._backend.read("licenses", poll).value))
+
+    def _read_records(self, number: int, poll: PollContext) -> list[JobRecord]:
+        try:
+            records = self._readable("controller", self._backend.records(number, poll))
+        except OnAnotherCluster as moved:
+            self.elsewhere = str(moved)
+            return []
+        self._asked_as.update((record.job.id, number) for record in records)
+        return records
 
     def _past_runs(self, asked: JobId, meant: JobId) -> list[PastRun] | None:
-        found = self._ask("accounting", asked, lambda poll: self._backend.past_runs(asked, poll))
+        found = self._ask(
+            "accounting",
+            asked,
+            lambda poll: self._readable("accounting", self._backend.past_runs(asked, poll)),
+        )
         return found and [past for past in found if is_meant(past.identity, meant)]
 
-    def _source(self, name: SourceName) -> list[Any] | None:
-        return self._ask(name, None, lambda poll: list(self._backend.read(name, poll).value))
+    def _readable(self, part: str, parsed: Parsed[Value]) -> Value:
+        if problem := parsed.shortfalls.get("bad_rows"):
+            self.note_unknown(part, f"the reply is partly unreadable: {problem}")
+        return parsed.value
+
+    def _view_with(self, source: SourceName) -> ClusterView | None:
+        view = self.nodes()
+        if view and (status := view.snapshot.status.get(source)) and status.error:
+            self.note_unknown(source, status.error)
+        return view if view and view.snapshot.has(source) else None
+
+    def _ask_store(self, key: Hashable, query: "Callable[[Store], Value]") -> Value | None:
+        if not (settings := self._config.prometheus):
+            return None
+        from otel_slurm.explain.store import Store  # requests is slow to import
+
+        cluster = self._cluster.name or self._backend.cluster_name()
+        return self._ask("store", key, lambda _: query(Store(settings, cluster)))
 
     def _read_nodes(self) -> ClusterView:
         """As the metrics see them, so that idle means the same in both."""
@@ -110,18 +181,22 @@ class Lookup:
             raise SourceError(status.error if status else "this source has none")
         return ClusterView(snapshot, ClusterSettings(self._config, self._cluster))
 
-    def _ask(self, part: str, key: Hashable, query: Callable[[PollContext], Value]) -> Value | None:
+    def _ask(
+        self, part: str, key: Hashable, query: Callable[[PollContext], Value], optional: bool = False
+    ) -> Value | None:
+        """An `optional` part that the source does not offer only costs a claim, and is not listed."""
         if (part, key) not in self._answers:
             # After a fault it is not asked again: each try could take a whole timeout.
-            self._answers[part, key] = None if part in self.failed else self._try(part, query)
+            self._answers[part, key] = None if part in self.failed else self._try(part, query, optional)
         answer: Value | None = self._answers[part, key]
         return answer
 
-    def _try(self, part: str, query: Callable[[PollContext], Value]) -> Value | None:
+    def _try(self, part: str, query: Callable[[PollContext], Value], optional: bool) -> Value | None:
         try:
             return query(PollContext(self._config.timeout, self._clock))
         except NotOffered as error:
-            self.note_unknown(part, str(error))
+            if not optional:
+                self.note_unknown(part, str(error))
         except SourceError as error:
             self.note_unknown(part, str(error))
             self.failed.add(part)

@@ -31,7 +31,7 @@ _SENTENCES = {
     "PartitionDown": "Partition {partition} is down, and starts no jobs.",
     "PartitionInactive": "Partition {partition} is inactive, and starts no jobs.",
     "PartitionConfig": "It asks for more than the nodes or the limits of partition {partition} allow.",
-    "PartitionNodeLimit": "It asks for more or fewer nodes than partition {partition} allows.",
+    "PartitionNodeLimit": "It asks for a number of nodes that partition {partition} does not allow.",
     "PartitionTimeLimit": "Its time limit is longer than partition {partition} allows.",
     "MaxMemPerLimit": "It asks for more memory for each CPU or node than partition {partition} allows.",
     "JobArrayTaskLimit": "As many tasks of the array are running as its limit (%N) allows.",

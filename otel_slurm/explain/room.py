@@ -1,77 +1,128 @@
-"""Compares what a job asks for with what the nodes of its partitions have idle."""
+"""Whether the nodes of a partition have room for a job now."""
 
-import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from otel_slurm.explain import words
-from otel_slurm.explain.report import Room, UnavailableNode
-from otel_slurm.model.job_records import JobRecord
-from otel_slurm.model.jobs import JobSpec
-from otel_slurm.model.names import ANY
-from otel_slurm.model.node_states import is_available, node_state
-from otel_slurm.model.nodes import Node
+from otel_slurm.explain.lookup import Lookup
+from otel_slurm.explain.need import Need
+from otel_slurm.explain.node_fit import NodeFit, node_fit
+from otel_slurm.explain.report import Obstacle
+from otel_slurm.model.cluster import Reservation
+from otel_slurm.slurm.formats.features import allows
 from otel_slurm.slurm.formats.hostlist import expand_hosts
-from otel_slurm.view.cluster import ClusterView
-
-_SIMPLE_CONSTRAINTS = re.compile(r"[\w.-]+(?:[&,][\w.-]+)*|[\w.-]+(?:\|[\w.-]+)+")
+from otel_slurm.support.grouping import group_by
 
 
-def _idle_on(node: Node, partition: str, view: ClusterView) -> Counter[str]:
-    """What a job of this partition could take. A typed device counts both as gpu and as gpu:TYPE."""
-    idle: Counter[str] = Counter()
-    for resource, device_type, amounts in view.access.resource_states(node, [partition]):
-        idle[resource] += amounts["idle"]
-        if device_type != ANY:
-            idle[words.typed(resource, device_type)] += amounts["idle"]
-    return idle
+class Space(NamedTuple):
+    """What a job finds on the nodes of one partition."""
+
+    fits: list[NodeFit]  # of the nodes that its request allows
+    roomy: int  # the nodes that are sure to take an even share of it
+    is_spread: bool  # it fits only unevenly, on more nodes than it asks for
+    obstacles: list[Obstacle]
+    unchecked: list[str]
 
 
-def room_for(record: JobRecord, view: ClusterView) -> Iterator[Room]:
-    spec = record.job.spec
-    needed = _needed_per_node(spec)
-    candidates = _candidates(record, view.nodes)
-    for partition in spec.partitions:
-        idle = [_idle_on(node, partition, view) for node in candidates if partition in node.partitions]
-        yield Room(
-            partition=partition,
-            needed_per_node=needed,
-            most_idle={name: max((on_node[name] for on_node in idle), default=0) for name in needed},
-            nodes_with_room=sum(all(on_node[name] >= needed[name] for name in needed) for on_node in idle),
+def space_for(need: Need, pool: str, lookup: Lookup) -> Space | None:
+    """None if the nodes could not be read."""
+    if not (view := lookup.nodes()):
+        return None
+    members = [node for node in view.nodes if pool in node.partitions]
+    reserved = _by_node(lookup.reservations() or ())
+    names_all = len(need.required) >= need.most_nodes
+    ruled_out: dict[str, list[str]] = defaultdict(list)
+    fits = []
+    for node in members:
+        if names_all and node.name not in need.required:
+            continue
+        if node.name in need.excluded:
+            ruled_out["left out by --exclude"].append(node.name)
+        elif not allows(need.constraints, node.features):
+            ruled_out[f"without the features {need.constraints}"].append(node.name)
+        else:
+            states = view.access.resource_states(node, [pool])
+            fits.append(node_fit(node, need, states, reserved.get(node.name, ()), lookup.now))
+    for refusal, alike in group_by((fit for fit in fits if fit.refusal), lambda fit: fit.refusal).items():
+        ruled_out[refusal] = [fit.node.name for fit in alike]
+    if outside := need.required - {node.name for node in members}:
+        ruled_out["not in this partition"] = sorted(outside)
+
+    roomy = {fit.node.name for fit in fits if fit.sure_tasks >= need.share(need.tasks)}
+    is_even = len(roomy) >= need.nodes and _binding(need) <= roomy
+    is_spread = not is_even and _fits_spread(need, fits)
+    space = Space(fits, len(roomy), is_spread, [], [])
+    if len(members) < need.nodes:
+        asked = words.counted(need.nodes, "node")
+        text = f"It asks for {asked}, and partition {pool} has only {len(members):,}."
+        space.obstacles.append(Obstacle("partition", text))
+    elif not _may_fit(need, fits):
+        space.obstacles.extend(_lack_of_room(need, pool, fits, ruled_out))
+    elif not (is_even or is_spread):
+        doubts = [fit.doubt for fit in fits if fit.doubt]
+        space.unchecked.extend(dict.fromkeys(doubts or ["how Slurm would share out cores and memory"]))
+    return space
+
+
+def _by_node(reservations: Sequence[Reservation]) -> dict[str, list[Reservation]]:
+    """The earliest first."""
+    found: dict[str, list[Reservation]] = defaultdict(list)
+    for reservation in sorted(reservations, key=lambda reservation: reservation.start or 0):
+        for name in expand_hosts(reservation.node_list):
+            found[name].append(reservation)
+    return found
+
+
+def _binding(need: Need) -> frozenset[str]:
+    """The nodes that it must get. Of a --nodelist that is longer than the job, Slurm takes some."""
+    return need.required if len(need.required) <= need.most_nodes else frozenset()
+
+
+def _fits_spread(need: Need, fits: Sequence[NodeFit]) -> bool:
+    """A job that asks only for tasks may have them wherever there are CPUs."""
+    if need.required or need.tasks_per_node or need.devices_per_job or need.devices_per_node:
+        return False
+    if need.most_nodes < min(need.tasks, sum(fit.most_tasks > 0 for fit in fits)):
+        return False
+    takes = [fit.sure_tasks for fit in fits if fit.sure_tasks]
+    return len(takes) >= need.nodes and sum(takes) >= need.tasks
+
+
+def _may_fit(need: Need, fits: Sequence[NodeFit]) -> bool:
+    """False only if no choice of nodes has enough."""
+    open_nodes = [fit for fit in fits if not fit.refusal]
+
+    def best_sum(amounts: list[int]) -> int:
+        return sum(sorted(amounts, reverse=True)[: need.most_nodes])
+
+    return (
+        len(open_nodes) >= need.nodes
+        and _binding(need) <= {fit.node.name for fit in open_nodes}
+        and best_sum([fit.most_tasks for fit in open_nodes]) >= need.tasks
+        and all(
+            best_sum([number if fit.doubt else fit.idle[name] for fit in open_nodes]) >= number
+            for name, number in need.devices_per_job.items()
         )
+    )
 
 
-def unavailable_nodes(record: JobRecord, nodes: Sequence[Node]) -> list[UnavailableNode]:
-    """Of the nodes that the job could otherwise use."""
-    partitions = set(record.job.spec.partitions)
-    return [
-        UnavailableNode(name=node.name, state=node_state(node), reason=node.reason)
-        for node in _candidates(record, nodes)
-        if partitions.intersection(node.partitions) and not is_available(node)
-    ]
+def _lack_of_room(
+    need: Need, pool: str, fits: Sequence[NodeFit], ruled_out: dict[str, list[str]]
+) -> Iterator[Obstacle]:
+    named = {why: [name for name in names if name in _binding(need)] for why, names in ruled_out.items()}
+    if any(named.values()):
+        causes = _causes({why: names for why, names in named.items() if names})
+        yield Obstacle("nodes", f"It names nodes with --nodelist that cannot take it now: {causes}.")
+        return
+    left = sum(not fit.refusal for fit in fits)
+    if left < need.nodes:
+        needed = words.counted(need.nodes, "node")
+        lack = f"It needs {needed} of partition {pool}, and {left or 'none'} can take it"
+    else:
+        lack = f"The nodes of partition {pool} that have room have too little idle for all of it"
+    yield Obstacle("nodes", f"{lack} now: {_causes(ruled_out)}." if ruled_out else f"{lack} now.")
 
 
-def _needed_per_node(spec: JobSpec) -> dict[str, int]:
-    """An even share. Some node must give at least this much, however the job is spread."""
-    node_count = spec.resources.get("node", 1)
-    return {
-        name: -(-number // node_count)
-        for name, number in words.with_gpu_types(spec.resources, spec.gpus).items()
-        if name != "node" and not name.startswith("license/")
-    }
-
-
-def _candidates(record: JobRecord, nodes: Sequence[Node]) -> list[Node]:
-    spec = record.job.spec
-    required = set(expand_hosts(record.required_nodes))
-    if len(required) >= spec.resources.get("node", 1):
-        return [node for node in nodes if node.name in required]
-    return [node for node in nodes if _has_features(node, spec.constraints)]
-
-
-def _has_features(node: Node, constraints: str) -> bool:
-    """Counts and brackets are about the job's nodes together, so they rule out no single node."""
-    if not _SIMPLE_CONSTRAINTS.fullmatch(constraints):
-        return True
-    present = [feature in node.features for feature in re.split("[&,|]", constraints)]
-    return any(present) if "|" in constraints else all(present)
+def _causes(ruled_out: dict[str, list[str]]) -> str:
+    return "; ".join(f"{words.listed(names)} ({why})" for why, names in ruled_out.items())

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from otel_slurm.explain import words
-from otel_slurm.explain.advice import cpu_share, memory_share
+from otel_slurm.explain.advice import cpu_share, gpus_held, memory_share
 from otel_slurm.explain.report import (
     Ahead,
     Awaited,
-    HoldingLimit,
+    Change,
     JobReport,
     Report,
     Room,
@@ -36,6 +36,11 @@ _PARTS = {
     "accounting": "Earlier runs and their use",
     "queue": "The jobs ahead",
     "use": "Its use so far",
+    "store": "What the node agents measured",
+    "qos_rules": "The flags of QOS",
+    "partition_rules": "The rules of partitions",
+    "settings": "Slurm's settings",
+    "options": "The job's options",
 }
 
 
@@ -113,26 +118,37 @@ def _job_rows(job: JobReport, now: int) -> Iterator[Row]:
         limit = f", for up to {words.duration(job.time_limit)}" if job.time_limit else ""
         if job.resources:
             yield "Each asks for" if job.tasks > 1 else "Asks for", words.amounts(job.resources) + limit
-    if not job.waiting and not job.runs:
+    if job.note:
+        yield "State", job.note
+    elif job.waited is not None:
+        by = f"cancelled by {job.cancelled_by}" if job.cancelled_by else _state(job.state)
+        yield "Did not start", f"It waited for {words.duration(job.waited)}, and ended as {by}."
+    elif not job.waiting and not job.runs:
         yield "Run", "None is on record."
+    if job.output:
+        yield "Output", job.output
 
 
 def _waiting_rows(job: JobReport, waiting: Waiting, now: int) -> Iterator[Row]:
     yield "Why it waits", waiting.explanation
     yield "Slurm's reason", waiting.reason_text or waiting.reason
-    for limit in waiting.limits:
-        yield "Limit", _limit(limit, job)
+    for obstacle in waiting.obstacles:
+        if obstacle.text != waiting.explanation and obstacle.kind != "queue":
+            yield "In its way", obstacle.text
+    if waiting.requeued and waiting.requeued not in waiting.explanation:
+        yield "Requeued", waiting.requeued
     for awaited in waiting.dependencies:
         yield "Needs one of" if waiting.any_dependency_suffices else "Depends on", _awaited(awaited)
-    for item in waiting.licenses:
-        yield (
-            "Licences",
-            f"{item.name}: it asks for {item.requested}, and {item.free} of {item.total} are free",
-        )
     if waiting.room and job.resources.get("node", 1) > 1:
         yield "On each node", words.amounts(waiting.room[0].needed_per_node)
     for room in waiting.room:
-        yield "Most idle", _room(room, job.resources.get("node", 1))
+        yield "Room", _room(room, job.resources.get("node", 1), waiting.cause == "held")
+    for room in waiting.room:
+        if room.nodes_with_room is None or any(room.most_idle.values()):
+            yield (
+                "Most idle",
+                f"on any node of {room.partition} that it may use: {words.amounts(room.most_idle)}",
+            )
     for node in waiting.unavailable_nodes[:_NODES_SHOWN]:
         yield (
             "Unavailable",
@@ -142,32 +158,14 @@ def _waiting_rows(job: JobReport, waiting: Waiting, now: int) -> Iterator[Row]:
         yield "Unavailable", f"and {len(waiting.unavailable_nodes) - _NODES_SHOWN:,} more"
     for ahead in waiting.ahead:
         yield "Ahead of it", _ahead(ahead)
+    for change in waiting.changes:
+        yield "To start sooner", _change(change)
     if waiting.earliest_start:
         yield "Not before", _when(waiting.earliest_start, now)
     if waiting.expected_start:
         yield "Expected start", _when(waiting.expected_start, now)
     elif waiting.cause == "capacity":
         yield "Expected start", "Slurm has no estimate."
-
-
-def _limit(limit: HoldingLimit, job: JobReport) -> str:
-    def amount(number: float) -> str:
-        if "Mins" in limit.name:
-            return words.minutes_of(limit.resource, number / 60)
-        return words.amount(limit.resource, number)
-
-    owners = {"user": f"user {limit.owner} in account {job.account}", "qos": f"QOS {limit.owner}"}
-    owner = owners.get(limit.scope, f"{limit.scope} {limit.owner}")
-    each = {"PU": "user", "PA": "account", "PJ": "job", "PN": "node"}.get(limit.name[-2:])
-    text = f"{limit.name} of {owner} is {amount(limit.value)}" + (f" for each {each}." if each else ".")
-    if limit.used is not None:
-        by = {"user": f" by user {job.user}", "account": f" by account {job.account}"}.get(each or "", "")
-        text += f" In use{by}: {amount(limit.used)}."
-    elif each not in ("job", "node") and limit.scope != "partition":
-        text += " Its use is unknown."
-    if limit.requested and limit.resource != "job":
-        text += f" This job asks for {amount(limit.requested)}."
-    return text
 
 
 def _awaited(awaited: Awaited) -> str:
@@ -189,25 +187,40 @@ def _awaited(awaited: Awaited) -> str:
     return f"{text}; its tasks are {_by_state(awaited.states)}"
 
 
-def _room(room: Room, needed: int) -> str:
-    fitting = words.counted(room.nodes_with_room, "node")
+def _room(room: Room, needed: int, is_held: bool) -> str:
+    place = f"partition {room.partition}"
+    if room.fits is None:
+        return f"Whether {place} can take it is unknown. Not checked: {'; '.join(room.unchecked)}."
+    if not room.fits:
+        return f"It cannot start in {place} now."
+    fits = "Once released, it would fit" if is_held else "It fits"
+    if (room.nodes_with_room or 0) < needed:
+        return f"{fits} in {place} now, spread over several nodes."
     return (
-        f"on any node of partition {room.partition}: {words.amounts(room.most_idle)}. "
-        f"It fits on {fitting} now, and needs {needed:,}."
+        f"{fits} on {words.counted(room.nodes_with_room or 0, 'node')} of {place} now, and needs {needed:,}."
     )
+
+
+def _change(change: Change) -> str:
+    outcome = "start now" if change.starts_now else "fit now, but other jobs may go first"
+    how = f"Run `{change.command}`." if change.command else "Submit it again with that option."
+    return f"With {change.option} it would {outcome}. {how}"
 
 
 def _ahead(ahead: Ahead) -> str:
     if ahead.jobs is None:
         return f"unknown in partition {ahead.partition}"
-    text = f"{words.counted(ahead.jobs, 'job')} in partition {ahead.partition}"
+    text = f"{words.counted(ahead.jobs, 'job')} for the nodes of partition {ahead.partition}"
     return text if ahead.complete else f"{text} that you can see; Slurm may hide other users' jobs"
 
 
 def _run_rows(run: RunReport, heading: str) -> Iterator[Row]:
     yield heading, _outcome(run)
+    if run.meaning:
+        yield "  Meaning", run.meaning
     if run.start:
-        yield "  Started", words.moment(run.start)
+        wait = "" if run.waited is None else f", after waiting {words.duration(run.waited)}"
+        yield "  Started", words.moment(run.start) + wait
     if run.elapsed is not None:
         limit = f" of its limit of {words.duration(run.time_limit)}" if run.time_limit else ""
         yield "  Time", words.duration(run.elapsed) + limit
@@ -215,12 +228,29 @@ def _run_rows(run: RunReport, heading: str) -> Iterator[Row]:
     yield "  CPU time", _use(None if run.cpu_time is None else words.duration(run.cpu_time), cpu_share(run))
     label, memory = ("Memory now", run.memory) if run.state == "running" else ("Peak memory", run.peak_memory)
     yield f"  {label}", _use(None if memory is None else words.size(memory), memory_share(run))
+    if run.memory_without_cache is not None:
+        yield f"  {label}", f"at most {words.size(run.memory_without_cache)} on one node without page cache"
+    if gpus_held(run):
+        yield from (("  GPU use", line) for line in list(_gpu_use(run)) or ["unknown"])
     for sentence in run.advice:
         yield "  Advice", sentence
 
 
+def _gpu_use(run: RunReport) -> Iterator[str]:
+    if run.gpu_utilization is not None:
+        some = f", on {len(run.gpus)} of its {gpus_held(run)} GPUs" if len(run.gpus) < gpus_held(run) else ""
+        yield f"{run.gpu_utilization:.0%} on average{some}"
+    if idle := [f"{gpu.uuid} on {gpu.node}" for gpu in run.gpus if gpu.idle]:
+        yield f"idle: {words.listed(idle)}"
+    if run.gpu_utilization_peak is not None:
+        yield f"at most {run.gpu_utilization_peak}% of a GPU for one task, in Slurm's samples"
+    if run.gpu_memory_peak:
+        yield f"at most {words.size(run.gpu_memory_peak)} of GPU memory"
+
+
 def _outcome(run: RunReport) -> str:
-    text = _state(run.state) + (f" on {run.nodes}" if run.nodes else "")
+    text = _state(run.state) + (f" by {run.cancelled_by}" if run.cancelled_by else "")
+    text += f" on {run.nodes}" if run.nodes else ""
     if run.signal:
         names = {member.value: f" ({member.name})" for member in signal.Signals}
         text += f", ended by signal {run.signal}{names.get(run.signal, '')}"

@@ -72,5 +72,21 @@ def with_gpu_types(resources: Mapping[str, int], gpus: Mapping[str, int]) -> dic
     return others | {typed("gpu", gpu_type): number for gpu_type, number in gpus.items()}
 
 
+def listed(names: Sequence[str], most: int = 4) -> str:
+    shown = ", ".join(names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def slurm_time(seconds: int) -> str:
+    """As --time takes it."""
+    days, minutes = divmod(seconds // 60, 1440)
+    return (f"{days}-" if days else "") + f"{minutes // 60}:{minutes % 60:02}:00"
+
+
+def by_type(resources: Mapping[str, int], gpus: Mapping[str, int]) -> dict[str, int]:
+    """As limits and nodes count them: gpu has all the GPUs, and gpu:TYPE those of one type too."""
+    return {**resources, **{typed("gpu", kind): number for kind, number in gpus.items() if kind != ANY}}
+
+
 def either(names: Sequence[str]) -> str:
     return " or ".join(names)

@@ -47,10 +47,10 @@ class JobRecord(Struct, frozen=True, kw_only=True):
     reason_text: str  # Slurm's own words, which may hold details
     priority: int | None = None
     dependency: str | None = None
-    required_nodes: str = ""
+    output: str | None = None
 
 
-class QueuedJob(NamedTuple):
+class PendingJob(NamedTuple):
     """A pending job, with just enough to place it in the queue."""
 
     id: int
@@ -60,10 +60,11 @@ class QueuedJob(NamedTuple):
     cause: str
     priority: int | None
     submit: int | None
+    reservation: str = ""
 
 
-class Queue(NamedTuple):
-    jobs: list[QueuedJob]
+class PendingJobs(NamedTuple):
+    jobs: list[PendingJob]
     complete: bool  # False if PrivateData may hide other users' jobs
 
 
@@ -73,7 +74,9 @@ class RunningUse(NamedTuple):
 
 
 class PastRun(NamedTuple):
-    """A finished run, with what accounting knows of its job."""
+    """A run as accounting has it, with what it knows of the job. A record that is open has no end."""
 
     identity: Identity
     run: Run
+    output: str | None = None
+    memory_per: str = ""  # "cpu", "gpu" or "node"

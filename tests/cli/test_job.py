@@ -1,12 +1,13 @@
 """`otel-slurm job` on recordings, and on commands that fail."""
 
+import re
 import time
 
 import pytest
 
 from tests.support.agent import RECORDINGS, cli, once
 from tests.support.job_reports import assert_workload_reports, only_job, report_of
-from tests.support.stand_in import StandIn
+from tests.support.stand_in import StandIn, demo_jobs
 from tests.support.workload import assert_workload_values
 
 FIRST_DEMO = RECORDINGS / "demos/first.zip"
@@ -25,7 +26,7 @@ def test_the_demo_in_words():
     waiting, ended = (cli("job", job, "--demo").stdout for job in (17, 2))
     assert "Jobs with a higher priority go first in partition gpu." in waiting
     assert "user man, account physics, partition gpu, QOS normal" in waiting
-    assert "1 job in partition gpu" in waiting
+    assert "1 job for the nodes of partition gpu" in waiting
     assert "failed on cpu01, with exit code 3" in ended
 
 
@@ -65,6 +66,24 @@ def test_a_malformed_id(job):
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr.endswith("is not a job id, such as 123, 123_4 or 123+1\n")
     assert "\x1b" not in done.stderr
+
+
+def test_the_help_has_only_the_flags_that_job_uses():
+    flags = set(re.findall(r"^  (--[a-z-]+)", cli("job", "--help").stdout, re.MULTILINE)) - {"--help"}
+    used = "--format --config --demo --replay --rest-url --cluster --timeout --log-level --prometheus-url"
+    assert flags == set(used.split())
+    assert cli("job", 2, "--demo", "--interval", 30).returncode == 0  # the others are still taken
+
+
+def test_an_unreadable_row_is_not_taken_for_an_unknown_job(tmp_path):
+    slurm = StandIn(tmp_path)
+    slurm.set_jobs([job | {"TimeLimit": "soon"} if job["JobID"] == "16" else job for job in demo_jobs()])
+    done = cli("job", 16, env=slurm.env)
+    assert (done.returncode, "cannot look up job 16" in done.stderr, "'soon'" in done.stderr) == (
+        1,
+        True,
+        True,
+    )
 
 
 def test_a_query_that_hangs_costs_only_its_part(tmp_path):

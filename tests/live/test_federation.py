@@ -5,6 +5,7 @@ import pytest
 from tests.live.ways import WAYS, nonzero, shortfalls
 from tests.support.agent import once
 from tests.support.daemons import wait_until
+from tests.support.job_reports import explained, only_job, text_of
 from tests.support.slurm import SLEEP, Node, Site, Slurm
 
 EAST, WEST = "--cluster-constraint=east", "--cluster-constraint=west"
@@ -127,3 +128,24 @@ def test_each_cluster_has_only_its_own_nodes_and_pools(page):
     assert nodes == {("east", "allocated"): 1, ("west", "allocated"): 1}
     pools = page.by("slurm_pool_status", "cluster", "pool")
     assert pools == {(name, pool): 1 for name in ("east", "west") for pool in ("batch", name)}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_job_gives_the_job_or_says_which_cluster_has_it(federation, way):
+    east, west = federation
+
+    def job_of(account):
+        return east.run(f"squeue -ah --local -t all -A {account} -o %i")
+
+    for account in ("runs-there", "done-there"):
+        done = text_of(east, way, job_of(account), user="root")
+        assert (done.returncode, done.stdout) == (1, "")
+        assert "is not on this cluster: it went to" in done.stderr
+        assert "cluster west" in done.stderr or account == "done-there"
+    for slurm, account, state in (
+        (west, "runs-there", "running"),
+        (west, "waits-on-both", "pending"),
+        (east, "waits-from-west", "pending"),
+        (east, "held-for-there", "pending"),
+    ):
+        assert only_job(explained(slurm, way, job_of(account)))["state"] == state

@@ -1,11 +1,21 @@
 """Runs `otel-slurm job`, and knows the right answer for each job of the standard workload."""
 
 import json
+import shutil
+from contextlib import closing
+from pathlib import Path
 
+import msgspec
 from pytest import approx
 
+from otel_slurm.config import Cluster, Config, Rest
+from otel_slurm.explain.answer import explain
+from otel_slurm.explain.lookup import Lookup
+from otel_slurm.explain.text import report_lines
+from otel_slurm.slurm.formats.job_ids import parse_job_id
 from tests.live.ways import environment
 from tests.support.agent import cli
+from tests.support.slurm import PATH
 from tests.support.workload import GIB
 
 DAY = 86400
@@ -19,6 +29,21 @@ def text_of(slurm, way, job, *arguments, user="lp"):
 
 def ask(slurm, way, job, user="lp"):
     return report_of(text_of(slurm, way, job, "--format", "json", user=user))
+
+
+def explained(slurm, way, job):
+    """The report as root, with its text under `text`. It starts no Python, for tests that ask many times."""
+    token = slurm.folder / "root.token"
+    if not token.exists():
+        token.write_text(slurm.token())
+    if way == "rest":
+        cluster = Cluster(rest=Rest(url=slurm.rest_url, token_file=str(token)))
+    else:
+        commands = Path(shutil.which("squeue", path=PATH)).parent
+        cluster = Cluster(bin_dir=str(commands), slurm_conf=str(slurm.conf))
+    with closing(Lookup(Config(clusters=[cluster]), cluster)) as lookup:
+        report = explain(parse_job_id(str(job)), lookup)
+    return msgspec.to_builtins(report) | {"text": "\n".join(report_lines(report))}
 
 
 def report_of(done):

@@ -8,11 +8,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from otel_slurm.model.accounts import Limit
-from otel_slurm.model.job_records import JobRecord
+from otel_slurm.model.jobs import JobSpec
+from otel_slurm.model.scheduling import Bounds
 from otel_slurm.slurm.backend import Parsed, parse_rows
 from otel_slurm.slurm.commands.records import record_lines
 from otel_slurm.slurm.formats.jobs import user_name
-from otel_slurm.slurm.formats.limits import Association, Scope, limit, limits_of_accounts, limits_of_job
+from otel_slurm.slurm.formats.limits import Association, Scope, bounds_of_job, limit, limits_of_accounts
 from otel_slurm.slurm.transport import Reply
 from otel_slurm.support.errors import SourceError
 from otel_slurm.support.grouping import group_by
@@ -92,17 +93,16 @@ def parse_user_limits(reply: Reply) -> Parsed[list[Limit]]:
     return Parsed(found, shortfalls)
 
 
-def parse_job_limits(reply: Reply, record: JobRecord, qos_names: Collection[str]) -> list[Limit]:
-    """Those that bind one job, with the use of its own user or account."""
+def parse_job_limits(reply: Reply, spec: JobSpec, uid: int | None, qos_names: Collection[str]) -> Bounds:
+    """Those that may bind one job, with the use of its own user or account."""
     associations, classes, _ = _parse_records(reply)
-    spec = record.job.spec
-    found = list(limits_of_job(spec, associations))
-    for qos in classes:
-        if qos.name in qos_names:
-            found += _fullest(
-                qos.limits, qos.accounts.get(spec.account, ()), qos.users.get(str(record.uid), ())
-            )
-    return found
+    of_qos = (
+        limit
+        for qos in classes
+        if qos.name in qos_names
+        for limit in _fullest(qos.limits, qos.accounts.get(spec.account, ()), qos.users.get(str(uid), ()))
+    )
+    return bounds_of_job(spec, associations, of_qos)
 
 
 def _parse_records(reply: Reply) -> tuple[list[Association], list[_Qos], dict[str, str]]:

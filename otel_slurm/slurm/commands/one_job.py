@@ -1,57 +1,59 @@
 """Asks Slurm's commands about one job."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from otel_slurm.model.accounts import Limit
 from otel_slurm.model.job_records import (
     Identity,
     JobId,
     JobRecord,
     PastRun,
-    Queue,
-    QueuedJob,
+    PendingJob,
+    PendingJobs,
     RunningUse,
 )
 from otel_slurm.model.runs import Run, known_sum
-from otel_slurm.slurm.backend import PollContext, parse_rows
+from otel_slurm.model.scheduling import Bounds, JobOptions, PartitionRules, QosRules, SchedulerSettings
+from otel_slurm.slurm.backend import Parsed, PollContext, parse_rows
 from otel_slurm.slurm.clock import host_lead
 from otel_slurm.slurm.commands import (
     accounted_names,
     assoc_mgr,
     cluster,
     job_list,
+    job_options,
     running_use,
     squeue,
 )
 from otel_slurm.slurm.commands.backend import CommandBackend
-from otel_slurm.slurm.commands.records import key_values
 from otel_slurm.slurm.commands.time_used import with_true_elapsed
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.formats.arrays import count_tasks
+from otel_slurm.slurm.formats.job_options import output_path
 from otel_slurm.slurm.formats.reasons import classify_reason
-from otel_slurm.slurm.job_backend import NO_SUCH_JOB
+from otel_slurm.slurm.job_backend import NO_SUCH_JOB, OnAnotherCluster
 from otel_slurm.slurm.transport import Reply
 from otel_slurm.support.errors import NotOffered, SourceError
 from otel_slurm.support.text import one_line
 
 Value = TypeVar("Value")
 
-_DETAIL_FIELDS = ("HetJobID", "PriorityLong", "Dependency", "Name")
-_QUEUE_FIELDS = ("JobID", "ArrayTaskID", "Partition", "PriorityLong", "SubmitTime", "Reason")
+_DETAIL_FIELDS = ("HetJobID", "PriorityLong", "Dependency", "Name", "StdOut", "WorkDir")
+_QUEUE_FIELDS = ("JobID", "ArrayTaskID", "Partition", "PriorityLong", "SubmitTime", "Reservation", "Reason")
+_OPEN_STATES = ("pending", "running", "suspended", "revoked")
 
 
-def records_command(*selection: str) -> tuple[str, ...]:
-    *fields, elapsed = _layout().fields
+def records_command(*selection: str, federation: bool = True) -> tuple[str, ...]:
+    *fields, elapsed = _layout(federation).fields
     return _squeue(selection, [*fields, *_DETAIL_FIELDS, elapsed])
 
 
-def _layout() -> squeue.Layout:
+def _layout(federation: bool = True) -> squeue.Layout:
     """The agent's own fields, with fresh delimiters."""
-    return squeue.Layout.of_command(squeue.jobs_command(user_names=True))
+    return squeue.Layout.of_command(squeue.jobs_command(user_names=True, federation=federation))
 
 
 def _squeue(selection: Sequence[str], fields: Sequence[str]) -> tuple[str, ...]:
@@ -61,58 +63,56 @@ def _squeue(selection: Sequence[str], fields: Sequence[str]) -> tuple[str, ...]:
     return ("squeue", "--noheader", "--all", "--local", "--sort=i", *selection, "-O", columns)
 
 
-def _parse_cells(reply: Reply, build: Callable[[dict[str, str]], Value | None]) -> list[Value]:
+def _parse_cells(reply: Reply, build: Callable[[dict[str, str]], Value | None]) -> Parsed[list[Value]]:
     layout = squeue.Layout.of(reply)
 
     def parse(row: bytes) -> Value | None:
         cells = row.decode(errors="replace").split(layout.separator.decode())
         return build(dict(zip(layout.fields, cells, strict=True)))
 
-    return parse_rows(layout.rows(reply), parse).value
+    return parse_rows(layout.rows(reply), parse)
 
 
-def parse_records(reply: Reply, now: float) -> list[JobRecord]:
-    jobs = {job.id: job for job in job_list.parse_jobs(reply, now).value}
+def parse_records(reply: Reply, now: float) -> Parsed[list[JobRecord]]:
+    listed = job_list.parse_jobs(reply, now)
+    jobs = {job.id: job for job in listed.value}
 
     def build(cells: dict[str, str]) -> JobRecord | None:
         if not (job := jobs.get(values.count(cells["JobID"]))):
+            if cells["State"] == "REVOKED" and not jobs:
+                raise OnAnotherCluster(cells.get("SiblingsActive"))
             return None
-        tasks, leader = (
-            values.name(cells["ArrayTaskID"]),
-            values.optional_count(cells.get("HetJobID")) or None,
+        leader = values.optional_count(cells.get("HetJobID")) or None
+        identity = Identity(
+            job.id, job.array_id, values.name(cells["ArrayTaskID"]), leader, cells.get("Name")
         )
         return JobRecord(
             job=job,
-            identity=Identity(job.id, job.array_id, tasks, leader, cells.get("Name")),
+            identity=identity,
             uid=values.optional_count(cells["UserID"]),
             reason_text=cells["Reason"],
             priority=values.optional_count(cells.get("PriorityLong")),
             dependency=values.name(cells["Dependency"]) if "Dependency" in cells else None,
-            required_nodes=values.name(cells.get("ReqNodes")),
+            output=output_path(cells.get("StdOut", ""), cells.get("WorkDir", ""), identity, job.spec.user),
         )
 
-    return _parse_cells(reply, build)
+    records = _parse_cells(reply, build)
+    return Parsed(records.value, records.shortfalls | listed.shortfalls)
 
 
-def _queued_job(cells: dict[str, str]) -> QueuedJob | None:
+def _pending_job(cells: dict[str, str]) -> PendingJob | None:
     if cells.get("State", "PENDING") != "PENDING":
         return None
     tasks = values.name(cells["ArrayTaskID"])
-    return QueuedJob(
+    return PendingJob(
         values.count(cells["JobID"]),
         count_tasks(tasks)[0] if tasks else 1,
         values.names(cells["Partition"]),
         *classify_reason(cells["Reason"]),
         values.optional_count(cells.get("PriorityLong")),
         values.timestamp(cells["SubmitTime"]),
+        values.name(cells.get("Reservation")),
     )
-
-
-def _partition_qos(reply: Reply, partitions: Sequence[str]) -> list[str]:
-    """`reply` is that of `scontrol show partition`."""
-    records = map(key_values, reply.text.splitlines())
-    names = [record.get("QoS", "N/A") for record in records if record.get("PartitionName") in partitions]
-    return [name for name in names if name != "N/A"]
 
 
 def _identity_of(run: Run) -> Identity:
@@ -120,41 +120,63 @@ def _identity_of(run: Run) -> Identity:
 
 
 class CommandJobBackend(CommandBackend):
-    def records(self, number: int, poll: PollContext) -> list[JobRecord]:
+    def records(self, number: int, poll: PollContext) -> Parsed[list[JobRecord]]:
         lead_before = host_lead()
+        selection = ("--states=all", f"--jobs={number}")  # for a single id, squeue asks for that job alone
         try:
-            # For a single id, squeue asks the controller for that job alone.
-            reply = self._ask_squeue(records_command("--states=all", f"--jobs={number}"), poll)
+            reply = self._ask_squeue(records_command(*selection), poll)
         except SourceError as error:
             if NO_SUCH_JOB in str(error):
-                return []
+                return Parsed([])
             raise
-        records = parse_records(reply, poll.now)
-        jobs = with_true_elapsed([record.job for record in records], poll, lead_before)
-        return [replace(record, job=job) for record, job in zip(records, jobs, strict=True)]
+        found = parse_records(reply, poll.now)
+        if reply.body and not found.value:  # a pending copy, which the metrics leave to another cluster
+            reply = self._ask_squeue(records_command(*selection, federation=False), poll)
+            found = parse_records(reply, poll.now)
+        jobs = with_true_elapsed([record.job for record in found.value], poll, lead_before)
+        records = [replace(record, job=job) for record, job in zip(found.value, jobs, strict=True)]
+        return Parsed(records, found.shortfalls)
 
-    def past_runs(self, job: JobId, poll: PollContext) -> list[PastRun]:
-        runs = self._database.runs_of_job(job, self._sacct_version(poll), poll).value
-        identities: dict[int, Identity] = {}
-        if runs:
-            with contextlib.suppress(NotOffered):
-                identities = accounted_names.parse(
-                    self._ask("accounted_names", accounted_names.command(job), poll)
-                )
-        return [PastRun(identities.get(run.id) or _identity_of(run), run) for run in runs]
+    def options(self, number: int, names: Mapping[int, str], poll: PollContext) -> dict[int, JobOptions]:
+        return job_options.parse_options(self._ask("job_options", job_options.command(number), poll), names)
 
-    def queue(self, partitions: Sequence[str], poll: PollContext) -> Queue:
-        request = _squeue(("--states=PENDING", f"--partition={','.join(partitions)}"), _QUEUE_FIELDS)
-        jobs = _parse_cells(self._ask_squeue(request, poll), _queued_job)
-        return Queue(jobs, complete="jobs" not in self.read("config", poll).value.hidden)
+    def past_runs(self, job: JobId, poll: PollContext) -> Parsed[list[PastRun]]:
+        version = self._sacct_version(poll)
+        ended = self._database.runs_of_job(job, version, poll)
+        outlines: list[PastRun] = []
+        with contextlib.suppress(NotOffered):  # by a recording
+            outlines = accounted_names.parse(
+                self._ask("accounted_names", accounted_names.command(job, version), poll)
+            )
+        by_run = {(outline.run.id, outline.run.submit): outline for outline in outlines}
+        found = [
+            by_run.pop((run.id, run.submit), PastRun(_identity_of(run), run))._replace(run=run)
+            for run in ended.value
+        ]
+        found += (outline for outline in by_run.values() if outline.run.state in _OPEN_STATES)
+        return Parsed(found, ended.shortfalls)
 
-    def binding_limits(self, record: JobRecord, poll: PollContext) -> list[Limit]:
-        spec = record.job.spec
-        qos = list(spec.qos)
-        with contextlib.suppress(SourceError, NotOffered):  # PrivateData may hide the partitions
-            qos += _partition_qos(self._ask("partitions", cluster.PARTITIONS, poll), spec.partitions)
+    def pending_jobs(self, poll: PollContext) -> PendingJobs:
+        found = _parse_cells(
+            self._ask_squeue(_squeue(["--states=PENDING"], _QUEUE_FIELDS), poll), _pending_job
+        )
+        is_hidden = "jobs" in self.read("config", poll).value.hidden
+        return PendingJobs(found.value, complete=not (is_hidden or found.shortfalls))
+
+    def partition_rules(self, poll: PollContext) -> list[PartitionRules]:
+        return job_options.parse_partition_rules(self._ask("partitions", cluster.PARTITIONS, poll))
+
+    def qos_rules(self, poll: PollContext) -> dict[str, QosRules]:
+        return job_options.parse_qos_rules(self._ask("qos_rules", job_options.QOS_RULES, poll))
+
+    def scheduler_settings(self, poll: PollContext) -> SchedulerSettings:
+        return job_options.parse_scheduler_settings(self._ask("config", cluster.CONFIG, poll))
+
+    def bounds(self, record: JobRecord, pool: PartitionRules, with_use: bool, poll: PollContext) -> Bounds:
+        spec = replace(record.job.spec, partitions=(pool.name,))
+        qos = list(filter(None, [*spec.qos, pool.qos]))
         reply = self._ask("limits", assoc_mgr.job_command(spec.user, qos), poll)
-        return assoc_mgr.parse_job_limits(reply, record, qos)
+        return assoc_mgr.parse_job_limits(reply, spec, record.uid, qos)
 
     def running_use(self, job_id: int, poll: PollContext) -> RunningUse | None:
         try:

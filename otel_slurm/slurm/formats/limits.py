@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from otel_slurm.model.accounts import Limit, lineage
 from otel_slurm.model.jobs import JobSpec
 from otel_slurm.model.names import ANY
+from otel_slurm.model.scheduling import Bounds
 from otel_slurm.slurm.formats.tres import resource_name
 from otel_slurm.support.units import MIB
 
@@ -59,6 +60,14 @@ def limits_of_job(spec: JobSpec, associations: Sequence[Association]) -> Iterato
             elif key not in settled:
                 settled.add(key)
                 yield replace(limit, scope="user", owner=spec.user)
+
+
+def bounds_of_job(spec: JobSpec, associations: Sequence[Association], of_qos: Iterable[Limit]) -> Bounds:
+    return Bounds(
+        [*limits_of_job(spec, associations), *of_qos],
+        lineage(spec.account, parent_accounts(associations)),
+        has_association=_own_association(spec, associations) is not None,
+    )
 
 
 def _own_association(spec: JobSpec, associations: Sequence[Association]) -> Association | None:

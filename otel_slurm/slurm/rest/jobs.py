@@ -78,12 +78,15 @@ class JobCluster(Struct):
     cluster: str | None = None
 
 
-def parse_jobs(rows: list[msgspec.Raw], now: float) -> Parsed[list[Job]]:
+def parse_jobs(rows: list[msgspec.Raw], now: float, all_copies: bool = False) -> Parsed[list[Job]]:
+    """`all_copies` keeps the pending jobs that the metrics leave to another cluster of a federation."""
     specs: dict[tuple[Any, ...], JobSpec | None] = {}
     truncated = False
 
     def build(job: RestJob) -> Job | None:
         nonlocal truncated
+        if all_copies and shown_state(job.job_state) == "PENDING":
+            job.federation_siblings_viable = None
         spec = _spec(job, specs)
         if spec is None:
             return None

@@ -264,6 +264,22 @@ def test_a_restored_backup_goes_on_from_what_was_shown_since():
     assert restored.settle().series() == before.series()
 
 
+def test_what_was_folded_since_a_backup_counts_once_when_its_member_has_a_series_again():
+    counting, crowd = Counting(), cpu({f"q{n}": 100 for n in range(600)})
+    counting(crowd)
+    counting.tables.save()
+    while_folded, later = cpu({"late": 30}), cpu({"late": 5000})
+    assert counting(while_folded).total("seconds_total", queue="late") is None
+    counting(later)
+    before = counting.settle()
+    published, counting.tables = counting.tables, counting.tables.as_last_saved()
+    counting.restart()
+    counting([*while_folded, *later], withhold=True)
+    counting.evaluator.take_up_later(published)
+    assert counting.settle().series() == before.series()
+    assert counting.increase("seconds_total") == 600 * 100 + 5030
+
+
 def test_each_meaning_of_queue_has_its_own_totals():
     counting = Counting(repeating=False)
     counting(cpu({"physics": 1}))

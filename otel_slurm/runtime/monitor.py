@@ -116,7 +116,7 @@ class ClusterMonitor:
             self._state = state
         if self._state.clusters:
             self._count_in(self._state.clusters.likely(self.name))
-            self._is_identified = self.tables.cluster not in self.tables.store.clusters()
+            self._is_identified = not self.tables.store.clusters()
 
     def take_over(self, previous: ClusterMonitor) -> None:
         """Before the first reading: goes on from the same cluster's monitor with other settings."""

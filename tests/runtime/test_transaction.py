@@ -210,10 +210,10 @@ def test_the_state_belongs_to_slurm_s_cluster_name(tmp_path):
     assert cpu_seconds(tmp_path, "beta", "renamed", start=NOW + 900) == 2 * 840
 
 
-def test_a_first_name_keeps_an_unnamed_state_though_the_controller_is_down_at_the_start(tmp_path):
+def test_a_first_name_keeps_an_unnamed_state_though_slurm_tells_its_own_name_late(tmp_path):
     assert cpu_seconds(tmp_path, None) == 2 * 120
     with contextlib.closing(Agent(tmp_path, name="first-name", history="readings")) as agent:
-        agent.read(NOW + 180, ["config", "jobs"])
+        assert agent.read(NOW + 180, ["config"], jobs=[running(NOW + 180, cpus=2)]).total(TIME) is None
         page = agent.read(NOW + 240, jobs=[running(NOW + 240, cpus=2)], config=SlurmSettings(name="alpha"))
     assert page.total(TIME, resource_type="cpu") == 2 * 240
 

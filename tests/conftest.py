@@ -19,6 +19,7 @@ _LONGEST_FIRST = (
     "live/test_history.py",
     "live/test_node.py",
     "live/test_node_endings.py",
+    "live/test_node_identity.py",
     "lab",
     "examples/test_live_site.py",
     "live/test_events.py",

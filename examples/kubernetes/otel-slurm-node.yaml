@@ -1,5 +1,6 @@
-# The node agent, on each Kubernetes node that runs slurmd. Set the cluster's name, the endpoint, the image
-# and the nodeSelector, then:
+# The node agent, on each Kubernetes node whose slurmd uses the host's /etc/slurm and the node's name.
+# docs/nodes.md says what is missing where slurmd has its own, as under Slinky.
+# Set the cluster's name, the endpoint, the image and the nodeSelector, then:
 #   kubectl apply -f examples/kubernetes/otel-slurm-node.yaml
 
 apiVersion: v1
@@ -33,7 +34,7 @@ spec:
     spec:
       nodeSelector: {example.org/slurm-node: "true"}
       tolerations:
-        - {key: nvidia.com/gpu, operator: Exists}
+        - {operator: Exists} # nodes for GPUs or for Slurm are often tainted; the nodeSelector chooses
       hostPID: true # /proc then has the jobs' processes, under the ids that cgroups and NVML give
       # runtimeClassName: nvidia # on GPU nodes, unless it is the default
       automountServiceAccountToken: false
@@ -52,9 +53,6 @@ spec:
             # NVML and every GPU, without taking one from the jobs.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
-            # Remove this and the volume slurm if the host has no copy of slurm.conf and gres.conf.
-            # The agent then cannot see PrivateData, so give [server] a token if the site sets it.
-            - {name: SLURM_CONF, value: /host/slurm/slurm.conf}
           ports:
             - {name: metrics, containerPort: 9464}
           livenessProbe:
@@ -69,13 +67,16 @@ spec:
             runAsUser: 0 # Kubernetes gives added capabilities only to root
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
+            # With the prolog, these add only the QOS before Slurm 26.05, and whether a job has shards.
             capabilities: {drop: [ALL], add: [DAC_READ_SEARCH, SYS_PTRACE]}
             # The default profile denies reading the environment of a process outside it.
             appArmorProfile: {type: Unconfined}
           volumeMounts:
             - {name: config, mountPath: /etc/otel-slurm, readOnly: true}
             - {name: cgroup, mountPath: /host/cgroup, readOnly: true}
-            - {name: slurm, mountPath: /host/slurm, readOnly: true}
+            # Without a slurm.conf there, the agent cannot see PrivateData: then give [server] a token.
+            - {name: slurm, mountPath: /etc/slurm, readOnly: true}
+            - {name: notes, mountPath: /run/otel-slurm-jobs, readOnly: true} # the prolog's
             # For the users' names. Users that are only in a directory service show as their uid.
             - {name: passwd, mountPath: /etc/passwd, readOnly: true}
       volumes:
@@ -84,6 +85,8 @@ spec:
         - name: cgroup
           hostPath: {path: /sys/fs/cgroup, type: Directory}
         - name: slurm
-          hostPath: {path: /etc/slurm, type: Directory}
+          hostPath: {path: /etc/slurm, type: DirectoryOrCreate}
+        - name: notes
+          hostPath: {path: /run/otel-slurm-jobs, type: DirectoryOrCreate}
         - name: passwd
           hostPath: {path: /etc/passwd, type: File}

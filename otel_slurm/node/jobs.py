@@ -219,7 +219,7 @@ class JobReader:
 
     def _reasons(self, jobs: dict[KnownJob, NodeJob]) -> Iterator[str]:
         conf = self._slurm.conf
-        has_prolog = self._slurm.has_scripts or self._notes.has_folder
+        has_prolog = self._slurm.has_scripts or self._notes.has_seen_one
         if conf.is_whole and not (conf.contains_jobs or (conf.runs_prolog_at_once and has_prolog)):
             yield "allocations_unseen"
         for name, members in group_by(jobs, self._slurms_name).items():

@@ -23,23 +23,18 @@ class Note:
 
 class NoteReader:
     def __init__(self, folder: str) -> None:
-        self.has_folder = False  # so the prolog has run since the node started
+        self.has_seen_one = False  # so the node has the prolog
         self._folder = folder
         self._notes: dict[tuple[str, int], Note] = {}
 
     def read(self) -> list[Note]:
-        """Oldest first. Raises PermissionError for a folder that is closed to the agent."""
-        before, self._notes = self._notes, {}
+        """Oldest first. Raises PermissionError for notes that are closed to the agent."""
         try:
             with os.scandir(self._folder) as entries:
                 files = [entry for entry in entries if entry.is_file(follow_symlinks=False)]
         except (FileNotFoundError, NotADirectoryError):
-            self.has_folder = False
             return []
-        except PermissionError:
-            self._notes = before
-            raise
-        self.has_folder = True
+        notes = {}
         for file in files:
             try:
                 status = file.stat(follow_symlinks=False)
@@ -48,9 +43,11 @@ class NoteReader:
             key = (file.name, status.st_mtime_ns)
             if status.st_uid not in (0, os.geteuid()):
                 continue
-            if note := before.get(key) or parse_note(read_bytes(file.path) or b"", status.st_mtime_ns):
-                self._notes[key] = note
-        return sorted(self._notes.values(), key=lambda note: note.written)
+            if note := self._notes.get(key) or parse_note(read_bytes(file.path) or b"", status.st_mtime_ns):
+                notes[key] = note
+        self._notes = notes
+        self.has_seen_one = self.has_seen_one or bool(notes)
+        return sorted(notes.values(), key=lambda note: note.written)
 
 
 def parse_note(content: bytes, written: int) -> Note | None:

@@ -16,9 +16,9 @@ _NAME = "otel-slurm"
 
 
 def script_text(script: Script, notes_dir: str, is_private: bool = False) -> str:
-    """With `is_private`, only root can read the notes."""
+    """With `is_private`, only root and the folder's group can read the notes."""
     text = (files("otel_slurm.node") / "scripts" / f"{script}.sh").read_text()
-    return text.replace("@MODE@", "750" if is_private else "755").replace(
+    return text.replace("@UMASK@", "027" if is_private else "022").replace(
         "@NOTES_DIR@", shlex.quote(notes_dir)
     )
 

@@ -6,6 +6,7 @@ So each job is read in a thread of its own, which nobody waits for twice.
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -43,6 +44,7 @@ class TaskReader:
         self.is_hidden = False  # by hidepid, or in another PID namespace
         self._processes = processes
         self._allowance = _FULL_ALLOWANCE
+        self._tries: Counter[str] = Counter()  # by cgroup, so that each task gets its turn
         self._thread: threading.Thread | None = None
 
     @property
@@ -59,7 +61,9 @@ class TaskReader:
         if self.is_busy or self._allowance <= 0:
             return None
         self.told = self.told._replace(tasks=self.told.tasks & {group.path for group in groups})
-        unread = sorted(self.unread(groups), key=lambda group: group.step not in WHOLE_JOB_STEPS)
+        unread = self.unread(groups)
+        self._tries = Counter({group.path: self._tries[group.path] for group in unread})
+        unread.sort(key=lambda group: (self._tries[group.path], group.step not in WHOLE_JOB_STEPS))
         return self._start(lambda: self._read(unread, has_accounting)) if unread else None
 
     def unread(self, groups: Sequence[TaskGroup]) -> list[TaskGroup]:
@@ -93,6 +97,7 @@ class TaskReader:
         for group in groups:
             if self.told.is_final or self._allowance <= 0:
                 return
+            self._tries[group.path] += 1
             try:
                 self._read_task(group, has_accounting)
             except PermissionError:

@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from otel_slurm.config import load_config
+from otel_slurm.config.node import NodeSettings
 from tests.examples.stack import EXAMPLES, ShippedCollector, write_url
 from tests.support.agent import get
 from tests.support.daemons import missing_programs
@@ -61,6 +62,20 @@ def test_both_grant_two_capabilities_and_hide_neither_processes_nor_gpus():
     )
     capabilities = CONTAINER["securityContext"]["capabilities"]
     assert (capabilities["drop"], set(capabilities["add"]), POD["hostPID"]) == (["ALL"], needed, True)
+
+
+def test_the_unit_may_open_devices_of_mode_0660():
+    assert setting("SupplementaryGroups") == "video"
+
+
+def test_the_pod_starts_on_a_tainted_host_without_slurms_files():
+    assert POD["tolerations"] == [{"operator": "Exists"}]
+    on_host = {
+        each["hostPath"]["path"]: each["hostPath"]["type"] for each in POD["volumes"] if "hostPath" in each
+    }
+    for folder in ("/etc/slurm", NodeSettings().notes_dir):
+        assert on_host[folder] == "DirectoryOrCreate"
+        assert folder in [mount["mountPath"] for mount in CONTAINER["volumeMounts"]]
 
 
 def test_the_pods_settings_read_a_node_and_push_it(tmp_path):

@@ -58,7 +58,7 @@ def test_each_job_has_its_user_account_and_partition(node):
         ("guest", "cgroups"): 1,
         ("guest", "gpus"): 1,
     }
-    assert page.total("slurm_agent_source_incomplete") is None
+    assert page.by("slurm_agent_source_incomplete", "reason") == {"job_unidentified": 1}  # salloc and silent
     assert set(page.by(MEMORY, "job_id")) == set(vars(jobs).values())
     held = page.by("slurm_node_job_cpu_limit", "job_id", "node", "user", "queue", "pool")
     assert held[jobs.spinner, "n1", "daemon", "physics", "batch"] == 2

@@ -3,8 +3,10 @@
 import gzip
 import json
 import shutil
+import subprocess
 from types import SimpleNamespace
 
+from otel_slurm.node.prolog import script_text
 from tests.support.agent import ROOT
 
 TREES = ROOT / "tests/node/trees"
@@ -85,6 +87,30 @@ class MadeUpTree(NodeTree):
         }
         _write(self.proc / str(pid), process)
         return pid
+
+    def run_script(self, script, job, **variables):
+        """The real prolog or epilog, as slurmd runs it."""
+        usual = {"SLURM_JOB_ID": job, "SLURM_JOB_UID": 2, "SLURM_JOB_USER": "bin", "SLURMD_NODENAME": "n1"}
+        usual |= {"SLURM_JOB_ACCOUNT": "chem", "SLURM_JOB_PARTITION": "gpu", "SLURM_JOB_CPUS_PER_NODE": 4}
+        env = {name: str(value) for name, value in (usual | variables).items()}
+        subprocess.run(
+            ["/bin/sh", "-c", script_text(script, str(self.folder / "notes"))], env=env, check=True
+        )
+
+    def add_settings(self, *lines):
+        with (self.folder / "slurm.conf").open("a") as conf:
+            conf.writelines(f"{line}\n" for line in lines)
+
+    def add_slurmd(self, *arguments, uid=0, pid=7, nested=False):
+        status = f"Uid:\t{uid}\t{uid}\t{uid}\t{uid}\nNSpid:\t{pid}" + ("\t1\n" if nested else "\n")
+        command = "".join(f"{word}\0" for word in (self.folder / "sbin/slurmd", *arguments))
+        _write(self.proc / str(pid), {"comm": "slurmd\n", "status": status, "cmdline": command})
+
+    def move_to_pod(self, pod):
+        """Moves Slurm's scope, which then names no node, to below that folder."""
+        scope = self.cgroup / pod / "system.slice/slurmstepd.scope"
+        scope.parent.mkdir(parents=True)
+        self.scope = self.scope.rename(scope)
 
     def write(self, job, name, text):
         (self.scope / f"job_{job}" / name).write_text(text)

@@ -62,7 +62,7 @@ def first_pid(guest, job):
 
 def agent_command(*arguments, capabilities=("dac_read_search", "sys_ptrace"), env=None):
     """As an ordinary user with just these capabilities."""
-    granted = ",".join(f"+{name}" for name in capabilities)
+    granted = ",".join(f"+{name}" for name in capabilities) or "-all"
     privileges = f"{as_user('mail')} --inh-caps={granted} --ambient-caps={granted}"
     variables = [f"{name}={value}" for name, value in {"PYTHONPATH": ROOT, **(env or {})}.items()]
     program = ["env", *variables, sys.executable, "-m", "otel_slurm", *map(str, arguments)]

@@ -33,19 +33,16 @@ def check_prolog(settings: NodeSettings) -> Iterator[Finding]:
     with tempfile.TemporaryDirectory() as scratch:
         for script in SCRIPTS:
             yield from _script(conf, script, notes_dir, Path(scratch, "notes"))
-    has_prolog = bool(installed(conf, "prolog")) or notes_dir.is_dir()
+    has_prolog = bool(installed(conf, "prolog"))
     if conf.contains_jobs or (conf.runs_prolog_at_once and has_prolog):
         yield Finding("ok", "PrologFlags shows each job from the start of its allocation")
     else:
         text = "with these PrologFlags, a job is not seen until it runs a step on this node"
         yield Finding("warn", text, "set PrologFlags=Contain in slurm.conf, or Alloc with the prolog")
-    if (
-        "jobs" in (read_private_data(slurm_conf) or ())
-        and notes_dir.is_dir()
-        and notes_dir.stat().st_mode & 0o5
-    ):
-        text = f"PrivateData hides jobs, but any user of this node can read their notes in {notes_dir}"
-        yield Finding("warn", text, f"install the scripts again, and run `chmod 750 {notes_dir}`")
+    are_notes_open = script_text("prolog", str(notes_dir)) in installed(conf, "prolog").values()
+    if are_notes_open and "jobs" in (read_private_data(slurm_conf) or ()):
+        text = "PrivateData hides jobs, but any user of this node can read the prolog's notes"
+        yield Finding("warn", text, "install the scripts again, which closes the notes")
     yield _privileges(has_prolog)
 
 

@@ -91,7 +91,7 @@ def measure_gpus(context: FamilyContext) -> Iterator[Item]:
 
 @family.reads("cgroups")
 def measure_jobs(context: FamilyContext) -> Iterator[Item]:
-    def points(_: str, job: NodeJob) -> Iterator[Point]:
+    def points(job: NodeJob) -> Iterator[Point]:
         key, usage = job_key(job, context.settings), job.usage
         values = {
             CPU_TIME: usage.cpu_time,
@@ -105,9 +105,14 @@ def measure_jobs(context: FamilyContext) -> Iterator[Item]:
         }
         return ((metric, key, value) for metric, value in values.items() if value is not None)
 
-    jobs = {_name(job): job for job in named_jobs(context) if not job.is_rerun}
-    yield Foldable(jobs, points, lambda job: job.cpus_held or 0)
+    # A job has two parts where two slurmd of this host report under one name.
+    jobs = group_by((job for job in named_jobs(context) if not job.is_rerun), _name)
+    yield Foldable(
+        jobs,
+        lambda _, parts: (point for job in parts for point in points(job)),
+        lambda parts: sum(job.cpus_held or 0 for job in parts),
+    )
 
 
 def _name(job: NodeJob) -> str:
-    return f"{job.cgroup}/{job.run}"
+    return f"{job.node}/{job.id}"

@@ -5,8 +5,8 @@ notes=${1:-@NOTES_DIR@}
 (
     PATH=/usr/bin:/bin:/run/current-system/sw/bin
     note=$notes/$SLURM_JOB_ID.$SLURMD_NODENAME
-    umask 022
-    [ -d "$notes" ] || mkdir -p -m @MODE@ "$notes"
+    umask @UMASK@
+    [ -d "$notes" ] || mkdir -p "$notes"
     # Root must not write in a folder that a user has prepared.
     [ -O "$notes" ] && [ ! -L "$notes" ] || exit
     rm -f "$note"

@@ -12,7 +12,7 @@ from otel_slurm.history import gaps
 from otel_slurm.model.jobs import Job
 from otel_slurm.model.runs import Run
 from otel_slurm.model.snapshot import Snapshot
-from otel_slurm.slurm.formats.jobs import looks_like_cron
+from otel_slurm.slurm.formats.job_fields import looks_like_cron
 
 
 class Scrontab:

@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from otel_slurm.slurm.formats.arrays import count_tasks
+from otel_slurm.slurm.formats.job_ids import count_tasks
 from otel_slurm.slurm.recording.credentials import without_credentials
 from otel_slurm.slurm.recording.file import Recording
 from otel_slurm.slurm.transport import Reply

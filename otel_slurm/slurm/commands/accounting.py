@@ -10,8 +10,8 @@ from otel_slurm.model.runs import Run
 from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.commands.tables import parse_table, unguessable_delimiter
 from otel_slurm.slurm.formats import values
-from otel_slurm.slurm.formats.arrays import count_tasks
-from otel_slurm.slurm.formats.jobs import exit_status, looks_like_cron, user_name
+from otel_slurm.slurm.formats.job_fields import exit_status, looks_like_cron, user_name
+from otel_slurm.slurm.formats.job_ids import count_tasks
 from otel_slurm.slurm.formats.runs import END_STATES, FAR_FUTURE, NO_NODES, Step, with_use
 from otel_slurm.slurm.formats.tres import accounted_resources, split_tres
 from otel_slurm.slurm.run_use import StepsQuery

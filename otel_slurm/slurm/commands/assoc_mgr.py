@@ -12,7 +12,7 @@ from otel_slurm.model.jobs import JobSpec
 from otel_slurm.model.scheduling import Bounds
 from otel_slurm.slurm.backend import Parsed, parse_rows
 from otel_slurm.slurm.commands.records import record_lines
-from otel_slurm.slurm.formats.jobs import user_name
+from otel_slurm.slurm.formats.job_fields import user_name
 from otel_slurm.slurm.formats.limits import Association, Scope, bounds_of_job, limit, limits_of_accounts
 from otel_slurm.slurm.transport import Reply
 from otel_slurm.support.errors import SourceError

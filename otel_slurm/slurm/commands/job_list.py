@@ -19,8 +19,7 @@ from otel_slurm.slurm.commands.squeue import (
     new_separator,
 )
 from otel_slurm.slurm.formats import values
-from otel_slurm.slurm.formats.arrays import TRUNCATED_REMEDY, count_tasks
-from otel_slurm.slurm.formats.jobs import (
+from otel_slurm.slurm.formats.job_fields import (
     PLACEHOLDER_FROM,
     Federation,
     exit_status,
@@ -28,6 +27,7 @@ from otel_slurm.slurm.formats.jobs import (
     placement_of,
     start_time,
 )
+from otel_slurm.slurm.formats.job_ids import TRUNCATED_REMEDY, count_tasks
 from otel_slurm.slurm.formats.tres import Request, job_resources, sockets_per_node
 from otel_slurm.slurm.transport import Output
 from otel_slurm.support.units import MIB

@@ -31,7 +31,7 @@ from otel_slurm.slurm.commands import (
 from otel_slurm.slurm.commands.backend import CommandBackend
 from otel_slurm.slurm.commands.time_used import with_true_elapsed
 from otel_slurm.slurm.formats import values
-from otel_slurm.slurm.formats.arrays import count_tasks
+from otel_slurm.slurm.formats.job_ids import count_tasks
 from otel_slurm.slurm.formats.job_options import output_path
 from otel_slurm.slurm.formats.reasons import classify_reason
 from otel_slurm.slurm.job_backend import NO_SUCH_JOB, OnAnotherCluster

@@ -1,14 +1,21 @@
-"""Job ids as users type them, and as Slurm lists them in a dependency."""
+"""Job ids as users type them and as a dependency lists them, and the task ids of an array."""
 
 import re
 from typing import NamedTuple
 
 from otel_slurm.model.job_records import Identity, JobId
+from otel_slurm.slurm.formats.values import count
 
 _JOB_ID = re.compile(r"(\d{1,10})(?:_(\d{1,10})|\+(\d{1,4}))?", re.ASCII)
 _LARGEST_ID = 2**32 - 3
 # Such as afterok:5(unfulfilled), after:7_*+10(unfulfilled) or singleton(unfulfilled).
 _DEPENDENCY = re.compile(r"([a-z]+)(?::(\d{1,10})(?:_(\d{1,10}|\*))?(?:\+(\d+))?)?(?:\((\w+)\))?", re.ASCII)
+_MOST_TASKS = 4_000_001  # the largest MaxArraySize
+
+TRUNCATED_REMEDY = (
+    "the task list of a job array was cut, so its count is a lower bound; "
+    "set SLURM_BITSTR_LEN=0 in the environment of slurmrestd"
+)
 
 
 class Dependency(NamedTuple):
@@ -53,3 +60,22 @@ def has_task(tasks: str, task: int) -> bool:
             if task in range(first, last + 1, step):
                 return True
     return False
+
+
+def count_tasks(tasks: str) -> tuple[int, bool]:
+    """The number of tasks in a string such as 1-5,9 or 0-99:3%10, and whether it was cut short."""
+    if tasks.count(",") >= _MOST_TASKS:
+        raise ValueError(f"an array has more than {_MOST_TASKS} tasks")
+    parts = tasks.partition("%")[0].split(",")  # %N limits how many run at once
+    if not parts[-1].endswith("..."):
+        return sum(map(_size, parts)), False
+    return sum(map(_size, parts[:-1])) + 1, True  # the cut range holds one task at least
+
+
+def _size(part: str) -> int:
+    span, colon, step = part.partition(":")
+    first, dash, last = span.partition("-")
+    low, high, stride = count(first), count(last if dash else first), count(step) if colon else 1
+    if high < low or stride == 0:
+        raise ValueError(f"{part[:40]!r} is not a range of array tasks")
+    return (high - low) // stride + 1

@@ -10,8 +10,8 @@ from otel_slurm.model.names import NONE
 from otel_slurm.model.runs import AccountingQuery, Run
 from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.formats import values
-from otel_slurm.slurm.formats.arrays import count_tasks
-from otel_slurm.slurm.formats.jobs import looks_like_cron
+from otel_slurm.slurm.formats.job_fields import looks_like_cron
+from otel_slurm.slurm.formats.job_ids import count_tasks
 from otel_slurm.slurm.formats.runs import END_STATES, FAR_FUTURE, NO_NODES, Step, with_use
 from otel_slurm.slurm.formats.tres import accounted_resources
 from otel_slurm.slurm.rest import fields

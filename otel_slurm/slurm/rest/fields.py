@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from otel_slurm.slurm.backend import Parsed, describe, parse_rows
 from otel_slurm.slurm.formats import values
-from otel_slurm.slurm.formats.jobs import wait_status
+from otel_slurm.slurm.formats.job_fields import wait_status
 from otel_slurm.support.errors import SourceError
 
 Shape = TypeVar("Shape")

@@ -9,9 +9,9 @@ from msgspec import UNSET, Struct, UnsetType
 from otel_slurm.model.jobs import FINISHED_STATES, JOB_FLAGS, Job, JobSpec, Placement
 from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.formats import values
-from otel_slurm.slurm.formats.arrays import TRUNCATED_REMEDY, count_tasks
 from otel_slurm.slurm.formats.gres import count_devices
-from otel_slurm.slurm.formats.jobs import Federation, job_spec, placement_of, start_time
+from otel_slurm.slurm.formats.job_fields import Federation, job_spec, placement_of, start_time
+from otel_slurm.slurm.formats.job_ids import TRUNCATED_REMEDY, count_tasks
 from otel_slurm.slurm.formats.tres import Devices, Request, job_resources, sockets_per_node
 from otel_slurm.slurm.rest import fields
 from otel_slurm.slurm.rest.fields import ExitCode, Number, Words, decode_rows

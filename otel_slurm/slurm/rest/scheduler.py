@@ -6,7 +6,7 @@ from msgspec import Struct
 from otel_slurm.model.scheduler import Controller, Diag, RpcTotal
 from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.formats import diag
-from otel_slurm.slurm.formats.jobs import user_name
+from otel_slurm.slurm.formats.job_fields import user_name
 from otel_slurm.slurm.rest import fields
 from otel_slurm.slurm.rest.fields import Number, decode_object, decode_rows
 from otel_slurm.slurm.rest.replies import AuthError, Envelope, is_auth_failure, rows

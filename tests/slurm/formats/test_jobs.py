@@ -3,8 +3,8 @@
 import pytest
 
 from otel_slurm.slurm.commands import job_list, squeue
-from otel_slurm.slurm.formats.arrays import count_tasks
-from otel_slurm.slurm.formats.jobs import Federation
+from otel_slurm.slurm.formats.job_fields import Federation
+from otel_slurm.slurm.formats.job_ids import count_tasks
 from tests.slurm.formats.replies import jobs_by_commands, jobs_by_rest, nonzero, only, reply, squeue_reply
 from tests.support.readings import GIB, Families
 

@@ -96,3 +96,16 @@ def test_v1_remembers_the_oom_kill_of_a_step_that_has_ended(tmp_path, open_reade
     [step] = tree.cgroup.glob(f"memory/*/uid_*/job_{tree.jobs.killed}/step_batch")
     shutil.rmtree(step)
     assert reader.read().total("slurm_node_job_oom_kills_total", job_id=tree.jobs.killed) == 1
+
+
+def test_v1_knows_a_suspended_job_and_the_memory_that_was_allocated(tmp_path, open_reader):
+    tree = CapturedTree(tmp_path, "22.05-v1")
+    [frozen] = tree.cgroup.glob(f"freezer/*/uid_*/job_{tree.jobs.spinner}/step_batch")
+    (frozen / "freezer.state").write_text("FROZEN\n")
+    [memory] = tree.cgroup.glob(f"memory/*/uid_*/job_{tree.jobs.spinner}")
+    (memory / "memory.soft_limit_in_bytes").write_text(f"{50 * MIB}\n")
+    page = open_reader(tree).read()
+    assert page.by("slurm_node_queue_held", "resource_type", queue="physics") == {
+        "cpu": 0,
+        "memory": 50 * MIB,
+    }

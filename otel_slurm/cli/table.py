@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from otel_slurm.engine.spec import Series, summed
+from otel_slurm.engine.series import Series, summed
 from otel_slurm.families.cluster import capacity
 from otel_slurm.model.names import ANY
 from otel_slurm.model.node_states import FAULT_STATES, node_state

@@ -17,7 +17,7 @@ from itertools import dropwhile
 from typing import NamedTuple
 
 from otel_slurm.engine.folding import Breakdown, LastSent, Part, needing_final_zero, with_final_zeros
-from otel_slurm.engine.spec import OTHER, DeclaredMetric, Foldable, Item, Series, SeriesId, cost_of, summed
+from otel_slurm.engine.series import OTHER, DeclaredMetric, Foldable, Item, Series, SeriesId, cost_of, summed
 
 # Shares of the budget.
 _SMALL = 0.05  # a breakdown that fits whole into this

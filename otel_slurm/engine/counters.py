@@ -16,7 +16,7 @@ from operator import add, sub
 from msgspec import Struct
 from msgspec.structs import replace
 
-from otel_slurm.engine.spec import OTHER, DeclaredMetric, Foldable, HistogramPoint, Key, Point, SeriesId
+from otel_slurm.engine.series import OTHER, DeclaredMetric, Foldable, HistogramPoint, Key, Point, SeriesId
 from otel_slurm.model.names import NONE
 from otel_slurm.state.tables import Tables
 from otel_slurm.support.grouping import group_by, joined

@@ -14,7 +14,7 @@ from otel_slurm.engine.counters import CounterRules, CounterStore
 from otel_slurm.engine.family import Family, FamilyReport
 from otel_slurm.engine.folding import FamilyFailed
 from otel_slurm.engine.metric_set import MetricSet
-from otel_slurm.engine.spec import DeclaredMetric, HistogramPoint, Key, summed
+from otel_slurm.engine.series import DeclaredMetric, HistogramPoint, Key, summed
 from otel_slurm.history.changes import Changes
 from otel_slurm.model.delivery import AgentStatus
 from otel_slurm.model.snapshot import Shortfall, Snapshot

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from otel_slurm.config import Config
 from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.spec import DeclaredMetric, Foldable, Item, Point
+from otel_slurm.engine.series import DeclaredMetric, Foldable, Item, Point
 from otel_slurm.model.snapshot import SourceName
 
 

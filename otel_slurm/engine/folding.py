@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from otel_slurm.engine.spec import OTHER, Foldable, Series, SeriesId, cost_of, summed
+from otel_slurm.engine.series import OTHER, Foldable, Series, SeriesId, cost_of, summed
 
 # The members that had their own series in the last reading, each with the series that need a final zero.
 LastSent = dict[str, list[SeriesId]]

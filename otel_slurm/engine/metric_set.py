@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from otel_slurm.engine.spec import DeclaredMetric, HistogramPoint, Key, Point, SeriesId
+from otel_slurm.engine.series import DeclaredMetric, HistogramPoint, Key, Point, SeriesId
 from otel_slurm.model.snapshot import Shortfall, SourceName, SourceStatus
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from opentelemetry.metrics import CallbackOptions, Meter, MeterProvider, Observation
 
 from otel_slurm.engine.metric_set import MetricSet
-from otel_slurm.engine.spec import DeclaredMetric
+from otel_slurm.engine.series import DeclaredMetric
 from otel_slurm.version import __version__
 
 SCOPE = "otel_slurm"

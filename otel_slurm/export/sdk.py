@@ -12,7 +12,7 @@ from opentelemetry.sdk.metrics.view import View
 from opentelemetry.sdk.resources import Resource
 
 from otel_slurm.engine.metric_set import MetricSet
-from otel_slurm.engine.spec import DeclaredMetric
+from otel_slurm.engine.series import DeclaredMetric
 from otel_slurm.export.collection import Collection, with_points
 from otel_slurm.export.instruments import SCOPE, UNLIMITED, register_observables
 from otel_slurm.export.prometheus.reader import SharingReader

@@ -7,7 +7,7 @@ from otel_slurm.config import Config
 from otel_slurm.config.patterns import matcher, split_names
 from otel_slurm.config.schema import not_one_of
 from otel_slurm.engine.family import Family, without_metrics
-from otel_slurm.engine.spec import DeclaredMetric
+from otel_slurm.engine.series import DeclaredMetric
 from otel_slurm.families.attribute_names import check_attribute_names
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.support.errors import ConfigError

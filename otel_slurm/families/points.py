@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
 from operator import attrgetter
 
-from otel_slurm.engine.spec import DeclaredMetric, Foldable, Key, Point
+from otel_slurm.engine.series import DeclaredMetric, Foldable, Key, Point
 from otel_slurm.support.grouping import group_by, joined
 from otel_slurm.view.cohorts import Cohort, jobs_in
 from otel_slurm.view.tally import Summary, Tally, summary

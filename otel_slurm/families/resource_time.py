@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.counters import CounterStore
-from otel_slurm.engine.spec import DeclaredMetric, Key
+from otel_slurm.engine.series import DeclaredMetric, Key
 from otel_slurm.history.changes import Consumption
 from otel_slurm.model.runs import Run
 

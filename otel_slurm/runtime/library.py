@@ -13,7 +13,7 @@ from opentelemetry.sdk.metrics.view import View
 from otel_slurm.config import Config
 from otel_slurm.config.cautions import SHORTEST_INTERVAL, at_safe_pace, reads_slurm
 from otel_slurm.engine.metric_set import MetricSet
-from otel_slurm.engine.spec import DeclaredMetric
+from otel_slurm.engine.series import DeclaredMetric
 from otel_slurm.export.instruments import SCOPE, UNLIMITED, register_observables
 from otel_slurm.runtime.monitor import ClusterMonitor
 from otel_slurm.runtime.opening import open_cluster

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from otel_slurm.engine.budget import Budget, Output
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.folding import FamilyFailed
-from otel_slurm.engine.spec import Foldable
+from otel_slurm.engine.series import Foldable
 from otel_slurm.model.accounts import Share
 from otel_slurm.model.cluster import License
 from tests.support.readings import GIB, NOW, Families, job, node

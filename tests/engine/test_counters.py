@@ -14,7 +14,7 @@ from opentelemetry.sdk.resources import Resource
 from otel_slurm.config import Cluster, Config
 from otel_slurm.engine.evaluator import Evaluator
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import OTHER, Q
+from otel_slurm.engine.series import OTHER, Q
 from otel_slurm.export.sdk import SdkBridge
 from otel_slurm.model.accounts import Share
 from otel_slurm.model.delivery import AgentStatus

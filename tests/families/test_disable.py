@@ -4,7 +4,7 @@ import pytest
 
 from otel_slurm import Cluster, Config, ConfigError
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Foldable
+from otel_slurm.engine.series import Foldable
 from otel_slurm.families.catalogue import FAMILIES, choose_families, sources_of
 from otel_slurm.runtime.opening import open_cluster, open_for_one_reading
 from tests.support.agent import RECORDINGS, once

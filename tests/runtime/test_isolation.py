@@ -3,7 +3,7 @@
 import pytest
 
 from otel_slurm.engine.family import Producer
-from otel_slurm.engine.spec import Foldable
+from otel_slurm.engine.series import Foldable
 from otel_slurm.families.cluster import licenses
 from otel_slurm.history.history import History
 from tests.support.agent import RECORDINGS, RunningAgent, once

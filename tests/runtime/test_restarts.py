@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from otel_slurm.config import Cluster, Config
 from otel_slurm.engine.counters import CounterStore
-from otel_slurm.engine.spec import OTHER
+from otel_slurm.engine.series import OTHER
 from otel_slurm.families.catalogue import choose_families
 from otel_slurm.model.accounts import Share
 from otel_slurm.model.delivery import AgentStatus

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family, FamilyReport
-from otel_slurm.engine.spec import DeclaredMetric, Point
+from otel_slurm.engine.series import DeclaredMetric, Point
 from otel_slurm.model.delivery import DeliveryCounts
 
 family = Family("agent", "Whether the numbers can be trusted, and whether they arrive.")

@@ -6,7 +6,7 @@ from itertools import product
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Key, Point
+from otel_slurm.engine.series import Key, Point
 from otel_slurm.model.names import ANY, NONE
 from otel_slurm.model.node_states import NODE_STATES, node_state
 from otel_slurm.model.nodes import Node

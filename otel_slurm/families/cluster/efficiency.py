@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Item, Q
+from otel_slurm.engine.series import Item, Q
 
 family = Family(
     "efficiency",

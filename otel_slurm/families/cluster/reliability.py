@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Cap, Foldable, Item, Point
+from otel_slurm.engine.series import Cap, Foldable, Item, Point
 from otel_slurm.history.changes import FailureStreak
 
 Value = TypeVar("Value")

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.counters import Baseline
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import DeclaredMetric, Item, Key, Point, SeriesId
+from otel_slurm.engine.series import DeclaredMetric, Item, Key, Point, SeriesId
 from otel_slurm.model.scheduler import Diag, RpcTotal
 from otel_slurm.support.grouping import group_by
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Foldable, Item, Point
+from otel_slurm.engine.series import Foldable, Item, Point
 from otel_slurm.model.accounts import Share, lineage
 
 family = Family("shares", "Fair share by account. Here `queue` is always the account.", per_account=True)

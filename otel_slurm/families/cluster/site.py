@@ -10,7 +10,7 @@ from otel_slurm.config.patterns import is_pattern, matcher, pattern_weight, spli
 from otel_slurm.config.schema import AttributeTables
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import DeclaredMetric, Foldable, Item, Key, Point
+from otel_slurm.engine.series import DeclaredMetric, Foldable, Item, Key, Point
 from otel_slurm.model.accounts import lineage
 from otel_slurm.model.names import NONE
 from otel_slurm.slurm.formats.hostlist import iter_hosts

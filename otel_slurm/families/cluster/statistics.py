@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Item, Point, Q
+from otel_slurm.engine.series import Item, Point, Q
 from otel_slurm.families.points import bucket_points, by_queue, statistic_points
 from otel_slurm.support.grouping import group_by
 from otel_slurm.view.cohorts import Cohort, by_resource, resource_sizes, times_of

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Foldable, Item, Point, Q
+from otel_slurm.engine.series import Foldable, Item, Point, Q
 from otel_slurm.model.jobs import Job
 from otel_slurm.model.runs import StepUsage, known_sum
 from otel_slurm.support.grouping import group_by, joined

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import OTHER, DeclaredMetric, Foldable, Item, Key, Point
+from otel_slurm.engine.series import OTHER, DeclaredMetric, Foldable, Item, Key, Point
 from otel_slurm.families.cluster.limits import LIMIT_KEY, fullness
 from otel_slurm.families.cluster.scheduler import growth, in_unit, rpc_counts
 from otel_slurm.families.cluster.shares import weight

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.spec import Key, Q
+from otel_slurm.engine.series import Key, Q
 from otel_slurm.model.node_jobs import UNKNOWN, JobGpu, NodeJob
 
 J = ("node", "job_id", "user", *Q)

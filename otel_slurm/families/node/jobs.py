@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Foldable, Item, Point
+from otel_slurm.engine.series import Foldable, Item, Point
 from otel_slurm.families.node.attributes import J, job_key, named_gpus, named_jobs
 from otel_slurm.model.node_jobs import UNKNOWN, JobGpu, NodeJob
 from otel_slurm.support.grouping import group_by

@@ -6,7 +6,7 @@ from typing import TypeVar, get_args
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Foldable, Item, Key, Point, Q
+from otel_slurm.engine.series import Foldable, Item, Key, Point, Q
 from otel_slurm.families.node.attributes import included_gpus, included_jobs, queue_of
 from otel_slurm.model.node_jobs import GpuState, JobGpu, NodeJob
 from otel_slurm.support.grouping import group_by

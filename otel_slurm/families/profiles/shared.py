@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import DeclaredMetric, Key, Point
+from otel_slurm.engine.series import DeclaredMetric, Key, Point
 from otel_slurm.model.jobs import JobSpec
 from otel_slurm.model.nodes import Node
 from otel_slurm.view.cohorts import Cohort

@@ -6,7 +6,7 @@ from itertools import chain
 
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.family import Family
-from otel_slurm.engine.spec import Foldable, Item, Point
+from otel_slurm.engine.series import Foldable, Item, Point
 from otel_slurm.families.cluster.faults import LONGEST_REASON
 from otel_slurm.families.profiles import shared
 from otel_slurm.families.profiles.shared import Table

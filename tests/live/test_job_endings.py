@@ -199,7 +199,6 @@ def test_after_the_controller_has_lost_its_jobs(slurm):
     wait_until(lambda: slurm.run(f"sacct -nXP -j {array} -o State").split() == ["COMPLETED"] * 3, "the array")
     plain = recorded(slurm, slurm.submit(f"-D {slurm.work} -o %j.out", script="true"))
     lost = recorded(slurm, slurm.submit("", script="true"))
-    sql(slurm, f"update lab_job_table set state=1, time_end=0 where id_job={lost}")
 
     def forget(first_id):
         slurm.daemons["slurmctld"].terminate()
@@ -208,14 +207,15 @@ def test_after_the_controller_has_lost_its_jobs(slurm):
         slurm.restart_controller(FirstJobId=first_id)
 
     forget(array)
-    for answer in answers(slurm, lost):
-        assert (answer["state"], answer["runs"]) == ("unknown", [])
-        assert "Accounting has it as running on n" in answer["note"]
     for answer in answers(slurm, plain):
         assert answer["output"] == (f"{slurm.work}/{plain}.out" if release() >= (24, 5) else None)
 
     assert slurm.start("", script="exit 3", until="FAILED") == array
     wait_until(lambda: "FAILED" in slurm.run(f"sacct -nXD -j {array} -o State"), "accounting")
+    sql(slurm, f"update lab_job_table set state=1, time_end=0 where id_job={lost}")
+    for answer in answers(slurm, lost):
+        assert (answer["state"], answer["runs"]) == ("unknown", [])
+        assert "Accounting has it as running on n" in answer["note"]
     for _ in ("while the controller holds it", "from accounting alone"):
         for answer in answers(slurm, array):
             assert (answer["id"], [run["state"] for run in answer["runs"]]) == (array, ["failed"])

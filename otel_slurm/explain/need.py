@@ -31,6 +31,10 @@ class Need(NamedTuple):
     constraints: str
     seconds: int
 
+    @property
+    def has_gpus(self) -> bool:
+        return "gpu" in self.devices_per_node or "gpu" in self.devices_per_job
+
     def share(self, amount: int) -> int:
         """What each node gives if the job is spread evenly."""
         return -(-amount // self.nodes)

@@ -94,6 +94,9 @@ def _refusal(
         return f"reservation {coming.name} begins in {gap}, before the job's time limit would end"
     if need.whole_nodes and node.allocated_cpus:
         return "in use, and the job needs whole nodes"
+    # With GPUs, no amount may also mean DefMemPerGPU.
+    if need.memory == 0 and node.allocated_memory and not need.has_gpus:
+        return "in use, and the job needs all of a node's memory"
     if not (lacking := _lacking(least, usable)):
         return ""
     if not _lacking(least, usable + reserved):
@@ -110,8 +113,7 @@ def _doubt(node: Node, need: Need, reservations: Sequence[Reservation], now: flo
         return "whether nodes power up"
     if node.keeps_cores_for_gpus:
         return "RestrictedCoresPerGPU"
-    wants_gpus = "gpu" in need.devices_per_node or "gpu" in need.devices_per_job
-    if wants_gpus and any(gres.name in SLICES and gres.used for gres in node.gres):
+    if need.has_gpus and any(gres.name in SLICES and gres.used for gres in node.gres):
         return "which GPUs are shared"
     return ""
 

@@ -40,14 +40,12 @@ def explain_waiting(record: JobRecord, job_id: str, runs: Sequence[RunReport], l
         licenses=awaited_licenses(spec, lookup),
     )
     waiting.obstacles = _own_obstacles(record, waiting, runs, lookup)
+    if waiting.obstacles:
+        waiting.explanation = waiting.obstacles[0].text
     if spec.state == "pending":
         _add_prospects(waiting, record, job_id, lookup)
     if spec.restarts and not spec.cron:
         waiting.requeued = why_requeued(runs[-1] if runs else None)
-    if waiting.obstacles and not (
-        spec.cause == "capacity" and waiting.obstacles[0].kind in ("nodes", "queue")
-    ):
-        waiting.explanation = waiting.obstacles[0].text
     return waiting
 
 
@@ -98,6 +96,8 @@ def _add_prospects(waiting: Waiting, record: JobRecord, job_id: str, lookup: Loo
         waiting.ahead = [jobs_ahead(record, pool, lookup) for pool in spec.partitions]
     is_first = not any(ahead.jobs for ahead in waiting.ahead)
     waiting.obstacles = list(dict.fromkeys([*waiting.obstacles, *unseen, *seen]))
+    if is_queued and (cause := _first_cause(spec, unseen, prospects)):
+        waiting.explanation = cause.text
     if not is_first:
         waiting.obstacles.append(Obstacle("queue", "Other jobs are offered its nodes first."))
     for prospect in prospects:
@@ -112,6 +112,15 @@ def _add_prospects(waiting: Waiting, record: JobRecord, job_id: str, lookup: Loo
         changes = changes_for(record, job_id, barred, lookup)
         # To a job that may fit as it is, only a change that starts it is of use.
         waiting.changes = [change for change in changes if change.starts_now or barred == prospects]
+
+
+def _first_cause(spec: JobSpec, unseen: Sequence[Obstacle], prospects: Sequence[Prospect]) -> Obstacle | None:
+    """What says more than Slurm's reason. A job waits for it only if each of its partitions has one."""
+    if unseen:
+        return unseen[0]
+    firsts = [prospect.obstacles[0] for prospect in prospects if prospect.obstacles]
+    only_for_room = spec.cause == "capacity" and any(found.kind == "nodes" for found in firsts)
+    return firsts[0] if len(firsts) == len(prospects) and not only_for_room else None
 
 
 def _unseen_cause(waiting: Waiting, spec: JobSpec, prospects: Sequence[Prospect]) -> list[Obstacle]:

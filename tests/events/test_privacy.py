@@ -137,7 +137,7 @@ def screened(queued, **settings):
 def test_what_the_screen_leaves_of_a_queued_event():
     assert screened(event(), events=EventSettings(job_names=True)) == {"queue", "user", "job_name"}
     assert screened(event()) == {"queue", "user"}
-    assert screened(event(set_by="root"), **NO_USERS) == {"queue"}
+    assert screened(event(set_by="root", cancelled_by="boss"), **NO_USERS) == {"queue"}
     assert screened(event(queue="ann"), **NO_USERS) == set(), "its queue was the user"
     assert screened(event(account="ann"), **NO_USERS) == {"queue"}
     assert screened(event(queue="batch"), exclude_queues=["physics"]) is None, "its queue was the partition"

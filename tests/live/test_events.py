@@ -138,6 +138,10 @@ def test_each_of_sacct_s_runs_starts_and_ends_once(scene, way):
         (run["JobIDRaw"], int(run["Start"]), run["NodeList"], int(run["AllocTRES"]["cpu"])) for run in ran
     )
     assert {event["user"] for event in ended} == {"daemon"}
+    submitted = {(run["JobIDRaw"], int(run["Submit"])) for run in scene.runs}
+    assert {(event["job_id"], event["submit_time"]) for event in ended} == submitted
+    cancellers = {event.get("cancelled_by") for event in ended if event["state"] == "cancelled"}
+    assert cancellers - {None} == {"root"}
     assert scene.collectors[way].requests() == [], "a destination for logs gets no metrics"
 
 

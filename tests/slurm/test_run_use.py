@@ -175,3 +175,18 @@ def test_a_thousand_runs_take_three_short_requests_by_rest():
     runs = RestBackend(server, 10**6).read("accounting", poll).value.runs
     assert [run.cpu_time for run in runs] == [100] * 1000
     assert [len(path) < 8000 for path in server.paths] == [True] * 3
+
+
+def test_by_rest_the_peaks_of_gpus_and_of_the_fullest_node():
+    def tres(memory, utilization, on_gpus):
+        gpu = [("gpuutil", utilization), ("gpumem", on_gpus)]
+        return [{"type": "mem", "count": memory}, *({"type": "gres", "name": n, "count": c} for n, c in gpu)]
+
+    job = rest_job([step()])
+    job["steps"][0] |= {
+        "tasks": {"count": 4},
+        "nodes": {"count": 3},
+        "tres": {"requested": {"total": tres(900, 200, 70), "max": tres(300, 60, 20)}},
+    }
+    [run] = rest.parse_runs(Envelope(jobs=[msgspec.Raw(msgspec.json.encode(job))]), with_steps=True).value
+    assert (run.peak_node_memory, run.gpu_utilization_peak, run.gpu_memory_peak) == (600, 60, 70)

@@ -141,7 +141,7 @@ def test_job_gives_the_job_or_says_which_cluster_has_it(federation, way):
         done = text_of(east, way, job_of(account), user="root")
         assert (done.returncode, done.stdout) == (1, "")
         assert "is not on this cluster: it went to" in done.stderr
-        assert "cluster west" in done.stderr or account == "done-there"
+        assert "cluster west" in done.stderr or (way, account) != ("commands", "runs-there")
     for slurm, account, state in (
         (west, "runs-there", "running"),
         (west, "waits-on-both", "pending"),

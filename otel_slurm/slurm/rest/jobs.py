@@ -35,7 +35,7 @@ class RestJob(Struct):
     federation_siblings_active: str | None = None
     federation_siblings_viable: str | None = None
     flags: Words = None
-    gres_detail: tuple[str, ...] | None = None
+    gres_detail: tuple[str | None, ...] | None = None  # None for a node on which it has no devices
     licenses: str | None = None
     max_nodes: Number = None
     memory_per_cpu: Number = None
@@ -150,7 +150,7 @@ def _spec(job: RestJob, known: dict[tuple[Any, ...], JobSpec | None]) -> JobSpec
     )
     held: Devices = Counter()
     if job.tres_alloc_str:
-        for detail in job.gres_detail or ():
+        for detail in filter(None, job.gres_detail or ()):
             held.update({key: n for key, n in count_devices(detail).items() if key[0] == "gpu"})
     given: dict[str, Any] = {
         "state": shown_state(job.job_state),

@@ -9,7 +9,6 @@ from otel_slurm.config.events import Events
 from otel_slurm.events.declarations import NODE_JOB_ENDED
 from otel_slurm.events.records import Event
 from otel_slurm.model.node_jobs import UNKNOWN, JobEnd, JobGpu, NodeJob
-from otel_slurm.model.snapshot import Snapshot
 from otel_slurm.support.grouping import group_by
 
 # A figure that is made of samples is unknown if more of the run than this lies outside them.
@@ -17,10 +16,10 @@ _MOST_SECONDS_UNSEEN = 60
 
 
 def find_node_events(
-    snapshot: Snapshot, jobs: Iterable[NodeJob], site: ClusterSettings, settings: Events
+    cluster: str, jobs: Iterable[NodeJob], gpus: Iterable[JobGpu], site: ClusterSettings, settings: Events
 ) -> Iterator[Event]:
-    """`jobs` are those of the snapshot that may be named."""
-    gpus = group_by(snapshot.gpus.of_jobs, lambda gpu: gpu.job.key)
+    """`jobs` are those of a reading that may be named."""
+    gpus_by_run = group_by(gpus, lambda gpu: gpu.job.key)
     for job in jobs:
         if not (end := job.end):
             continue
@@ -37,16 +36,16 @@ def find_node_events(
             "cpu_used_seconds": _rounded(job.usage.cpu_time),
             "memory_peak_bytes": job.memory_peak if end.unseen_seconds <= _MOST_SECONDS_UNSEEN else None,
             "oom_kills": job.usage.oom_kills,
-            **_of_gpus(job, end, gpus.get(job.key, ())),
+            **_of_gpus(job, end, gpus_by_run.get(job.key, ())),
         }
         known = {name: value for name, value in attributes.items() if value is not None and value != UNKNOWN}
         yield Event(
             NODE_JOB_ENDED.name,
-            f"{snapshot.cluster}/{job.id}/{job.node}/{job.run}/node.job.ended",
+            f"{cluster}/{job.id}/{job.node}/{job.run}/node.job.ended",
             int(end.time),
             "WARN" if job.usage.oom_kills else "INFO",
             _body(job, end),
-            {**known, **site.attributes, "cluster": snapshot.cluster},
+            {**known, **site.attributes, "cluster": cluster},
             identity.account,
         )
 

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.config.node import NodeSettings
 from otel_slurm.config.schema import changed
 from otel_slurm.config.unmatched import NO_MATCH, find_mismatches, losses
-from otel_slurm.model.node_jobs import UNKNOWN, NodeGpus, NodeJob
+from otel_slurm.model.node_jobs import UNKNOWN, JobGpu, NodeGpus, NodeJob
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.node.gpu_sampler import GpuSampler
 from otel_slurm.node.gres_conf import GpuConf
@@ -28,7 +29,7 @@ from otel_slurm.support.errors import NotOffered, SourceError
 log = logging.getLogger(__name__)
 
 # Seconds between samples. A sample's cost grows with the jobs, so many jobs are sampled less often.
-_SHORTEST_PAUSE, _LONGEST_PAUSE, _PAUSE_PER_JOB = 2, 5, 1 / 32
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _PAUSE_PER_JOB = 2, 6, 1 / 32
 
 
 class NeedsCgroups(SourceError):
@@ -59,6 +60,11 @@ class NodeBackend:
     @property
     def node_name(self) -> str:
         return self._jobs.node_name
+
+    @property
+    def gpus_of_ended_jobs(self) -> Sequence[JobGpu]:
+        """Those of the last reading, also if NVML did not answer for it."""
+        return self._gpus.of_ended_jobs
 
     def read(self, name: SourceName, poll: PollContext) -> Parsed[Any]:
         if name == "cgroups":

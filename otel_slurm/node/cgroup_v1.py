@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 from otel_slurm.model.node_jobs import CgroupUsage
 from otel_slurm.node.cgroups import JobCgroup, TaskGroup, split_memory
@@ -20,17 +22,24 @@ _MISSING = {
 }
 
 
+class _Run(NamedTuple):
+    cgroup: JobCgroup  # with the inode by which the run was first known
+    controller: str  # the one that its path is in
+    inode: int  # of that path
+
+
 class CgroupV1:
     def __init__(self, root: str) -> None:
         self.nodes: set[str] = set()
         self._root = root
         self._in_use: set[str] = set()
+        self._runs: dict[str, _Run] = {}  # by the cgroup's name
         # The kernel counts a kill only in the victim's own cgroup, which goes when its step ends.
         self._oom_kills: dict[int, dict[str, int]] = {}  # by the job's inode, then by cgroup
 
     def find_jobs(self) -> list[JobCgroup] | None:
         self._in_use, self.nodes = set(), set()
-        jobs: dict[str, JobCgroup] = {}
+        found: dict[str, dict[str, JobCgroup]] = {}  # by name, then by controller
         for controller in _CONTROLLERS:
             for folder in subfolders(f"{self._root}/{controller}"):
                 if slurm := _SLURM.fullmatch(folder.name):
@@ -38,9 +47,11 @@ class CgroupV1:
                     if slurm["node"]:
                         self.nodes.add(slurm["node"])
                     for job in _jobs_in(folder.path, folder.name, slurm["node"]):
-                        jobs.setdefault(job.name, job)
-        self._oom_kills = {job.inode: self._oom_kills.get(job.inode, {}) for job in jobs.values()}
-        return list(jobs.values()) if self._in_use else None
+                        found.setdefault(job.name, {})[controller] = job
+        self._runs = {name: _followed(self._runs.get(name), cgroups) for name, cgroups in found.items()}
+        jobs = [run.cgroup for run in self._runs.values()]
+        self._oom_kills = {job.inode: self._oom_kills.get(job.inode, {}) for job in jobs}
+        return jobs if self._in_use else None
 
     def usage(self, job: JobCgroup, earlier: CgroupUsage | None = None) -> CgroupUsage | None:
         path = f"{self._root}/memory/{job.name}"
@@ -88,6 +99,17 @@ class CgroupV1:
             elif count == 0:
                 kills.setdefault(job.path, 0)  # known to be 0, without an entry for each of countless steps
         return sum(kills.values()) if kills else None
+
+
+def _followed(before: _Run | None, cgroups: dict[str, JobCgroup]) -> _Run:
+    """Slurm makes and removes a job's cgroups one controller at a time. All the while it is one run."""
+    controller, first = next(iter(cgroups.items()))
+    if before and before.controller not in cgroups:
+        if _CONTROLLERS.index(controller) > _CONTROLLERS.index(before.controller):
+            return before  # it is ending
+    elif before and cgroups[before.controller].inode == before.inode:
+        return _Run(replace(first, inode=before.cgroup.inode), controller, first.inode)
+    return _Run(first, controller, first.inode)
 
 
 def _jobs_in(path: str, name: str, node: str | None) -> Iterator[JobCgroup]:

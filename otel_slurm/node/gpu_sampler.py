@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from otel_slurm.config.node import NodeSettings
-from otel_slurm.model.node_jobs import GpuState, NodeGpus, NodeJob, RunKey
+from otel_slurm.model.node_jobs import GpuState, JobGpu, NodeGpus, NodeJob, RunKey
 from otel_slurm.node.gpu_ledger import GpuLedger
 from otel_slurm.node.gpus import Attribution, GpuAttributor
 from otel_slurm.node.gres_conf import GpuConf
@@ -17,7 +17,7 @@ from otel_slurm.support.errors import SourceError
 
 # For memory, energy and processes. NVML's own process samples utilization more often.
 _SECONDS_BETWEEN_SAMPLES = 5
-_PATIENCE = 3  # seconds for which a reading waits for NVML once it is open
+_PATIENCE = 5  # seconds for which a reading waits for NVML once it is open
 _SHORT_PATIENCE = 0.5  # between readings, and after it has failed to answer
 
 
@@ -25,6 +25,7 @@ class GpuSampler:
     """Its methods may be called from any thread."""
 
     def __init__(self, settings: NodeSettings, timeout: float) -> None:
+        self.of_ended_jobs: Sequence[JobGpu] = ()  # of the last reading
         self._nvml = Nvml(timeout)
         self._attributor = GpuAttributor(ProcFs(settings.proc_root))
         self._ledger = GpuLedger()
@@ -67,6 +68,7 @@ class GpuSampler:
                     self._sample(running, conf, self._patience(seconds_left))
             finally:
                 gpus, were_busy = self._ledger.take(jobs)
+                self.of_ended_jobs = [gpu for gpu in gpus if gpu.job.end]
             if self._failure or not (last := self._last):
                 raise self._failure or NoAnswer("NVML was not asked before the agent stopped")
         states = Counter(_state(device, were_busy) for device in last.scheduled)
@@ -97,7 +99,8 @@ class GpuSampler:
         try:
             gpus = self._nvml.devices(patience)
         except SourceError as error:
-            self._failure = error
+            if not self._is_stopping:  # stopping interrupts it, which is no fault of the driver's
+                self._failure = error
             raise
         if self._opening != self._nvml.openings:
             self._opening = self._nvml.openings

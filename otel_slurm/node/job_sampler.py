@@ -15,7 +15,7 @@ from otel_slurm.node.oom_kills import OomKills
 from otel_slurm.slurm.backend import Parsed
 
 _LONGEST_GAP = 15  # seconds between two samples, within which a job's start or end can be placed
-_SECONDS_BETWEEN_FULL_SAMPLES = 20  # the others read only what changes from second to second
+_SECONDS_BETWEEN_FULL_SAMPLES = 30  # the others read only what changes from second to second
 
 
 @dataclass
@@ -35,13 +35,17 @@ class _Run:
     is_rerun: bool = False
 
     def note(self, job: NodeJob, now: float, kills: OomKills) -> None:
-        usage, before = job.usage, self.job.usage
-        if self.job.folders and (not job.folders or (usage.cpu_time or 0) < (before.cpu_time or 0)):
+        usage = job.usage
+        has_new_cgroup = usage.cpu_time is not None and usage.cpu_time < (self.usage.cpu_time or 0)
+        if self.job.folders and (has_new_cgroup or not job.folders):
             self.leave_cgroups(kills)
         if self.seconds is not None and not job.suspended:
             self.seconds += now - self.seen_at
         self.job, self.seen_at = job, now
         if job.folders:
+            # In cgroup v1 the controllers of an ending job go one by one, and a sample may fall in between.
+            if usage.cpu_time is None:
+                usage = replace(usage, cpu_time=self.usage.cpu_time)
             self.usage = usage
             self.kernel_peak = _larger(self.kernel_peak, usage.memory_peak)
             self.memory_peak = _larger(self.memory_peak, usage.memory)

@@ -110,10 +110,11 @@ class JobReader:
 
     def _follow(self, cgroups: Sequence[JobCgroup], notes: Sequence[Note]) -> list[KnownJob]:
         """Joins each cgroup to its note, and both to what is known of the run."""
-        by_cgroup = {(known.cgroup.path, known.cgroup.inode): known for known in self._known if known.cgroup}
+        by_cgroup = {(known.cgroup.name, known.cgroup.inode): known for known in self._known if known.cgroup}
         running = []
         for cgroup in sorted(cgroups, key=lambda cgroup: cgroup.inode):
-            known = by_cgroup.pop((cgroup.path, cgroup.inode), None)
+            if known := by_cgroup.pop((cgroup.name, cgroup.inode), None):
+                known.cgroup = cgroup  # in v1 its path may be another controller's by now
             running.append(
                 known or KnownJob(cgroup.inode, TaskReader(self._processes, cgroup.job_id), None, cgroup)
             )

@@ -49,7 +49,8 @@ class NodeMonitor(ClusterMonitor):
     def evaluate(self, snapshot: Snapshot, agent: AgentStatus | None = None) -> MetricSet:
         if self._events:
             jobs = named_jobs(self.evaluator.context(snapshot))
-            ended = find_node_events(snapshot, jobs, self.settings, self.config.events)
+            gpus = self.backend.gpus_of_ended_jobs
+            ended = find_node_events(snapshot.cluster, jobs, gpus, self.settings, self.config.events)
             self._events.add(ended, snapshot.time, SERVICE_NAME)
         return super().evaluate(snapshot, agent)
 

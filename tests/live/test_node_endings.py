@@ -65,11 +65,12 @@ def ended(request):
             guest.run("sleep 4")
         guest.run(f"kill {agent}; while grep -qs '^State:.[^Z]' /proc/{agent}/status; do sleep 0.5; done")
 
-        assert "Traceback" not in (guest.shared / "log").read_text()
+        log = (guest.shared / "log").read_text()
+        assert "Traceback" not in log
         events = events_in(requests_in(folder, "logs"))
         assert sorted(event["job_id"] for event in events) == sorted(jobs.values())
         by_id = {event["job_id"]: event for event in events}
-        print(request.param, seconds, *events, sep="\n")
+        print(request.param, seconds, log, *events, sep="\n")
         return SimpleNamespace(
             cgroups=request.param,
             seconds=seconds,

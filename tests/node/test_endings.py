@@ -7,8 +7,9 @@ import pytest
 
 from otel_slurm.events.declarations import NODE_JOB_ENDED
 from otel_slurm.events.records import unpack
-from tests.support.gpus import Gpu, uuid
+from tests.support.gpus import DRIVER_NOT_LOADED, Gpu, uuid
 from tests.support.node_agent import RunningNodeAgent
+from tests.support.node_tree import CapturedTree
 from tests.support.receiver import Receiver
 from tests.support.request_files import events_in
 
@@ -201,3 +202,38 @@ def test_an_ending_outlasts_a_reload_and_is_sent_at_a_clean_stop(tmp_path, tree)
             assert agent.terminate() == 0
         assert [event["job_id"] for event in events_in(receiver.requests)] == ["1", "2"]
         assert b"otel-slurm-node" in receiver.requests[0].body
+
+
+def test_the_event_has_the_gpus_figures_though_nvml_fails_afterwards(tree, driver, open_reader, receiver):
+    tree.write_slurm_conf("Name=gpu File=/dev/nvidia0", gres="gpu:1")
+    tree.configure(with_events(receiver))
+    driver.report(Gpu(uuid(0), memory=900))
+    tree.add_job(1, SLURM_JOB_GPUS=0)
+    reader = open_reader(tree)
+    read_events(reader)
+    tree.remove_job(1)
+    driver.fail(DRIVER_NOT_LOADED)
+    [event] = read_events(reader)
+    assert event.attributes["gpu_memory_peak_bytes"] == 900
+
+
+@pytest.mark.parametrize("order", [("cpuacct", "memory", "freezer"), ("memory", "cpuacct", "freezer")])
+def test_a_v1_job_is_one_run_while_its_controllers_come_and_go(tmp_path, open_reader, receiver, order):
+    tree = CapturedTree(tmp_path / "node", "22.05-v1")
+    tree.configure(with_events(receiver), node="gpus = false")
+    job = tree.jobs.holder
+    folders = {name: next(tree.cgroup.glob(f"{name}/slurm*/uid_*/job_{job}")) for name in order}
+    cpu_seconds = int((folders["cpuacct"] / "cpuacct.usage").read_text()) / 1e9
+    reader, events = open_reader(tree), []
+    for name, folder in folders.items():
+        folder.rename(tmp_path / name)
+    for name in reversed(order):
+        (tmp_path / name).rename(folders[name])
+        events += read_events(reader)
+    for name in order:
+        folders[name].rename(tmp_path / name)
+        events += read_events(reader)
+    [event] = events
+    assert (event.attributes["job_id"], event.attributes["queue"]) == (job, "chem")
+    assert event.attributes["cpu_used_seconds"] == round(cpu_seconds)
+    assert event.attributes["memory_peak_bytes"] > 100 * 2**20

@@ -91,7 +91,7 @@ def test_an_error_that_is_not_routine_is_flagged(tree, driver, open_reader, erro
 def test_a_driver_that_fails_while_it_is_open_is_opened_anew(tree, driver, open_reader, fault):
     gpus = Gpu(uuid(0), 0, percent=50), Gpu(uuid(1), 1)
     driver.report(*gpus)
-    tree.configure("timeout = 4")
+    tree.configure("timeout = 6")
     tree.add_job(1, SLURM_JOB_GPUS=0)
     reader = open_reader(tree)
     wait_until(lambda: reader.read().total(BUSY), "some busy time")

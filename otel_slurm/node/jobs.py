@@ -13,7 +13,8 @@ from otel_slurm.node.identity import SHORTFALLS, KnownJob
 from otel_slurm.node.local_slurm import LocalSlurm
 from otel_slurm.node.notes import Note, NoteReader
 from otel_slurm.node.processes import ProcFs
-from otel_slurm.node.tasks import TaskReader, wait_for
+from otel_slurm.node.runs import RunFollower
+from otel_slurm.node.tasks import wait_for
 from otel_slurm.slurm.backend import Parsed
 from otel_slurm.support.errors import SourceError
 from otel_slurm.support.grouping import group_by
@@ -37,13 +38,11 @@ def open_hierarchy(root: str) -> Hierarchy:
 class JobReader:
     def __init__(self, settings: NodeSettings) -> None:
         self._settings = settings
-        self._processes = ProcFs(settings.proc_root)
+        self._runs = RunFollower(ProcFs(settings.proc_root))
         self._notes = NoteReader(settings.notes_dir)
         self._slurm = LocalSlurm(settings)
         self._hierarchy: Hierarchy | None = None
-        self._known: list[KnownJob] = []
         self._last: dict[tuple[str, int], NodeJob] = {}  # by the path and inode of its cgroup
-        self._spent: set[Note] = set()  # of runs that have ended, whose epilog has not run yet
         # The name in Slurm's folders or in the notes replaces this one, but not the setting.
         self.node_name = settings.name or self._slurm.name
 
@@ -72,11 +71,11 @@ class JobReader:
                 cgroup, earlier[cgroup.path].usage if cgroup.path in earlier else None
             ):
                 usages[cgroup.path] = usage
-        self._known = self._follow([cgroup for cgroup in cgroups if cgroup.path in usages], notes)
-        self._read_tasks(hierarchy)
+        runs = self._runs.follow([cgroup for cgroup in cgroups if cgroup.path in usages], notes, self._slurm)
+        self._read_tasks(runs, hierarchy)
 
         jobs = {}
-        for known in self._known:
+        for known in runs:
             if known.tasks.job_id or known.tasks.is_hidden or known.tasks.is_busy:  # else it starts or ends
                 usage = usages[known.cgroup.path] if known.cgroup else CgroupUsage()
                 before = earlier.get(known.cgroup.path) if known.cgroup else None
@@ -101,76 +100,16 @@ class JobReader:
         """On a host with several slurmd, the setting `name` chooses one of them."""
         name = self._settings.name
         if name and name in hierarchy.nodes:
-            return [each for each in cgroups if each.node == name], [
-                each for each in notes if each.node == name
-            ]
+            cgroups = [cgroup for cgroup in cgroups if cgroup.node == name]
+            notes = [note for note in notes if note.node == name]
         if not name and (names := hierarchy.nodes or {note.node for note in notes if note.node}):
             self.node_name = self.node_name if self.node_name in names else min(names)
         return cgroups, notes
 
-    def _follow(self, cgroups: Sequence[JobCgroup], notes: Sequence[Note]) -> list[KnownJob]:
-        """Joins each cgroup to its note, and both to what is known of the run."""
-        by_cgroup = {(known.cgroup.name, known.cgroup.inode): known for known in self._known if known.cgroup}
-        running = []
-        for cgroup in sorted(cgroups, key=lambda cgroup: cgroup.inode):
-            if known := by_cgroup.pop((cgroup.name, cgroup.inode), None):
-                known.cgroup = cgroup  # in v1 its path may be another controller's by now
-            running.append(
-                known or KnownJob(cgroup.inode, TaskReader(self._processes, cgroup.job_id), None, cgroup)
-            )
-        for known in by_cgroup.values():
-            known.cgroup = None
-            if known.note and (known.has_script or self._slurm.conf.contains_jobs):
-                self._spent.add(known.note)
-        self._spent.intersection_update(notes)
-        taken = self._spent | {known.note for known in running}
-        free = [note for note in notes if note not in taken]
-        waiting = {known.note: known for known in self._known if known.note and not known.cgroup}
-
-        self._find_ids(running, free)
-        for position, known in enumerate(running):
-            if known.note is None and known.cgroup and (note := _note_of(known, known.cgroup, free)):
-                free.remove(note)
-                if earlier := waiting.get(note):
-                    earlier.cgroup = known.cgroup
-                    running[position] = earlier
-                known.note = note
-        allocations = [
-            waiting.get(note) or KnownJob(note.written, TaskReader(self._processes, note.id), note)
-            for note in free
-            if self._is_allocation(note, notes)
-        ]
-        # Where an old run of a requeued job is still ending, the new one replaces it.
-        return [*{_place(known): known for known in running}.values(), *allocations]
-
-    def _find_ids(self, running: Sequence[KnownJob], notes: Sequence[Note]) -> None:
-        """For cgroups that are named by a SLUID."""
-        threads = []
-        for known in running:
-            if known.cgroup and not known.tasks.job_id:
-                sluid = PurePath(known.cgroup.name).name
-                if note := next((note for note in notes if note.sluid == sluid), None):
-                    known.tasks.job_id = note.id
-                else:
-                    threads.append(known.tasks.start_finding_id(known.cgroup))
-        wait_for(threads)
-
-    def _is_allocation(self, note: Note, notes: Sequence[Note]) -> bool:
-        """Whether a note without a cgroup is a job between its steps, and not one whose epilog was missed."""
-        conf = self._slurm.conf
-        if conf.contains_jobs or (conf.is_whole and not conf.scripts("epilog")):
-            return False
-        if not self._slurm.gpus(note.node).whole_gpus_only:
-            return True
-        later = (other for other in notes if other.node == note.node and other.written > note.written)
-        return not note.identity.gpus or not any(
-            set(note.identity.gpus) & set(each.identity.gpus) for each in later
-        )
-
-    def _read_tasks(self, hierarchy: Hierarchy) -> None:
+    def _read_tasks(self, runs: Sequence[KnownJob], hierarchy: Hierarchy) -> None:
         has_accounting = self._slurm.conf.has_accounting
         threads = []
-        for known in self._known:
+        for known in runs:
             if known.cgroup and known.needs_tasks(self._slurm.gpus(self._slurms_name(known)), has_accounting):
                 known.groups = list(hierarchy.task_groups(known.cgroup))
                 threads.append(known.tasks.start_reading(known.groups, has_accounting))
@@ -185,25 +124,18 @@ class JobReader:
         cgroup, conf, name = known.cgroup, self._slurm.conf, self._slurms_name(known)
         identity = known.identity(self._slurm.gpus(name), conf.has_accounting)
         # A pod's slurmd has a name of its own, which only its jobs can tell.
-        of_task = (
-            known.tasks.told.node
-            if cgroup and cgroup.in_container and not (cgroup.node or known.note)
-            else None
-        )
-        known.node = known.node or self._settings.name or of_task or name
+        is_nameless = cgroup and cgroup.in_container and not (cgroup.node or known.note)
+        known.node = known.node or self._settings.name or (is_nameless and known.tasks.told.node) or name
         if cgroup and known.note and not known.has_script:
             known.has_script = any(step.name == "step_batch" for step in subfolders(cgroup.path))
         if cgroup and usage.memory_limit != known.memory_limit:
-            known.memory_limit, known.soft_memory_limit = (
-                usage.memory_limit,
-                hierarchy.soft_memory_limit(cgroup),
-            )
+            known.memory_limit = usage.memory_limit
+            known.soft_memory_limit = hierarchy.soft_memory_limit(cgroup)
         suspended = earlier.suspended if earlier else cgroup is not None and hierarchy.is_suspended(cgroup)
         # Slurm may count cores where the cpuset has their threads.
         cpus = min(filter(None, (identity.cpus, usage.cpuset_size)), default=None)
-        job_id = (
-            known.tasks.job_id or PurePath(cgroup.name if cgroup else "").name
-        )  # squeue accepts a SLUID too
+        # squeue accepts a SLUID too.
+        job_id = known.tasks.job_id or PurePath(cgroup.name if cgroup else "").name
         return NodeJob(
             node=known.node,
             id=job_id,
@@ -232,16 +164,3 @@ class JobReader:
                     yield reason
                 elif has_spare_gpus and known.may_hold_more_gpus:
                     yield "gpus_of_steps"
-
-
-def _note_of(known: KnownJob, cgroup: JobCgroup, notes: Sequence[Note]) -> Note | None:
-    """Where two pods of a host run one job, and their folders name no node, the notes are taken in turn."""
-    return next(
-        (note for note in notes if note.id == known.tasks.job_id and cgroup.node in (None, note.node)), None
-    )
-
-
-def _place(known: KnownJob) -> tuple[str, str]:
-    """The same for all runs of one job under one slurmd."""
-    folder, _, name = (known.cgroup.name if known.cgroup else "").rpartition("/")
-    return folder, known.tasks.job_id or name

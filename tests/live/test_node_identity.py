@@ -1,8 +1,6 @@
 """Whose job it is, for jobs whose tasks do not tell, on two real slurmd. The GPUs are a stand-in."""
 
 import re
-import shlex
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -20,14 +18,7 @@ pytestmark = pytest.mark.live
 
 PORT = 9464  # on the guest's own network
 NOTES = "/run/otel-slurm-jobs"
-# Writes over its arguments and environment, as setproctitle does.
-RETITLE = """
-import ctypes, time
-first, _, _, last = map(int, open("/proc/self/stat").read().split()[47:51])
-ctypes.memset(first, 0, last - first)
-ctypes.memmove(first, b"1h", 2)
-time.sleep(3600)
-"""
+RETITLE = """exec perl -e '$0 = "1h"; sleep'"""  # which writes over its environment
 FORGE = (
     "exec env SLURM_JOB_ACCOUNT=rich SLURM_JOB_PARTITION=other SLURM_JOB_GPUS=0 SLURM_CPUS_ON_NODE=9 sleep 1h"
 )
@@ -56,18 +47,17 @@ def submit(guest):
     leader = guest.submit(
         "-A lead -p gpu -c 2 : -A follow -p second -c 3 --gres=gpu:2", "srun sleep 1h : sleep 1h"
     )
-    wait_for_sleepers(guest, 2)
+    wait_for_sleepers(guest, 3)  # srun counts as one
     guest.run(f"{as_user('lp')} salloc -J bare -A chem -p gpu -c 4 --gres=gpu:1 --no-shell")
-    retitle = shlex.join(["exec", sys.executable, "-IS", "-c", RETITLE])
     jobs = SimpleNamespace(
         leader=leader,
         follower=str(int(leader) + 1),
         salloc=guest.run("squeue -h -n bare -o %i"),
         silent=guest.submit("-A bio -c 2 --gres=gpu:1", "exec env -i sleep 1h", "bin"),
-        retitled=guest.submit("-A ml -p gpu --gres=gpu:1", retitle, "games"),
+        retitled=guest.submit("-A ml -p gpu --gres=gpu:1", RETITLE, "games"),
         forger=guest.submit("-A poor -c 3 --gres=gpu:1", FORGE, "man"),
     )
-    wait_for_sleepers(guest, 5)
+    wait_for_sleepers(guest, 6)
     return jobs
 
 
@@ -106,6 +96,7 @@ def test_with_the_prolog_and_no_capability_each_job_is_as_scontrol_says(node):
     assert by_agent(page) == expected
     assert page.total("slurm_agent_source_incomplete") is None
     assert page.total("slurm_node_queue_gpu_count", state="idle") == 6
+    assert "SLURM_JOB_ACCOUNT=poor" in node.guest.run(f"{as_user('mail')} cat {NOTES}/*")
 
 
 def test_without_the_prolog_each_honest_job_is_right_or_flagged(node):
@@ -146,6 +137,7 @@ def test_check_tries_the_scripts(node):
         "prolog.d/otel-slurm works",
         "epilog.d/otel-slurm works",
         "ok    PrologFlags",
+        "without CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH",
         "Nothing failed",
     ):
         assert text in report

@@ -61,9 +61,11 @@ def first_pid(guest, job):
 
 
 def agent_command(*arguments, capabilities=("dac_read_search", "sys_ptrace"), env=None):
-    """As an ordinary user with just these capabilities."""
-    granted = ",".join(f"+{name}" for name in capabilities) or "-all"
+    """As an ordinary user with just these capabilities, or as root without any."""
+    granted = ",".join(f"+{name}" for name in capabilities)
     privileges = f"{as_user('mail')} --inh-caps={granted} --ambient-caps={granted}"
+    if not capabilities:  # only its owner may be able to read the checkout
+        privileges = "setpriv --bounding-set=-all --inh-caps=-all"
     variables = [f"{name}={value}" for name, value in {"PYTHONPATH": ROOT, **(env or {})}.items()]
     program = ["env", *variables, sys.executable, "-m", "otel_slurm", *map(str, arguments)]
     return f"{privileges} {shlex.join(program)}"

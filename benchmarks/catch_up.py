@@ -17,6 +17,8 @@ from tests.support.agent import RunningAgent
 _RUNS, _DAY = 100_000, 86400
 _FIRST_ID = 10_000_000
 _MOST_READINGS = 30
+# By default the rows that are only read would be locked too, and slurmdbd ends if it waits long for one.
+_FEW_LOCKS = "set session transaction isolation level read committed"
 _COPIED = (
     "account, cpus_req, job_name, id_assoc, id_qos, id_user, id_group, het_job_id, het_job_offset, "
     "nodelist, nodes_alloc, `partition`, priority, timelimit, tres_alloc, tres_req"
@@ -36,7 +38,7 @@ def print_catch_up(cluster: BusyCluster, folder: Path, *flags: object) -> None:
         with RunningAgent(folder, *flags, env=cluster.env) as agent:
             _follow(agent)
     finally:
-        cluster.sql(f"delete from lab_job_table where id_job >= {_FIRST_ID}")
+        cluster.sql(f"{_FEW_LOCKS}; delete from lab_job_table where id_job >= {_FIRST_ID}")
 
 
 def _follow(agent: RunningAgent) -> None:
@@ -71,7 +73,7 @@ def _add_runs(cluster: BusyCluster, gap_began: int) -> None:
     """They all timed out, which no other job of the cluster does."""
     start = f"{gap_began} + n * {_DAY} div {_RUNS}"
     cluster.sql(
-        "set sql_mode = ''; "  # so that the other columns are empty
+        f"{_FEW_LOCKS}; set sql_mode = ''; "  # so that the other columns are empty
         f"insert into lab_job_table (job_db_inx, id_job, state, time_submit, time_eligible, time_start, "
         f"time_end, {_COPIED}) select n, {_FIRST_ID} + n, 6, {start}, {start}, {start}, {start} + 60, "
         f"{_COPIED} from (select row_number() over () as n, {_COPIED} from lab_job_table, seq_1_to_100 "

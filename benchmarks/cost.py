@@ -189,10 +189,11 @@ def measure(cluster: BusyCluster, folder: Path, options: argparse.Namespace) -> 
     bench, parts = Bench(cluster, folder, options.interval, options.peer_gap), options.parts
     with Sink(folder) as sink:
         push = ("--otlp-endpoint", sink.http_url)
-        print_heading(
-            *("", "CPU s", "Floor s", "Times the floor", "RPCs", "Job lists", "Scrape ms"),
-            *("Peak MiB", "With commands, MiB", "Series"),
-        )
+        if options.peer or {"reading", "variants"}.intersection(parts):
+            print_heading(
+                *("", "CPU s", "Floor s", "Times the floor", "RPCs", "Job lists", "Scrape ms"),
+                *("Peak MiB", "With commands, MiB", "Series"),
+            )
         page = None
         if "reading" in parts:
             page = bench.agent("otel-slurm", *push, count=options.readings)

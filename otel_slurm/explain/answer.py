@@ -27,6 +27,11 @@ def explain(wanted: JobId, lookup: Lookup) -> Report:
     is_elsewhere = lookup.elsewhere or any(runs[-1].run.state == "revoked" for runs in past.values())
     if not records and (is_elsewhere or not past):
         raise _not_found(wanted, lookup, is_revoked=bool(past))
+    if not records and not any(runs[-1].run.end for runs in past.values()) and _may_be_hidden(lookup):
+        raise AgentError(
+            f"the controller shows you no job {wanted}, and accounting has no end for it: "
+            "Slurm hides it from you, or its end was never recorded"
+        )
     measure = sum(record.job.spec.state == "running" for record in records) <= _MOST_MEASURED
     if not measure:
         lookup.note_unknown("use", f"more than {_MOST_MEASURED} tasks run; ask for one of them")
@@ -54,6 +59,14 @@ def _not_found(wanted: JobId, lookup: Lookup, is_revoked: bool) -> AgentError:
     if wanted.number >= _FIRST_FEDERATED_ID:
         return AgentError(f"this cluster shows you no job {wanted}; another of its federation may have it")
     return AgentError(f"there is no job {wanted}, or Slurm hides it from you")
+
+
+def _may_be_hidden(lookup: Lookup) -> bool:
+    """PrivateData in slurm.conf hides a job that slurmdbd, which has its own setting, may still show."""
+    if "controller" in lookup.unknown:
+        return False
+    pending = lookup.pending_jobs()
+    return pending is not None and not pending.complete
 
 
 def _order(job: JobReport) -> tuple[int, int]:
@@ -132,6 +145,6 @@ def _about_open_record(run: Run, lookup: Lookup) -> str:
     if "controller" in lookup.unknown:
         return f"{said}, and the controller could not be asked."
     return (
-        f"{said}, but the controller shows you no such job. Unless Slurm hides it, its end was never "
-        "recorded; `sacctmgr show runawayjobs` lets an administrator close the record."
+        f"{said}, but the controller has no such job, so its end was never recorded. "
+        "`sacctmgr show runawayjobs` lets an administrator close the record."
     )

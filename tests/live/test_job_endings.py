@@ -200,6 +200,8 @@ def test_after_the_controller_has_lost_its_jobs(slurm):
     plain = recorded(slurm, slurm.submit(f"-D {slurm.work} -o %j.out", script="true"))
     lost = recorded(slurm, slurm.submit("", script="true"))
 
+    slurm.daemons["slurmctld"].command.append("-i")  # newer releases would not start without the file
+
     def forget(first_id):
         slurm.daemons["slurmctld"].terminate()
         for file in (slurm.folder / "state").glob("job_state*"):
@@ -212,6 +214,7 @@ def test_after_the_controller_has_lost_its_jobs(slurm):
 
     assert slurm.start("", script="exit 3", until="FAILED") == array
     wait_until(lambda: "FAILED" in slurm.run(f"sacct -nXD -j {array} -o State"), "accounting")
+    slurm.submit("--hold", "bin")  # by REST, only another user's job shows that PrivateData hides none
     sql(slurm, f"update lab_job_table set state=1, time_end=0 where id_job={lost}")
     for answer in answers(slurm, lost):
         assert (answer["state"], answer["runs"]) == ("unknown", [])

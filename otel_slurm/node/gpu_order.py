@@ -94,9 +94,11 @@ def _detections(conf: GpuConf, gpus: Sequence[Device]) -> Iterator[list[_Candida
     plugins = conf.plugins
     # AutoDetect=full tries NVML first, if Slurm was built with it.
     may_lack_nvml = conf.autodetect == "full" and plugins is not None and "gpu_nvml" not in plugins
-    # Up to 23.02, a MIG instance is sorted among the GPUs, by a number that we do not have: so try two.
-    turns: list[int | None] = [0, 1] if "topology_block" not in (plugins or ()) else []
-    if not plugins or not turns:
+    # Until a late 23.02, a MIG instance is sorted among the GPUs by a number that we lack, so two are tried.
+    turns: list[int | None] = []  # None puts the instances last
+    if "topology_block" not in (plugins or ()):  # which came in 23.11
+        turns += [0, 1]
+    if "launch_slurm" not in (plugins or ()):  # which went in 23.02
         turns.append(None)
     # A GPU that no longer answers was of one of the others' models, or of another.
     names = {"", *(gpu.name for gpu in gpus)} if any(gpu.minor is None for gpu in gpus) else {""}

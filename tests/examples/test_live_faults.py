@@ -9,6 +9,8 @@ from otel_slurm.state.tables import Tables
 from tests.examples import promql
 from tests.support.agent import RunningAgent
 from tests.support.prometheus import Prometheus, scrape_job
+from tests.support.receiver import Receiver
+from tests.support.stand_in import DEMO_RECORDING, StandIn
 
 DAY = 86400
 
@@ -63,3 +65,18 @@ def test_a_reload_that_fails(tmp_path, needs_prometheus):
         agent.reload("intreval = 1")
         failed = agent.wait_until(lambda: holding(store, "SlurmAgentReloadFailed"), "the failure")
         assert [labels["instance"] for labels in failed] == [f"127.0.0.1:{agent.port}"]
+
+
+def test_events_that_are_refused(tmp_path, needs_prometheus):
+    slurm = StandIn(tmp_path)
+    with Receiver(usual=(400, {"Content-Type": "application/x-protobuf"}, b"")) as receiver:
+        flags = ("--interval", 1, "--otlp-endpoint", receiver.url, "--signals", "logs")
+        with (
+            RunningAgent(tmp_path, *flags, env=slurm.env) as agent,
+            Prometheus(tmp_path, [scrape_job("agent", agent.port)]) as store,
+        ):
+            store.wait_until(lambda: store.query("slurm_agent_export_events_total"), "a reading")
+            assert holding(store, "SlurmEventsLost") == []
+            slurm.answer("nodes", DEMO_RECORDING.replies["nodes"].text.replace("State=MIXED", "State=DOWN"))
+            lost = agent.wait_until(lambda: holding(store, "SlurmEventsLost"), "the refusal")
+            assert lost == [{"cluster": "lab", "destination": "otlp", "outcome": "rejected"}]

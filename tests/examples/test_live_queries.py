@@ -22,7 +22,8 @@ from tests.support.workload import standard_site, submit_workload
 
 CLUSTER = "lab"
 ON_ABSENCE = ("SlurmMetricsAbsent", "SlurmAgentGone")
-ON_STATE_FAULTS = ("SlurmStateNotSaved", "SlurmHistoryHasGap")  # test_live_faults.py causes these
+# test_live_faults.py causes these.
+ON_FAULTS = ("SlurmStateNotSaved", "SlurmHistoryHasGap", "SlurmEventsLost")
 PENDING = 1005 + 3  # the standard workload's, one behind a limit, and two requeued ones
 LOST_GPU_TIME = 'slurm_job_outcome_time_seconds_total{state="node_fail", resource_type="gpu"}'
 COUNTERS_EXIST = (
@@ -188,7 +189,7 @@ def without_thresholds(rule):
 def test_every_alert_finds_its_series(store):
     for name, rule in promql.RULES.items():
         store.query(rule["expr"])
-        if name in ON_STATE_FAULTS:
+        if name in ON_FAULTS:
             continue
         for metric, matchers in promql.selectors(rule["expr"]):
             assert store.query(metric + matchers), f"{name}: {metric}{matchers}"

@@ -72,6 +72,9 @@ def run_mixed_workload(slurm):
     abandoned = slurm.start("-A physics -w n1 -c 3")
     again = slurm.start("-A physics -w n1 -c 4 --gres=gpu:1")
     victims = [slurm.start(f"-A chem -p {pool} -c 2") for pool in ("requeued", "cancelled")]
+    # 22.05 files a start up to 5 s late, and a run that is preempted before that gets no allocation.
+    allocations = f"sacct -XnP -j {','.join(victims)} -o AllocTRES"
+    wait_until(lambda: slurm.run(allocations).count("cpu=2") == 2, "the starts in sacct")
     time.sleep(2)
     slurm.run(f"scontrol suspend {paused},{abandoned}")
     slurm.run(f"scontrol requeue {again}")

@@ -183,5 +183,5 @@ def test_a_new_series_is_pushed_as_0_first(scene, needs_collector, tmp_path):
     ):
         agent.page(lambda page: page.total("slurm_job_count"), "the baseline")
         scene.slurm.start("-p plain", script="exit 1", until="FAILED")
-        agent.wait_until(lambda: len(collector.points("slurm.job.endings")) >= 3, "three pushes")
-        assert [value for _, value, _ in collector.points("slurm.job.endings")[:3]] == [0, 1, 1]
+        agent.wait_until(lambda: len(collector.points("slurm.job.endings")) >= 4, "four pushes")
+        assert [value for _, value, _ in collector.points("slurm.job.endings")[:4]] == [0, 0, 1, 1]

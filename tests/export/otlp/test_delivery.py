@@ -40,7 +40,7 @@ def test_the_first_reading_is_sent_at_once_and_5000_series_arrive_whole(tmp_path
     slurm.set_jobs([running | {"JobID": str(n), "Account": f"account-{n}"} for n in range(5000)])
     with FileCollector(tmp_path) as collector:
         flags = ("--no-listen", "--interval", 3600, "--max-series", 50_000, *pushing_to(collector, protocol))
-        flags += ("--disable", "accounts,statistics")
+        flags += ("--disable", "accounts,consumption,statistics")
         with RunningAgent(tmp_path, *flags, env=slurm.env) as agent:
             agent.wait_until(lambda: collector.points("slurm.agent.series.count"), "the first reading")
             assert agent.terminate() == 0

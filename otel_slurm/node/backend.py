@@ -29,7 +29,7 @@ from otel_slurm.support.errors import NotOffered, SourceError
 log = logging.getLogger(__name__)
 
 # Seconds between samples. A sample's cost grows with the jobs, so many jobs are sampled less often.
-_SHORTEST_PAUSE, _LONGEST_PAUSE, _PAUSE_PER_JOB = 2, 6, 1 / 32
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _PAUSE_PER_JOB = 3, 6, 1 / 32
 
 
 class NeedsCgroups(SourceError):

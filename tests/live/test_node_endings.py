@@ -62,7 +62,7 @@ def ended(request):
         seconds = {}
         for name in reversed(jobs):  # a sample apart, so that the kill can be told from another job's
             seconds[name] = run_to_end(guest, name, jobs[name], {"short": 15, "memory": 10}.get(name, 0))
-            guest.run("sleep 4")
+            guest.run("sleep 5")
         guest.run(f"kill {agent}; while grep -qs '^State:.[^Z]' /proc/{agent}/status; do sleep 0.5; done")
 
         log = (guest.shared / "log").read_text()

@@ -10,12 +10,12 @@ from otel_slurm.explain.todays_runs import todays_runs
 from otel_slurm.explain.waiting import explain_waiting
 from otel_slurm.model.job_records import JobId, JobRecord, PastRun
 from otel_slurm.model.runs import Run
+from otel_slurm.slurm.job_backend import FIRST_FEDERATED_ID
 from otel_slurm.support.errors import AgentError
 
 # Measuring a job asks each of its nodes, or a store, which is too much for every task of an array.
 _MOST_MEASURED = 5
 _WAITING_STATES = ("pending", "requeued", "requeue_hold", "requeue_fed", "special_exit", "resv_del_hold")
-_FIRST_FEDERATED_ID = 2**26
 
 
 def explain(wanted: JobId, lookup: Lookup) -> Report:
@@ -56,7 +56,7 @@ def _not_found(wanted: JobId, lookup: Lookup, is_revoked: bool) -> AgentError:
             f"the controller has no job {wanted} that you may see, "
             f"and accounting cannot tell of older jobs: {lookup.unknown['accounting']}"
         )
-    if wanted.number >= _FIRST_FEDERATED_ID:
+    if wanted.number >= FIRST_FEDERATED_ID:
         return AgentError(f"this cluster shows you no job {wanted}; another of its federation may have it")
     return AgentError(f"there is no job {wanted}, or Slurm hides it from you")
 

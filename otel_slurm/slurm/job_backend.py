@@ -11,6 +11,7 @@ from otel_slurm.model.scheduling import Bounds, JobOptions, PartitionRules, QosR
 from otel_slurm.slurm.backend import Backend, Parsed, PollContext
 from otel_slurm.support.errors import NotOffered
 
+FIRST_FEDERATED_ID = 2**26  # the higher bits name the cluster on which a job was submitted
 NO_SUCH_JOB = "Invalid job id specified"  # also Slurm's answer for a job that PrivateData hides
 
 

@@ -87,11 +87,11 @@ def _text(record: Record, *places: str) -> str:
     return ",".join(_words(record, *places))
 
 
-def parse_options(envelope: Envelope) -> dict[int, JobOptions]:
+def parse_options(found: list[msgspec.Raw]) -> dict[int, JobOptions]:
     def build(job: Record) -> tuple[int, JobOptions]:
         return int(_number(job, "job_id")), _options(job)
 
-    return dict(decode_rows(rows(envelope.jobs, "jobs"), Record, build).value)
+    return dict(decode_rows(found, Record, build).value)
 
 
 def _options(job: Record) -> JobOptions:

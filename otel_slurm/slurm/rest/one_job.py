@@ -22,10 +22,10 @@ from otel_slurm.model.scheduling import Bounds, JobOptions, PartitionRules, QosR
 from otel_slurm.slurm.backend import Parsed, PollContext
 from otel_slurm.slurm.formats.job_options import output_path
 from otel_slurm.slurm.formats.limits import bounds_of_job
-from otel_slurm.slurm.job_backend import NO_SUCH_JOB, OnAnotherCluster
+from otel_slurm.slurm.job_backend import FIRST_FEDERATED_ID, NO_SUCH_JOB, OnAnotherCluster
 from otel_slurm.slurm.rest import accounting, fields, job_options, job_runs, jobs, limit_use, limits
 from otel_slurm.slurm.rest.backend import RestBackend
-from otel_slurm.slurm.rest.fields import Number, Words, decode_rows
+from otel_slurm.slurm.rest.fields import Number, Words, decode_object, decode_rows
 from otel_slurm.slurm.rest.replies import Envelope, rows
 from otel_slurm.support.errors import NotOffered, SourceError
 
@@ -94,17 +94,12 @@ class RestJobBackend(RestBackend):
     _listed: tuple[list[JobRecord], bool] | None = None
 
     def records(self, number: int, poll: PollContext) -> Parsed[list[JobRecord]]:
-        try:
-            found = rows(self._api.jobs(poll, f"job/{number}").jobs, "jobs")
-        except SourceError as error:
-            if NO_SUCH_JOB in str(error):
-                return Parsed([])
-            raise
+        found = self._rows_of(number, poll)
         self._cluster_of_jobs = jobs.cluster_of(found) or self._cluster_of_jobs
         return parse_records(found, poll.now)
 
     def options(self, number: int, names: Mapping[int, str], poll: PollContext) -> dict[int, JobOptions]:
-        return job_options.parse_options(self._api.jobs(poll, f"job/{number}"))
+        return job_options.parse_options(self._rows_of(number, poll))
 
     def past_runs(self, job: JobId, poll: PollContext) -> Parsed[list[PastRun]]:
         envelope = self._from_database("accounting", accounting.job_path(str(job)), poll)
@@ -158,6 +153,22 @@ class RestJobBackend(RestBackend):
 
     def running_use(self, job_id: int, poll: PollContext) -> RunningUse | None:
         raise NotOffered("slurmrestd does not have the use of a running job")
+
+    def _rows_of(self, number: int, poll: PollContext) -> list[msgspec.Raw]:
+        """In a federation, a job that a sibling submitted or runs is only in the whole list."""
+        is_federated = number >= FIRST_FEDERATED_ID
+        try:
+            found = rows(self._api.jobs(poll, f"job/{number}").jobs, "jobs")
+        except SourceError as error:
+            if not (is_federated or NO_SUCH_JOB in str(error)):
+                raise
+            found = []
+        if found or not is_federated:
+            return found
+        listed = rows(self._guard.ask_for_jobs(poll).jobs, "jobs")
+        return [
+            row for row in listed if fields.integer(decode_object(row, jobs.JobName, "job").job_id) == number
+        ]
 
     def _qos(self, poll: PollContext) -> Envelope:
         return self._from_database("qos", "/slurmdb/{}/qos", poll)

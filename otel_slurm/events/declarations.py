@@ -91,7 +91,7 @@ NODE_JOB_ENDED = DeclaredEvent(
             name: JOB_STARTED.attributes[name]
             for name in ("job_id", "user", "queue", "pool", "priority_class")
         },
-        "run_seconds": "Without time suspended, to within a sample",
+        "run_seconds": "From the samples, so to within a few seconds. A suspension is left out, to within 30",
         "cpu_used_seconds": "CPU time of all its processes, up to the last sample",
         "memory_peak_bytes": "The largest sample, without cache",
         "oom_kills": "Processes that the kernel killed for lack of memory",

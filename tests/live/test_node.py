@@ -166,6 +166,7 @@ def test_a_requeued_job_starts_from_zero_and_an_ended_one_goes(node):
     assert page.total(kills, job_id=job) == 0
 
     guest.run("scancel --partition=batch; scancel --partition=gpu")
-    page = node.page(lambda page: not any(name.startswith("slurm_node_") for name in page.names), "no jobs")
+    of_jobs = ("slurm_node_job_", "slurm_node_queue_")  # the node's GPUs are still counted
+    page = node.page(lambda page: not any(name.startswith(of_jobs) for name in page.names), "no jobs")
     assert page.by("slurm_agent_source_up", "source") == {"cgroups": 1, "gpus": 1}
     assert "ERROR" not in (guest.shared / "agent.log").read_text().upper()

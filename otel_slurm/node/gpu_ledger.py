@@ -9,6 +9,7 @@ from otel_slurm.model.node_jobs import JobGpu, NodeJob, RunKey
 from otel_slurm.node.nvml import BusyTime, Device
 
 _SHORTEST_MEAN = 0.5  # seconds; for less, the driver's own last period says more
+_USUAL_DELAY = 1.5  # seconds from a job's end to the sample that notices it
 
 
 @dataclass
@@ -33,12 +34,12 @@ class _Account:
             self.memory_peak = max(gpu.memory, self.memory_peak or 0)
         self.add(None if gpu.utilization is None else device.busy, gpu.energy)
 
-    def add(self, mark: BusyTime | None, device_energy: float | None, idle_share: float = 1) -> None:
+    def add(self, mark: BusyTime | None, device_energy: float | None, after_end: float = 0) -> None:
         """Counts the time since the last sample, if the device was this job's alone at both."""
         if mark and self.mark:
             busy = mark.seconds - self.mark.seconds
             self.busy += busy
-            self.measured += busy + idle_share * (mark.until - self.mark.until - busy)
+            self.measured += max(busy, mark.until - self.mark.until - after_end)
         if device_energy is not None and self.device_energy is not None:
             # The device's total restarts when the driver is reloaded.
             self.energy += device_energy - (self.device_energy if device_energy >= self.device_energy else 0)
@@ -76,8 +77,8 @@ class GpuLedger:
             if run in running:
                 account.is_current = False
             elif uuid in devices and uuid not in taken:
-                # It has ended since the last sample, and on average halfway. No other job did that work.
-                account.add(devices[uuid].busy, devices[uuid].energy, idle_share=0.5)
+                # It has just ended, and no other job did the work since the last sample.
+                account.add(devices[uuid].busy, devices[uuid].energy, _USUAL_DELAY)
             account.mark = account.device_energy = None
 
         before = self._busy_seconds

@@ -33,8 +33,11 @@ class _Driver:
         self._busy: dict[str, tuple[float, float]] = {}  # busy seconds, and when they were last added to
 
     def sample(self) -> None:
+        """Adds to the busy times. The agent's questions do not, as they come at round intervals."""
         for uuid, handle in self._sampled.items():
-            self._utilization(uuid, handle)
+            if (utilization := self._utilization(handle)) is not None:
+                now, (seconds, since) = time.monotonic(), self._busy[uuid]
+                self._busy[uuid] = seconds + utilization * (now - since), now
 
     def gpus(self) -> list[dict[str, Any]]:
         self._sampled = {}
@@ -58,22 +61,16 @@ class _Driver:
         if mig_modes and mig_modes[0] == nvml.NVML_DEVICE_MIG_ENABLE:
             return {**gpu, "instances": self._instances(handle)}
         gpu |= self._use(handle)
-        if (uuid := gpu["uuid"]) and (utilization := self._utilization(uuid, handle)) is not None:
+        if (uuid := gpu["uuid"]) and (utilization := self._utilization(handle)) is not None:
             self._sampled[uuid] = handle
-            gpu["utilization"], gpu["busy"] = utilization, self._busy[uuid]
+            gpu["utilization"], gpu["busy"] = utilization, self._busy.setdefault(uuid, (0, time.monotonic()))
         if (millijoules := self._ask(nvml.nvmlDeviceGetTotalEnergyConsumption, handle)) is not None:
             gpu["energy"] = millijoules / 1000
         return gpu
 
-    def _utilization(self, uuid: str, handle: Any) -> float | None:
-        """Also adds it to the GPU's busy time, for the time since the sample before."""
+    def _utilization(self, handle: Any) -> float | None:
         rates = self._ask(self._nvml.nvmlDeviceGetUtilizationRates, handle)
-        if rates is None:
-            return None
-        now, utilization = time.monotonic(), float(rates.gpu / 100)
-        seconds, since = self._busy.get(uuid, (0, now))
-        self._busy[uuid] = seconds + utilization * (now - since), now
-        return utilization
+        return None if rates is None else float(rates.gpu / 100)
 
     def _instances(self, gpu: Any) -> list[dict[str, Any]]:
         """In the order of their device files, which is Slurm's."""

@@ -18,6 +18,10 @@ settings.load_profile("seeded")
 _LONGEST_FIRST = (
     "live/test_history.py",
     "live/test_node.py",
+    "live/test_clocks.py",
+    "export/otlp/test_delivery.py",
+    "live/test_reload.py",
+    "examples/test_alerts.py",
     "live/test_node_endings.py",
     "live/test_node_identity.py",
     "lab",

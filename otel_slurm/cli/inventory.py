@@ -73,7 +73,7 @@ def _cluster(view: ClusterView) -> Record:
 
 
 def _pools(view: ClusterView) -> Iterator[Record]:
-    partitions = {partition.name: partition for partition in view.snapshot.partitions}
+    partitions = {partition.name: partition for partition in view.partitions}
     for name in view.pools:
         partition = partitions.get(name)
         cpus = _cpus(view, name)

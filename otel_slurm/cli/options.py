@@ -267,9 +267,9 @@ def _server(server: Server, flags: dict[str, Any]) -> Server:
 
 def _clusters(config: Config, flags: dict[str, Any]) -> list[Cluster]:
     clusters, name = list(config.clusters), flags["cluster"]
-    source = _strongest(flags, "demo", "replay", "rest_url")
-    if source in ("demo", "replay"):
-        recorded = DEMO if source == "demo" else Cluster(replay=flags["replay"])
+    backend_flag = _strongest(flags, "demo", "replay", "rest_url")
+    if backend_flag in ("demo", "replay"):
+        recorded = DEMO if backend_flag == "demo" else Cluster(replay=flags["replay"])
         labels = clusters[0] if len(clusters) == 1 else Cluster()
         clusters = [changed(labels, name=recorded.name, replay=recorded.replay, rest=None)]
     elif name and len(clusters) > 1:
@@ -279,7 +279,7 @@ def _clusters(config: Config, flags: dict[str, Any]) -> list[Cluster]:
     changes: dict[str, Any] = {"name": name} if name else {}
     if flags["queue"]:
         changes["queue"] = None
-    if source == "rest_url":
+    if backend_flag == "rest_url":
         if len(clusters) > 1:
             raise ConfigError("--rest-url is for one cluster; choose it with --cluster")
         url, rest = flags["rest_url"], clusters[0].rest

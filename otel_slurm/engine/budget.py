@@ -24,7 +24,7 @@ _SMALL = 0.05  # a breakdown that fits whole into this
 _BULKY = 0.25  # one whose OTHER alone is larger is dropped, if an earlier family needs the room
 
 
-class Output(NamedTuple):
+class Produced(NamedTuple):
     """What one function of a family gave."""
 
     id: Hashable
@@ -45,7 +45,7 @@ class Fitted:
 
 
 class _Sent(NamedTuple):
-    """What became of one Output in the last reading that had it."""
+    """What became of one Produced in the last reading that had it."""
 
     cost: int = 0
     needing_final_zero: Sequence[SeriesId] = ()
@@ -53,9 +53,9 @@ class _Sent(NamedTuple):
 
 
 class _Claim:
-    """One Output's call on the budget."""
+    """One Produced's call on the budget."""
 
-    def __init__(self, output: Output, last: _Sent) -> None:
+    def __init__(self, output: Produced, last: _Sent) -> None:
         self.output = output
         points = (item for item in output.items if not isinstance(item, Foldable))
         self.series = with_final_zeros(summed(points), last.needing_final_zero)
@@ -87,9 +87,9 @@ class Budget:
         self._limit = max_series - reserved
         self._small = int(max_series * _SMALL)
         self._bulky = int(max_series * _BULKY)
-        self._sent: dict[Hashable, _Sent] = {}  # by the id of an Output
+        self._sent: dict[Hashable, _Sent] = {}  # by the id of a Produced
 
-    def fit(self, outputs: Sequence[Output]) -> Fitted:
+    def fit(self, outputs: Sequence[Produced]) -> Fitted:
         """Chooses the series. Where metrics must be dropped, those of later outputs go first."""
         claims = [_Claim(output, self._sent.get(output.id, _Sent())) for output in outputs]
         # A failed source keeps its room, or others would move in and be thrown out when it recovers.

@@ -8,7 +8,7 @@ from typing import Any
 from otel_slurm.config import Cluster, Config
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.config.unmatched import mismatch_shortfalls
-from otel_slurm.engine.budget import Budget, Fitted, Output
+from otel_slurm.engine.budget import Budget, Fitted, Produced
 from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.counters import CounterRules, CounterStore
 from otel_slurm.engine.family import Family, FamilyReport
@@ -177,7 +177,7 @@ class Evaluator:
     def _fit(self, context: FamilyContext) -> tuple[Fitted, list[str]]:
         """Runs the families and fits their series. Also names those that raised, and so have none."""
         failed: list[str] = []
-        outputs: list[Output] = []
+        outputs: list[Produced] = []
         for family in self._families:
             try:
                 outputs += list(_outputs(family, context))
@@ -206,7 +206,7 @@ class Evaluator:
         }
 
 
-def _outputs(family: Family, context: FamilyContext) -> Iterator[Output]:
+def _outputs(family: Family, context: FamilyContext) -> Iterator[Produced]:
     for producer in family.producers:
         if all(context.snapshot.has(source) for source in producer.needs):
-            yield Output(producer, family.name, family.per_account, list(producer.function(context)))
+            yield Produced(producer, family.name, family.per_account, list(producer.function(context)))

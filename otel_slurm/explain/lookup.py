@@ -23,7 +23,7 @@ from otel_slurm.support.errors import NotOffered, SourceError
 from otel_slurm.view.cluster import ClusterView
 
 if TYPE_CHECKING:
-    from otel_slurm.explain.store import GpuTime, Store
+    from otel_slurm.explain.store import GpuTime, PrometheusStore
 
 log = logging.getLogger(__name__)
 
@@ -163,13 +163,13 @@ class Lookup:
             self.note_unknown(source, status.error)
         return view if view and view.snapshot.has(source) else None
 
-    def _ask_store(self, key: Hashable, query: "Callable[[Store], Value]") -> Value | None:
+    def _ask_store(self, key: Hashable, query: "Callable[[PrometheusStore], Value]") -> Value | None:
         if not (settings := self._config.prometheus):
             return None
-        from otel_slurm.explain.store import Store  # requests is slow to import
+        from otel_slurm.explain.store import PrometheusStore  # requests is slow to import
 
         cluster = self._cluster.name or self._backend.cluster_name()
-        return self._ask("store", key, lambda _: query(Store(settings, cluster)))
+        return self._ask("store", key, lambda _: query(PrometheusStore(settings, cluster)))
 
     def _read_nodes(self) -> ClusterView:
         """As the metrics see them, so that idle means the same in both."""

@@ -49,7 +49,7 @@ class _Answer(Struct):
     data: _Data
 
 
-class Store:
+class PrometheusStore:
     """Each query raises SourceError. Only numbers go into a query; names are compared here."""
 
     def __init__(self, settings: Prometheus, cluster: str | None) -> None:

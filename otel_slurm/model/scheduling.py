@@ -55,7 +55,6 @@ class SchedulerSettings(Struct, frozen=True, kw_only=True):
     select_parameters: tuple[str, ...]
     has_gpu_defaults: bool
     has_mcs: bool
-    has_submit_filter: bool
 
 
 class QosRules(Struct, frozen=True, kw_only=True):

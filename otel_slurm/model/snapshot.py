@@ -39,7 +39,7 @@ class Source(NamedTuple):
 
     name: SourceName
     cadence: Literal["interval", "slow_interval"] = "interval"  # the setting that says how often it is asked
-    essential: bool = False  # a reading waits for it, and fails without it
+    essential: bool = False  # a reading waits for it, and a command such as `once` fails without it
     from_accounting: bool = False  # history says what to ask it for
     slow_before: str = ""  # before this release of Slurm it is costly, and goes each slow_interval
 
@@ -76,7 +76,7 @@ FROM_ACCOUNTING = tuple(name for name, source in SOURCES.items() if source.from_
 class Shortfall(NamedTuple):
     """A known way in which a source's numbers are incomplete."""
 
-    source: str
+    source: str  # or a family, or the part of the agent that is at fault, such as "state"
     reason: str
     remedy: str
 

@@ -83,7 +83,8 @@ class ClusterLoop:
     def _repeat(self, push_offset: float) -> None:
         due = time.monotonic() + push_offset
         if push_offset and self._page:
-            self._take_turn(_of(LOGS, self._deliveries))  # events are given only once
+            # An early reading for the page. Its events are queued now, as no later reading repeats them.
+            self._take_turn(_of(LOGS, self._deliveries))
         began = 0.0
         while self._wait_for_turn(due, not_before=began + SHORTEST_INTERVAL):
             began = time.monotonic()
@@ -125,8 +126,8 @@ class ClusterLoop:
                 self._publish_nothing(deliveries)  # old numbers must not pass for new ones
 
     def _take_reading(self, deliveries: Sequence[Delivery]) -> None:
-        readings, events = (self._counts(_of(signal, deliveries)) for signal in (METRICS, LOGS))
-        status = AgentStatus(readings, events, self._reload_worked)
+        metric_counts, event_counts = (self._counts(_of(signal, deliveries)) for signal in (METRICS, LOGS))
+        status = AgentStatus(metric_counts, event_counts, self._reload_worked)
         snapshot = self._monitor.read()
         with self._publishing:
             if self._stopping.is_set():  # stopping kills the queries, which is no fault of Slurm's
@@ -137,7 +138,7 @@ class ClusterLoop:
             del snapshot  # the job list is the largest thing in memory
             collection = self._bridge.collect(metric_set, with_page=bool(self._page))
             self._push(collection, deliveries)
-            if self._page and not awaits_settings:  # they say who may see the page
+            if self._page and not awaits_settings:  # their PrivateData decides who may see the page
                 self._page.publish(self._place_on_page, collection.page, private_data)
         self._last_reading = time.monotonic()
         log.debug("%s: read %d series", metric_set.cluster, sum(metric_set.series_by_family.values()))

@@ -22,7 +22,7 @@ def open_cluster(
     families = choose_families(config)
     sources = only or _sources_to_read(config, families, event_sources(config.events) if events else ())
     user_names = (events and config.events.users) or _needs_user_names(config, cluster, families)
-    poller = _poller(config, cluster, sources, user_names, wait_for=ESSENTIAL)
+    poller = _poller(config, cluster, sources, user_names, awaited=ESSENTIAL)
     return ClusterMonitor(config, cluster, families, poller, repeating=True, events=events)
 
 
@@ -37,7 +37,7 @@ def open_for_one_reading(
     families = choose_families(config)
     sources = only or _sources_to_read(config, families, ESSENTIAL)
     user_names = user_names or _needs_user_names(config, cluster, families)
-    poller = _poller(config, cluster, sources, user_names, wait_for=None)
+    poller = _poller(config, cluster, sources, user_names, awaited=None)
     return ClusterMonitor(config, cluster, families, poller, repeating=False)
 
 
@@ -54,12 +54,12 @@ def _poller(
     cluster: Cluster,
     sources: Sequence[SourceName],
     user_names: bool,
-    wait_for: Collection[SourceName] | None,
+    awaited: Collection[SourceName] | None,
 ) -> Poller:
     backend, recorded_at = connect(config, cluster, user_names)
     settings = backend_settings(config, cluster, user_names)
     return Poller(
-        backend, sources, config, cluster.name, recorded_at, wait_for=wait_for, backend_settings=settings
+        backend, sources, config, cluster.name, recorded_at, awaited=awaited, backend_settings=settings
     )
 
 

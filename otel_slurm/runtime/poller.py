@@ -86,7 +86,7 @@ class Poller:
         config: Config,
         name: str | None = None,
         recorded_at: float | None = None,
-        wait_for: Collection[SourceName] | None = None,
+        awaited: Collection[SourceName] | None = None,
         backend_settings: object = None,
         privacy: PrivacyWatch | None = None,
     ) -> None:
@@ -102,7 +102,7 @@ class Poller:
         self._name_in_slurm: str | None = None
         self.clock = SlurmClock(recorded_at)
         self._version: str | None = None  # of Slurm
-        self._awaited = set(wait_for or ()).intersection(wanted) or set(wanted)
+        self._awaited = set(awaited or ()).intersection(wanted) or set(wanted)
         self._states = {source: _SourceState() for source in wanted}
         self._shortfalls = ShortfallFinder()
         self._unexplained_failures: set[tuple[int, int]] = set()  # runs; windows overlap, and show them again

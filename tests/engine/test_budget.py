@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from otel_slurm.engine.budget import Budget, Output
+from otel_slurm.engine.budget import Budget, Produced
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.folding import FamilyFailed
 from otel_slurm.engine.series import Foldable
@@ -284,7 +284,7 @@ def test_a_family_that_raises_leaves_the_others_their_final_zeros():
     count = Family("sound", "").amount("count", "", ("queue",), "")
 
     def output(name, members, points):
-        return Output(name, name, False, [Foldable(dict.fromkeys(members, 1), points)])
+        return Produced(name, name, False, [Foldable(dict.fromkeys(members, 1), points)])
 
     def sound(members):
         return output("sound", members, lambda queue, jobs: [(count, (queue,), jobs)])

@@ -67,7 +67,7 @@ def test_costly_sources_go_each_slow_interval(version, outages):
 def test_a_long_gap_is_read_in_a_few_readings_by_small_queries(days, runs_a_day, most_readings):
     backend = Backend(ends=range(NOW + 5, NOW + days * DAY, DAY // runs_a_day))
     config = Config(disable=["native"], enable=["outcomes"], timeout=600, interval=600)  # for a slow machine
-    poller = Poller(backend, ["config", "diag", "jobs", "accounting"], config, wait_for=["jobs"])
+    poller = Poller(backend, ["config", "diag", "jobs", "accounting"], config, awaited=["jobs"])
     monitor = ClusterMonitor(config, Cluster(), choose_families(config), poller, repeating=True)
     monitor.take()
     backend.now += days * DAY - 10

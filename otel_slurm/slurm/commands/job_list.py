@@ -29,12 +29,12 @@ from otel_slurm.slurm.formats.job_fields import (
 )
 from otel_slurm.slurm.formats.job_ids import TRUNCATED_REMEDY, count_tasks
 from otel_slurm.slurm.formats.tres import Request, job_resources, sockets_per_node
+from otel_slurm.slurm.job_backend import FIRST_FEDERATED_ID
 from otel_slurm.slurm.transport import Output
 from otel_slurm.support.units import MIB
 
 Value = TypeVar("Value")
 
-_FIRST_FEDERATED_ID = 2**26
 _SPECS_KEPT = 2048  # from one list to the next; all would take more memory than sharing them saves
 _time_limit = lru_cache(maxsize=1024)(values.optional_duration)  # so that specs share the number
 _LOOK_AHEAD = 64
@@ -126,7 +126,7 @@ class JobListParser:
         finally:
             rows.end(self._known.jobs)
         # The rows are sorted by id, and a federation's ids carry the origin in the top bits.
-        self.is_federated = int(last_row.partition(layout.separator)[0] or 0) >= _FIRST_FEDERATED_ID
+        self.is_federated = int(last_row.partition(layout.separator)[0] or 0) >= FIRST_FEDERATED_ID
         if "bad_rows" in shortfalls:
             self.separator = new_separator()
         if rows.truncated:

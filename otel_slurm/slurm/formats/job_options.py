@@ -13,7 +13,6 @@ from otel_slurm.support.units import MIB
 SCHEDULER_KEYS = (
     "AccountingStorageEnforce",
     "JobDefaults",
-    "JobSubmitPlugins",
     "MCSPlugin",
     "SelectTypeParameters",
     "TopologyPlugin",
@@ -34,7 +33,6 @@ def scheduler_settings(lines: Mapping[str, str]) -> SchedulerSettings:
         select_parameters=select_parameters(values.names(said["SelectTypeParameters"])),
         has_gpu_defaults=bool(said["JobDefaults"]),
         has_mcs=said["MCSPlugin"] not in ("", "mcs/none"),
-        has_submit_filter=bool(said["JobSubmitPlugins"]),
     )
 
 

@@ -28,7 +28,7 @@ class Rpc(Struct):
     user_id: Number = None
 
 
-class Tables(Struct):
+class DiagTables(Struct):
     req_time_start: Number = None
     schedule_exit: dict[str, Number] | None = None
     bf_exit: dict[str, Number] | None = None
@@ -66,7 +66,7 @@ def parse_diag(envelope: Envelope) -> Parsed[Diag]:
         stats.pop("bf_table_size_mean", None)
     if (table_sizes := stats.pop("bf_table_size_sum", None)) is not None and stats.get("bf_cycle_counter"):
         stats["bf_table_size_mean"] = table_sizes // stats["bf_cycle_counter"]
-    tables = decode_object(envelope.statistics, Tables, "statistics")
+    tables = decode_object(envelope.statistics, DiagTables, "statistics")
     exits = {
         (scheduler, reason): count
         for scheduler, table in (("main", tables.schedule_exit), ("backfill", tables.bf_exit))

@@ -6,6 +6,7 @@ import random
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -89,14 +90,22 @@ def shrink_while_stopped(slurm, agents, clock):
     time.sleep(5)
     slurm.run(f"scontrol resume {job}")
     time.sleep(12)
-    at_restart = cpu_seconds_so_far(slurm, job)
     clock.set(-clock.seconds_ahead or 7200)
     for agent in agents.values():
         agent.start()
-    counted = {}
-    for name, agent in agents.items():
-        page = agent.page(lambda page: cpu_seconds(page, "shrunk"), "the counters", 120)
-        counted[name] = at_restart, cpu_seconds(page, "shrunk"), cpu_seconds_so_far(slurm, job)
+    for agent in agents.values():
+        agent.page(lambda page: cpu_seconds(page, "shrunk"), "the counters", 120)
+    # An old API gives the record of the resize only by id, in the reading after the one that noticed it.
+    before = cpu_seconds_so_far(slurm, job)
+
+    def two_readings_later(agent):
+        for _ in range(2):  # the first of these may have begun earlier
+            last = cpu_seconds(agent.page(), "shrunk")
+            page = agent.page(lambda page, last=last: cpu_seconds(page, "shrunk") > last, "a reading", 120)
+        return before, cpu_seconds(page, "shrunk"), cpu_seconds_so_far(slurm, job)
+
+    with ThreadPoolExecutor(len(agents)) as pool:
+        counted = dict(zip(agents, pool.map(two_readings_later, agents.values()), strict=True))
     slurm.run(f"scancel {job}")
     return counted
 
@@ -220,11 +229,11 @@ def test_a_run_s_use_is_that_of_all_its_steps(scene, name):
 
 @each_agent
 def test_a_job_that_shrank_and_was_suspended_while_the_agent_was_stopped(scene, name):
-    at_restart, counted, afterwards = scene.shrunk[name]
+    before, counted, afterwards = scene.shrunk[name]
     rounding = 3 * 8  # seconds, of 8 CPUs
     # On a host that is behind, squeue has no time for so young a job, and so the suspension counts for now.
     suspension = 6 * 8 if name in (("commands", "behind"), ("commands", "jumping")) else 0
-    assert at_restart - rounding <= counted <= afterwards + rounding + suspension
+    assert before - rounding <= counted <= afterwards + rounding + suspension
 
 
 @each_agent

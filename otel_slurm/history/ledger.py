@@ -118,7 +118,7 @@ class RunLedger:
             followed.resize(run_of(job, listing.asked_at))
             self._open.put(job.id, followed)
             self.resized.append(job.id)
-        if is_ticking and job.elapsed is not None:
+        if is_ticking and job.elapsed is not None and not job.elapsed_is_age:
             clock_start = _clock_start(followed.clock_start, job.start, elapsed, listing)
             if clock_start != followed.clock_start:
                 followed.clock_start = clock_start

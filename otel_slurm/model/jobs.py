@@ -105,6 +105,7 @@ class Job(Struct, frozen=True, eq=False, gc=False):
     nodes: str  # a host list; empty if the job has not run
     end: int | None = None  # once it has finished
     array_task: int | None = None  # of a record that holds one task
+    elapsed_is_age: bool = False  # Slurm gave no run time, so `elapsed` includes any time suspended
 
     @property
     def first_node(self) -> str:

@@ -1,12 +1,13 @@
 """History when a clock is wrong or has been, and when it is far behind."""
 
 import pytest
+from msgspec.structs import replace
 
 from otel_slurm.history.position import Position
 from otel_slurm.model.scheduler import Diag
 from otel_slurm.state.file import StateFile
 from tests.history.test_runs import ENDINGS, TIME, record, running
-from tests.support.readings import NOW, Families
+from tests.support.readings import NOW, Families, job
 
 INCOMPLETE, LAG = "slurm_agent_source_incomplete", "slurm_agent_history_lag_seconds"
 HOUR = 3600
@@ -92,3 +93,15 @@ def test_history_has_caught_up_once_both_sources_are_read_to_the_first_job_list(
     read(families, range(NOW + 24 * HOUR, NOW + 24 * HOUR + 900, 60), [])
     assert seen == sorted(seen)
     assert set(seen) == {(False, False), (True, True)}
+
+
+def test_time_that_squeue_does_not_print_waits_since_the_job_may_have_been_suspended():
+    def listed(elapsed, is_age):
+        running = job(1, "running", submit=NOW, start=NOW, elapsed=elapsed)
+        return [replace(running, elapsed_is_age=is_age)]
+
+    families, seconds = Families(), "slurm_queue_resource_time_seconds_total"
+    families(NOW - 60, jobs=[])
+    pages = [families(NOW + age, jobs=listed(age, is_age=True)) for age in (60, 120, 180)]
+    assert [page.total(seconds, resource_type="cpu") for page in pages] == [0, 0, 0]
+    assert families(NOW + 300, jobs=listed(200, is_age=False)).total(seconds, resource_type="cpu") == 200

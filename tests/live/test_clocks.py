@@ -77,11 +77,15 @@ def cpu_seconds_so_far(slurm, job):
     return before * cpus_before + (60 * minutes + seconds - before) * cpus
 
 
+def has_the_job(page):
+    return page.total(TIME, queue="shrunk") is not None
+
+
 def shrink_while_stopped(slurm, agents, clock):
     """Gives what each agent then counts for the job while it goes on, between two of Slurm's figures."""
     job = slurm.start("-A shrunk -p steps -N2 -n2 -c 8")
     for agent in agents.values():
-        agent.page(lambda page: cpu_seconds(page, "shrunk"), "the job", 120)
+        agent.page(has_the_job, "the job", 120)
     for agent in agents.values():
         agent.terminate()
     slurm.run(f"scontrol update jobid={job} nodelist=s1")
@@ -94,18 +98,18 @@ def shrink_while_stopped(slurm, agents, clock):
     for agent in agents.values():
         agent.start()
     for agent in agents.values():
-        agent.page(lambda page: cpu_seconds(page, "shrunk"), "the counters", 120)
+        agent.page(has_the_job, "the counters", 120)
     # An old API gives the record of the resize only by id, in the reading after the one that noticed it.
     before = cpu_seconds_so_far(slurm, job)
 
-    def two_readings_later(agent):
-        for _ in range(2):  # the first of these may have begun earlier
-            last = cpu_seconds(agent.page(), "shrunk")
-            page = agent.page(lambda page, last=last: cpu_seconds(page, "shrunk") > last, "a reading", 120)
+    def three_readings_later(agent):
+        page = agent.page()
+        for _ in range(3):  # the first may have begun earlier, and a new series stays 0 for two
+            page = agent.page(lambda new, last=page: new.samples != last.samples, "a reading", 120)
         return before, cpu_seconds(page, "shrunk"), cpu_seconds_so_far(slurm, job)
 
     with ThreadPoolExecutor(len(agents)) as pool:
-        counted = dict(zip(agents, pool.map(two_readings_later, agents.values()), strict=True))
+        counted = dict(zip(agents, pool.map(three_readings_later, agents.values()), strict=True))
     slurm.run(f"scancel {job}")
     return counted
 
@@ -231,9 +235,9 @@ def test_a_run_s_use_is_that_of_all_its_steps(scene, name):
 def test_a_job_that_shrank_and_was_suspended_while_the_agent_was_stopped(scene, name):
     before, counted, afterwards = scene.shrunk[name]
     rounding = 3 * 8  # seconds, of 8 CPUs
-    # On a host that is behind, squeue has no time for so young a job, and so the suspension counts for now.
-    suspension = 6 * 8 if name in (("commands", "behind"), ("commands", "jumping")) else 0
-    assert before - rounding <= counted <= afterwards + rounding + suspension
+    # On a host that is behind, squeue has no time for so young a job, so its consumption waits.
+    least = 0 if name in (("commands", "behind"), ("commands", "jumping")) else before - rounding
+    assert least <= counted <= afterwards + rounding
 
 
 @each_agent

@@ -164,8 +164,9 @@ def test_mean_gpu_use_from_a_prometheus(slurm, needs_prometheus, tmp_path):
         began = time.monotonic()
         tree.add_job(job, "lab", SLURM_JOB_GPUS="0,1,2")
         measured = "min(slurm_node_job_gpu_measured_time_seconds_total)"
+        # The run is long enough that the sample in which it ends hardly changes the mean.
         wait_until(
-            lambda: store.query(f"{measured} > {0.7 * (time.monotonic() - began) + 2}"),
+            lambda: store.query(f"{measured} > {max(40, 0.7 * (time.monotonic() - began))}"),
             "most of the run",
             120,
         )

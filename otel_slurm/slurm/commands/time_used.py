@@ -24,7 +24,11 @@ def with_true_elapsed(jobs: list[Job], poll: PollContext, lead_before: float) ->
         return jobs
     now, took = int(poll.now), math.ceil(time.monotonic() - poll.began)
     return [
-        replace(job, elapsed=_elapsed(job.elapsed, now - job.start, offsets, took))
+        replace(
+            job,
+            elapsed=_elapsed(job.elapsed, now - job.start, offsets, took),
+            elapsed_is_age=job.elapsed is None,
+        )
         if job.start and job.spec.state in _STATES
         else job
         for job in jobs

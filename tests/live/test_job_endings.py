@@ -111,7 +111,7 @@ def test_a_job_that_was_requeued_after_its_node_failed(slurm):
     job = slurm.start("-w n3")
     wait_until(lambda: "RUNNING" in slurm.run(f"sacct -nX -j {job} -o State"), "accounting")
     slurm.run("scontrol update nodename=n3 state=down reason=test")
-    slurm.run("scontrol update nodename=n3 state=resume")
+    slurm.run("scontrol update nodename=n3 state=resume", check=False)  # it may have returned by itself
     wait_until(lambda: slurm.run(f"squeue -h -j {job} -o %T/%r") == "PENDING/BeginTime", "the requeue")
     wait_until(lambda: "NODE_FAIL" in slurm.run(f"sacct -nXD -j {job} -o State"), "accounting")
     for answer in answers(slurm, job):

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from otel_slurm.explain import words
 from otel_slurm.explain.need import Need
 from otel_slurm.explain.report import Obstacle
+from otel_slurm.model import words
 from otel_slurm.model.cluster import Partition
 from otel_slurm.model.jobs import JobSpec
 from otel_slurm.model.scheduling import JobOptions, PartitionRules, QosRules, SchedulerSettings

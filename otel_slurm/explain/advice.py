@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from otel_slurm.explain import words
 from otel_slurm.explain.report import RunReport
+from otel_slurm.model import words
 from otel_slurm.support.units import MIB
 
 # A shorter run is mostly start-up, and Slurm samples its memory only a few times.

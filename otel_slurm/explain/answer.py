@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from otel_slurm.explain import words
 from otel_slurm.explain.lookup import Lookup
 from otel_slurm.explain.report import JobReport, Report
 from otel_slurm.explain.runs import all_runs, run_reports
 from otel_slurm.explain.todays_runs import todays_runs
 from otel_slurm.explain.waiting import explain_waiting
+from otel_slurm.model import words
 from otel_slurm.model.job_records import JobId, JobRecord, PastRun
 from otel_slurm.model.runs import Run
 from otel_slurm.slurm.job_backend import FIRST_FEDERATED_ID

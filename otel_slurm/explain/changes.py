@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from otel_slurm.explain import words
 from otel_slurm.explain.admission import may_move
 from otel_slurm.explain.ahead import jobs_ahead
 from otel_slurm.explain.lookup import Lookup
 from otel_slurm.explain.node_fit import TIME_TO_START
 from otel_slurm.explain.prospect import Prospect, prospect_in
 from otel_slurm.explain.report import Change
+from otel_slurm.model import words
 from otel_slurm.model.job_records import JobRecord
 from otel_slurm.model.names import ANY, NONE
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from otel_slurm.explain import words
 from otel_slurm.explain.lookup import Lookup
 from otel_slurm.explain.report import AwaitedLicense, Obstacle
+from otel_slurm.model import words
 from otel_slurm.model.cluster import License
 from otel_slurm.model.jobs import JobSpec
 

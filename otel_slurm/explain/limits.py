@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from otel_slurm.explain import words
 from otel_slurm.explain.report import HoldingLimit, Obstacle
+from otel_slurm.model import words
 from otel_slurm.model.accounts import Limit
 from otel_slurm.model.cluster import Partition
 from otel_slurm.model.jobs import JobSpec

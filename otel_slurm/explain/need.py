@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from otel_slurm.explain import words
+from otel_slurm.model import words
 from otel_slurm.model.cluster import Partition
 from otel_slurm.model.jobs import JobSpec, Placement
 from otel_slurm.model.names import ANY

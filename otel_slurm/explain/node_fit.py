@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from otel_slurm.explain import words
 from otel_slurm.explain.need import Need
+from otel_slurm.model import words
 from otel_slurm.model.cluster import Reservation
 from otel_slurm.model.names import ANY
 from otel_slurm.model.node_states import is_available, node_state

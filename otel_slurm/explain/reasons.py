@@ -1,6 +1,6 @@
 """Says in a plain sentence what each of Slurm's reasons for waiting means."""
 
-from otel_slurm.explain import words
+from otel_slurm.model import words
 from otel_slurm.model.jobs import JobSpec
 
 _SENTENCES = {

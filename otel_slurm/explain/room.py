@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from otel_slurm.explain import words
 from otel_slurm.explain.lookup import Lookup
 from otel_slurm.explain.need import Need
 from otel_slurm.explain.node_fit import NodeFit, node_fit
 from otel_slurm.explain.report import Obstacle
+from otel_slurm.model import words
 from otel_slurm.model.cluster import Reservation
 from otel_slurm.slurm.formats.features import allows
 from otel_slurm.slurm.formats.hostlist import expand_hosts

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from otel_slurm.explain import words
 from otel_slurm.explain.advice import advise
 from otel_slurm.explain.endings import meaning_of
 from otel_slurm.explain.lookup import Lookup
 from otel_slurm.explain.measured import add_measured
 from otel_slurm.explain.report import RunReport
 from otel_slurm.history.followed import run_of
+from otel_slurm.model import words
 from otel_slurm.model.job_records import JobRecord
 from otel_slurm.model.jobs import Job
 from otel_slurm.model.runs import Run

@@ -4,7 +4,6 @@ import signal
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
-from otel_slurm.explain import words
 from otel_slurm.explain.advice import cpu_share, gpus_held, memory_share
 from otel_slurm.explain.report import (
     Ahead,
@@ -16,6 +15,7 @@ from otel_slurm.explain.report import (
     RunReport,
     Waiting,
 )
+from otel_slurm.model import words
 
 Row = tuple[str, str]  # a heading, and what stands beside it
 

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support import collector, prometheus, slurm  # noqa: E402
+from tests.support import browser, collector, prometheus, slurm  # noqa: E402
 from tests.support.workload import standard_site, submit_workload  # noqa: E402
 
 settings.register_profile(
@@ -49,7 +49,7 @@ def pytest_runtest_makereport():
 def pytest_collection_modifyitems(items):
     """Marks the live tests, and keeps those that share a cluster in one of xdist's workers."""
     for item in items:
-        if {"needs_slurm", "needs_collector", "needs_prometheus"} & set(item.fixturenames):
+        if {"needs_slurm", "needs_collector", "needs_prometheus", "chromium"} & set(item.fixturenames):
             item.add_marker("live")
         if item.get_closest_marker("live"):
             item.add_marker(pytest.mark.xdist_group(_group_of(item)))
@@ -81,6 +81,13 @@ def needs_collector():
 @pytest.fixture(scope="session")
 def needs_prometheus():
     _skip_if(prometheus.why_unavailable())
+
+
+@pytest.fixture(scope="module")
+def chromium(tmp_path_factory):
+    _skip_if(browser.why_unavailable())
+    with browser.Chromium(tmp_path_factory.mktemp("chromium")) as started:
+        yield started
 
 
 @pytest.fixture(scope="session")

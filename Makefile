@@ -27,8 +27,7 @@ lint: $(VENV)/.lint
 	$(BIN)/lint-imports --no-cache
 
 docs: $(VENV)/.test
-	$(BIN)/python docs/generate_metrics.py
-	$(BIN)/python docs/generate_events.py
+	$(BIN)/python docs/generate.py
 	$(BIN)/python examples/grafana/generate.py
 
 golden: $(VENV)/.test

@@ -1,1 +1,1 @@
-"""What the agent costs. docs/scale.md has the commands and the figures."""
+"""What the agent costs. benchmarks/README.md has the commands and the figures."""

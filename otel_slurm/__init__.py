@@ -1,4 +1,4 @@
-"""The OpenTelemetry metrics agent for Slurm clusters. docs/develop.md describes this API."""
+"""The OpenTelemetry metrics agent for Slurm clusters. docs/guides/library.md describes this API."""
 
 from typing import TYPE_CHECKING
 

@@ -18,7 +18,7 @@ def text_of(path):
 
 
 def test_the_metric_reference_is_not_stale():
-    for name, text in runpy.run_path(str(DOCS / "generate_metrics.py"))["pages"]().items():
+    for name, text in runpy.run_path(str(DOCS / "generate.py"))["pages"]().items():
         assert text_of(DOCS / name) == text, "run `make docs`"
 
 
@@ -30,7 +30,7 @@ def test_the_reference_has_the_names_that_prometheus_gets():
 
 
 def test_every_key_and_flag_is_documented():
-    manual = text_of(DOCS / "configure.md") + text_of(DOCS / "send.md")
+    manual = text_of(DOCS / "reference/settings.md") + text_of(DOCS / "guides/send.md")
     tables = (
         config.Config,
         config.Cluster,
@@ -45,7 +45,9 @@ def test_every_key_and_flag_is_documented():
     assert [name for name in names if not re.search(rf"[`\[\n]{name}[` \]]", manual)] == []
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))], ids=lambda path: path.name
+)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text_of(page)):
         target = page.parent / path if path else page

@@ -1,5 +1,5 @@
 # The node agent, on each Kubernetes node whose slurmd uses the host's /etc/slurm and the node's name.
-# docs/nodes.md says what is missing where slurmd has its own, as under Slinky.
+# docs/guides/nodes.md says what is missing where slurmd has its own, as under Slinky.
 # Set the cluster's name, the endpoint, the image and the nodeSelector, then:
 #   kubectl apply -f examples/kubernetes/otel-slurm-node.yaml
 

@@ -1,6 +1,7 @@
 # Alerts for Slurm. critical: wake someone. warning: look today. info: look this week.
 #
-# The thresholds suit a cluster of some hundred nodes; docs/dashboards.md says how to change them.
+# The thresholds suit a cluster of some hundred nodes; docs/guides/dashboards.md says how to change them.
+# `make docs` copies each "Fires when" comment to docs/reference/alerts.md.
 # "max by" merges the agents of a redundant pair, and a sum stays within one job and instance.
 
 groups:
@@ -8,6 +9,7 @@ groups:
   - name: slurm-agent
     rules:
       - alert: SlurmMetricsAbsent
+        # Fires when no agent reports any cluster.
         expr: absent(slurm_agent_source_up{source!~"cgroups|gpus"})
         for: 10m
         labels: {severity: critical}
@@ -17,6 +19,7 @@ groups:
 
       # "unknown" is a cluster's name only until Slurm first answers.
       - alert: SlurmAgentGone
+        # Fires when a cluster seen in the last day has no agent.
         expr: |
           max by (cluster) (last_over_time(slurm_agent_source_up{source="config", cluster!="unknown"}[1d]))
           unless on (cluster) slurm_agent_source_up{source="config"}
@@ -27,6 +30,7 @@ groups:
           action: Run `systemctl status otel-slurm` and `otel-slurm check` on the agent's host.
 
       - alert: SlurmAgentRedundancyLost
+        # Fires when a cluster has fewer agents than six hours ago.
         expr: |
           count by (cluster) (slurm_agent_source_up{source="config"})
           < count by (cluster) (slurm_agent_source_up{source="config"} offset 6h)
@@ -37,6 +41,7 @@ groups:
           action: Find the missing instance under Sources on the scheduler dashboard, and start it.
 
       - alert: SlurmUnreadable
+        # Fires when no agent can read jobs, or nodes.
         expr: max by (cluster, source) (slurm_agent_source_up{source=~"jobs|nodes"}) == 0
         for: 10m
         labels: {severity: critical}
@@ -45,6 +50,7 @@ groups:
           action: Try `squeue` as the agent's user. If it works, look in the agent's log for a timeout or an expired token.
 
       - alert: SlurmSourceFailing
+        # Fires when an agent cannot read a source.
         expr: min by (cluster, source) (slurm_agent_source_up{source!~"cgroups|gpus"}) == 0
         for: 30m
         labels: {severity: warning}
@@ -54,6 +60,7 @@ groups:
 
       # partial_runs and missed_outages are routine without accounting. The other three have alerts below.
       - alert: SlurmNumbersIncomplete
+        # Fires when numbers are known to be incomplete, for a reason that is not routine and has no alert of its own.
         expr: |
           max by (cluster, source, reason) (
             slurm_agent_source_incomplete{reason!~"demand_estimated|merged_array|partial_runs|missed_outages|not_saved|missing_records|skipped_time"}
@@ -65,6 +72,7 @@ groups:
           action: Run `otel-slurm check`, which names the Slurm setting or privilege that is missing.
 
       - alert: SlurmStateNotSaved
+        # Fires when an agent cannot write its state, and so withholds its counters.
         expr: max by (cluster, instance) (slurm_agent_source_incomplete{reason="not_saved"}) == 1
         for: 10m
         labels: {severity: warning}
@@ -74,6 +82,7 @@ groups:
 
       # The agent flags a gap for ten minutes only, so this remembers it.
       - alert: SlurmHistoryHasGap
+        # Fires when accounting lacked records in the last 6 hours, or the agent skipped a part of it.
         expr: |
           max by (cluster, reason) (
             max_over_time(slurm_agent_source_incomplete{reason=~"missing_records|skipped_time|clock_set_back|untracked_resources|unseen_runs"}[6h])
@@ -85,6 +94,7 @@ groups:
 
       # Where accounting cannot be read at all, SlurmAccountingDown or SlurmSourceFailing says so.
       - alert: SlurmHistoryBehind
+        # Fires when accounting answers, but the agent is over 30 minutes behind in reading it.
         expr: |
           max by (cluster) (
             slurm_agent_history_lag_seconds
@@ -97,6 +107,7 @@ groups:
           action: If the lag on the scheduler dashboard falls, the agent is catching up. If not, see how long `sacct` takes, and lower the interval, as each reading asks for one piece.
 
       - alert: SlurmSeriesFolded
+        # Fires when a family does not fit the series budget.
         expr: max by (cluster, family) (slurm_agent_folded_count) > 0
         for: 1h
         labels: {severity: info}
@@ -105,6 +116,7 @@ groups:
           action: Raise max_series (or max_faults), or disable a family that you do not use.
 
       - alert: SlurmAgentReloadFailed
+        # Fires when the last reload failed, so the agent runs on its old settings.
         expr: min by (cluster, instance) (slurm_agent_config_reload_successful) == 0
         for: 10m
         labels: {severity: warning}
@@ -113,6 +125,7 @@ groups:
           action: Its log says why the reload failed. Fix the file and reload again, as a restart may fail on it.
 
       - alert: SlurmExportBacklog
+        # Fires when over 10 readings wait to be pushed.
         expr: max by (cluster, destination) (slurm_agent_export_backlog) > 10
         for: 10m
         labels: {severity: warning}
@@ -121,6 +134,7 @@ groups:
           action: Bring the destination back before the queue fills; the agent's log has its last answer.
 
       - alert: SlurmReadingsLost
+        # Fires when a reading was rejected or dropped in the last 30 minutes.
         expr: |
           max by (cluster, destination, outcome) (
             increase(slurm_agent_exports_total{outcome=~"rejected|dropped"}[30m])
@@ -131,6 +145,7 @@ groups:
           action: If rejected, read the server's reason in the agent's log. If dropped, raise queue_mib.
 
       - alert: SlurmEventsLost
+        # Fires when an event was rejected or dropped in the last 30 minutes.
         expr: |
           max by (cluster, destination, outcome) (
             increase(slurm_agent_export_events_total{outcome=~"rejected|dropped"}[30m])
@@ -143,6 +158,7 @@ groups:
   - name: slurm-controller
     rules:
       - alert: SlurmControllerDown
+        # Fires when no controller answers.
         expr: max by (cluster) (slurm_controller_up) == 0
         for: 3m
         labels: {severity: critical}
@@ -151,6 +167,7 @@ groups:
           action: Check slurmctld, munge and the StateSaveLocation file system. Running jobs go on meanwhile.
 
       - alert: SlurmControllerRedundancyLost
+        # Fires when one controller is down and another is up.
         expr: |
           max by (cluster, controller, role) (slurm_controller_up) == 0
           and on (cluster) max by (cluster) (slurm_controller_up) == 1
@@ -161,6 +178,7 @@ groups:
           action: Start slurmctld on that host, and confirm with `scontrol ping`.
 
       - alert: SlurmControllerBusy
+        # Fires when slurmctld has over 100 server threads.
         expr: max by (cluster) (slurm_scheduler_thread_count) > 100
         for: 10m
         labels: {severity: warning}
@@ -170,6 +188,7 @@ groups:
 
       # Needs `--enable users`. The nodes' own calls count as root's or SlurmUser's, and "(other)" is many users.
       - alert: SlurmUserHammersController
+        # Fires when a user other than root and slurm makes over 10 calls a second. It needs `--enable users`.
         expr: |
           max by (cluster, user) (rate(slurm_user_rpc_calls_total{user!~"root|slurm", user!="(other)"}[5m])) > 10
         for: 15m
@@ -180,6 +199,7 @@ groups:
 
       # Sees root too, and needs no user names.
       - alert: SlurmControllerPolled
+        # Fires when one kind of query for jobs, nodes or partitions takes over half a thread of slurmctld.
         expr: |
           max by (cluster, rpc) (
             rate(slurm_rpc_time_seconds_total{rpc=~"REQUEST_(JOB|JOB_USER|JOB_STEP|NODE|PARTITION)_INFO.*"}[5m])
@@ -191,6 +211,7 @@ groups:
           action: Find who runs squeue or sinfo in a loop, under "Who calls" on the scheduler dashboard or in `sdiag`.
 
       - alert: SlurmAccountingDown
+        # Fires when no agent can read slurmdbd.
         expr: max by (cluster) (slurm_agent_source_up{source="accounting"}) == 0
         for: 10m
         labels: {severity: warning}
@@ -199,6 +220,7 @@ groups:
           action: Check slurmdbd and its database, and confirm with `sacct`. slurmctld queues its records meanwhile.
 
       - alert: SlurmAccountingBacklog
+        # Fires when over 1,000 records wait for slurmdbd.
         expr: max by (cluster) (slurm_scheduler_backlog{kind="dbd"}) > 1000
         for: 15m
         labels: {severity: critical}
@@ -207,6 +229,7 @@ groups:
           action: Bring slurmdbd and its database back before the queue reaches MaxDBDMsgs and records are lost.
 
       - alert: SlurmNodeMessageBacklog
+        # Fires when over 500 messages wait for nodes.
         expr: max by (cluster) (slurm_scheduler_backlog{kind="agent"}) > 500
         for: 15m
         labels: {severity: warning}
@@ -215,6 +238,7 @@ groups:
           action: Look under Pending RPCs in `sdiag` for the nodes that do not answer, and check their network and DNS.
 
       - alert: SlurmSchedulerStalled
+        # Fires when there was no scheduling cycle in 10 minutes, while jobs wait.
         expr: |
           max by (cluster) (increase(slurm_scheduler_cycles_total{scheduler="main"}[10m])) == 0
           and on (cluster) max by (cluster) (slurm_pool_pending_count{cause="capacity"}) > 0
@@ -225,6 +249,7 @@ groups:
           action: Read slurmctld's log, and see in `sdiag` whether max_rpc_cnt keeps deferring it.
 
       - alert: SlurmBackfillFallsShort
+        # Fires when backfill reaches under 25% of over 100 pending jobs.
         expr: |
           max by (cluster) (
             slurm_scheduler_cycle_depth{scheduler="backfill", statistic="last"}
@@ -237,6 +262,7 @@ groups:
           action: In SchedulerParameters, set bf_continue, and raise bf_max_job_test or set bf_max_job_user.
 
       - alert: SlurmJobTableNearlyFull
+        # Fires when jobs are over 90% of MaxJobCount.
         expr: |
           max by (cluster) (sum without (state) (slurm_cluster_job_count) / slurm_cluster_job_limit) > 0.9
         for: 10m
@@ -248,6 +274,7 @@ groups:
   - name: slurm-nodes
     rules:
       - alert: SlurmNodesDown
+        # Fires when a node is down or does not respond.
         expr: max by (cluster) (sum without (state) (slurm_cluster_node_count{state=~"down|not_responding"})) > 0
         for: 15m
         labels: {severity: warning}
@@ -256,6 +283,7 @@ groups:
           action: List them with `sinfo -R`. Repair them, then `scontrol update nodename=NAME state=resume`.
 
       - alert: SlurmNodeFlapping
+        # Fires when a node had 4 outages in 24 hours.
         expr: max by (cluster, node) (slurm_node_outage_count) >= 4
         labels: {severity: warning}
         annotations:
@@ -265,6 +293,7 @@ groups:
       # The weight counts at most 3 runs of each user, so 8 takes three users or more, and a mistyped array adds little.
       # Only a success ends a streak. So this ends when the node is drained, or after an hour with no new failure.
       - alert: SlurmNodeFailsEveryJob
+        # Fires when 10 runs in a row failed on a node, and 8 of them remain if at most 3 count for each user.
         expr: |
           max by (cluster, node) (
             slurm_node_failure_streak >= 10 and slurm_node_failure_weight >= 8
@@ -278,6 +307,7 @@ groups:
 
       # Nodes in a maintenance reservation are left out: that outage is planned.
       - alert: SlurmPoolNodesLost
+        # Fires when over 30% of a partition of 4 or more nodes is out of service.
         expr: |
           max by (cluster, pool) (
             sum without (node_type, state) (slurm_pool_node_count{state=~"down|drained|draining|not_responding"})
@@ -290,6 +320,7 @@ groups:
           action: Look in `sinfo -R` for a common cause, such as a switch, a file system or a health check.
 
       - alert: SlurmGpusUnavailable
+        # Fires when over 20% of a GPU type is unavailable.
         expr: |
           max by (cluster, gpu_type) (
             sum without (state) (slurm_cluster_gpu_amount{state="unavailable"})
@@ -302,6 +333,7 @@ groups:
           action: List the nodes with `sinfo -R`, and check the driver and gres.conf on them. See also that their partitions are up.
 
       - alert: SlurmDrainForgotten
+        # Fires when a node has been drained for a week.
         expr: max by (cluster, pool) (slurm_pool_fault_age_seconds{state=~"drained|draining", statistic="max"}) > 604800
         for: 1h
         labels: {severity: info}
@@ -310,6 +342,7 @@ groups:
           action: Find it on the nodes dashboard. Resume it, or take it out of slurm.conf.
 
       - alert: SlurmPoolClosed
+        # Fires when a partition is not up.
         expr: max by (cluster, pool, state) (slurm_pool_status{state!="up"}) == 1
         for: 30m
         labels: {severity: warning}
@@ -320,6 +353,7 @@ groups:
   - name: slurm-jobs
     rules:
       - alert: SlurmJobsWaitTooLong
+        # Fires when a job has waited 3 days for capacity.
         expr: |
           max by (cluster, pool) (
             slurm_pool_wait_age_seconds{cause="capacity", resource_type="cpu", statistic="max"}
@@ -331,6 +365,7 @@ groups:
           action: See with `squeue --start` and `sprio` whether it can ever fit, or is always overtaken.
 
       - alert: SlurmIdleWhileJobsWait
+        # Fires when over half a partition's CPUs are idle, the median wait is over an hour, and no job waits for GPUs.
         expr: |
           max by (cluster, pool) (
             sum without (node_type, state) (slurm_pool_resource_amount{resource_type="cpu", state="idle"})
@@ -347,6 +382,7 @@ groups:
           action: Look for an upcoming reservation, a large job with the highest priority, or constraints that no idle node meets.
 
       - alert: SlurmJobsFailing
+        # Fires when over half of more than 50 jobs that ended in an hour failed.
         expr: |
           max by (cluster, pool) (
             sum without (queue, priority_class, state) (increase(slurm_job_endings_total{state=~"failed|node_fail|boot_fail"}[1h]))
@@ -359,6 +395,7 @@ groups:
           action: See in `sacct -aX -o user,state,nodelist` whether it is one user or one node; drain the node.
 
       - alert: SlurmJobsRequeued
+        # Fires when a partition had over 50 requeues in an hour.
         expr: |
           max by (cluster, pool) (sum without (queue, priority_class) (increase(slurm_job_requeues_total[1h]))) > 50
         for: 15m
@@ -368,6 +405,7 @@ groups:
           action: Unless the partition is preemptible, look in slurmctld's log for failing prologs and nodes.
 
       - alert: SlurmQueueBudgetNearlySpent
+        # Fires when an account has used over 90% of its GrpTRESMins.
         expr: |
           max by (cluster, queue, resource_type) (
             slurm_queue_limit_usage{limit="GrpTRESMins"} / (slurm_queue_limit{limit="GrpTRESMins"} > 0)
@@ -379,6 +417,7 @@ groups:
           action: Tell the account's owner, or raise its GrpTRESMins with sacctmgr.
 
       - alert: SlurmLicenseExhausted
+        # Fires when a licence has none free.
         expr: max by (cluster, license) (slurm_license_count{state="free"}) == 0
         for: 4h
         labels: {severity: info}

@@ -1,4 +1,4 @@
-# Rules for the metrics of `otel-slurm node`. docs/nodes.md explains them.
+# Rules for the metrics of `otel-slurm node`. docs/guides/nodes.md explains them.
 #
 # "max by" merges a series that arrives twice, both pushed and scraped.
 
@@ -7,6 +7,7 @@ groups:
     rules:
       # One busy GPU, on any of its nodes, clears the job. MIG and shared GPUs have no utilization.
       - alert: SlurmJobGpusIdle
+        # Fires when all of a job's GPUs are idle. It needs the family node_jobs.
         expr: |
           max by (cluster, job_id, user, queue, pool) (
             slurm_node_job_gpu_utilization_ratio
@@ -19,6 +20,7 @@ groups:
           action: Look at the job's dashboard, then ask its user whether it still needs them.
 
       - alert: SlurmNodeSourceFailing
+        # Fires when a node's agent cannot read its cgroups or its GPUs.
         expr: min by (cluster, instance, source) (slurm_agent_source_up{source=~"cgroups|gpus"}) == 0
         for: 30m
         labels: {severity: warning}

@@ -1,4 +1,4 @@
-"""The [node] table, which only `otel-slurm node` reads. docs/nodes.md explains it."""
+"""The [node] table, which only `otel-slurm node` reads. docs/reference/settings.md explains it."""
 
 from collections.abc import Sequence
 

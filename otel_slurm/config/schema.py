@@ -1,4 +1,4 @@
-"""Every setting, with its default. docs/configure.md explains them."""
+"""Every setting, with its default. docs/reference/settings.md explains them."""
 
 import difflib
 import re

@@ -84,7 +84,7 @@ OUTAGE_ENDED = DeclaredEvent(
 NODE_JOB_ENDED = DeclaredEvent(
     "slurm.node.job.ended",
     "WARN after an OOM kill; otherwise INFO",
-    "From the [node agent](nodes.md#get-each-jobs-final-record): what a run used on that node.",
+    "The agent on a compute node tells what a run used on that node.",
     {
         "node": "Its name",
         **{

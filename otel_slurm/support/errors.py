@@ -23,7 +23,7 @@ class SetupError(AgentError):
 class SourceError(AgentError):
     """One query failed. Subclasses for known causes have a better remedy."""
 
-    remedy = "repeat the query as the agent's user; docs/troubleshoot.md has the usual causes"
+    remedy = "repeat the query as the agent's user; docs/operate.md has the usual causes"
 
 
 class NotOffered(AgentError):

@@ -1,7 +1,5 @@
 """What the events say, which are left out, and in which order they come."""
 
-import runpy
-
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -10,7 +8,6 @@ from otel_slurm.config.events import Events as EventSettings
 from otel_slurm.events.declarations import EVENTS
 from otel_slurm.events.records import Event, count_events, pack, unpack
 from otel_slurm.model.nodes import Outage
-from tests.support.agent import ROOT
 from tests.support.events import Events, record
 from tests.support.readings import GIB, NOW, job, node
 
@@ -189,8 +186,3 @@ def test_batches_keep_every_event_in_order(bodies, most):
 def test_long_host_lists_make_smaller_batches():
     events = [Event("e", "id", 0, "INFO", "", {"nodes": "n" * 100_000})] * 100
     assert max(count_events([batch]) for batch in pack(events, 1000, 0, None)) == 11
-
-
-def test_the_reference_is_not_stale():
-    script = runpy.run_path(str(ROOT / "docs/generate_events.py"))
-    assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "run `make docs`"

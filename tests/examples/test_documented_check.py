@@ -19,7 +19,7 @@ def documented(page):
     return properties, words[words.index(shlex.split(setting("ExecStart"))[0]) :]
 
 
-@pytest.mark.parametrize("page", ["install.md", "troubleshoot.md"])
+@pytest.mark.parametrize("page", ["start.md", "troubleshoot.md"])
 def test_the_command_has_the_units_user_variables_state_and_settings(page):
     properties, command = documented(page)
     names = (
@@ -38,7 +38,7 @@ def test_it_reports_the_services_state_and_destination(tmp_path):
     """systemd is not running here, so the test sets the variables that the properties stand for."""
     properties, (_, *arguments) = documented("troubleshoot.md")
     source, installed = re.search(
-        r"install .* (examples/\S+) (/etc/\S+)", (ROOT / "docs/install.md").read_text()
+        r"install .* (examples/\S+) (/etc/\S+)", (ROOT / "docs/start.md").read_text()
     ).groups()
     state = tmp_path / "var/lib" / properties["StateDirectory"]
     config = (ROOT / source).read_text().replace("/var/lib", f"{tmp_path}/var/lib")

@@ -1,4 +1,4 @@
-"""Slurm's raw replies to one reading, as a zip file. docs/troubleshoot.md describes the format."""
+"""Slurm's raw replies to one reading, as a zip file. CONTRIBUTING.md describes the format."""
 
 import io
 import re

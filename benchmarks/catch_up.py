@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.cluster import BusyCluster
 from benchmarks.process import cpu_seconds, memory_mib, print_heading, print_row, wait_for_readings
-from otel_slurm.history.runs import Position
+from otel_slurm.history.position import Position
 from otel_slurm.state.file import StateFile
 from otel_slurm.state.tables import Tables
 from tests.support.agent import RunningAgent

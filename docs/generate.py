@@ -11,8 +11,7 @@ import yaml
 from otel_slurm.cli import commands
 from otel_slurm.engine.family import Family
 from otel_slurm.events.declarations import EVENTS, OF_EVERY_EVENT
-from otel_slurm.families.catalogue import FAMILIES
-from otel_slurm.families.node.catalogue import NODE_ONLY
+from otel_slurm.families.catalogue import FAMILIES, NODE_ONLY
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "docs/reference"

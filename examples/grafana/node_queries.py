@@ -6,7 +6,7 @@ and scraped, counts once.
 
 from queries import RANGE, STEP
 
-from otel_slurm.families.node.catalogue import NODE_ONLY
+from otel_slurm.families.catalogue import NODE_ONLY
 
 _ATTRIBUTES = {metric.prometheus_name: metric.attributes for family in NODE_ONLY for metric in family.metrics}
 _EACH_STEP = f"[{RANGE}:$__interval]"  # a subquery over the dashboard's time range

@@ -13,7 +13,7 @@ from otel_slurm.config import Config
 from otel_slurm.explain.waiting import expected_start
 from otel_slurm.model.node_states import has_jobs, is_available, node_state
 from otel_slurm.model.nodes import Node
-from otel_slurm.model.snapshot import ESSENTIAL
+from otel_slurm.model.snapshot import ESSENTIAL, Snapshot
 from otel_slurm.runtime.opening import open_for_one_reading
 from otel_slurm.slurm.formats.hostlist import expand_hosts
 from otel_slurm.support.errors import AgentError
@@ -38,7 +38,7 @@ def inventory(config: Config) -> int:
         "cluster": _cluster(view),
         "pools": list(_pools(view)),
         "nodes": [_node(view, node) for node in view.nodes],
-        "jobs": sorted(_jobs(view), key=lambda job: job["id"]),
+        "jobs": sorted(_jobs(view, snapshot), key=lambda job: job["id"]),
     }
     click.echo(json.dumps(found, indent=1))
     return 0
@@ -61,13 +61,13 @@ def _job_counts(cohorts: Sequence[Cohort]) -> Record:
 def _cluster(view: ClusterView) -> Record:
     cpus = _cpus(view)
     return {
-        "name": view.snapshot.cluster,
-        "version": view.snapshot.config.version,
+        "name": view.cluster,
+        "version": view.config.version,
         "cpus_total": cpus.total(),
         "cpus_allocated": cpus["allocated"],
         "cpus_idle": cpus["idle"],
         **_job_counts(view.cohorts),
-        "max_jobs": view.snapshot.config.max_jobs,
+        "max_jobs": view.config.max_jobs,
         "cpu_distribution": dict(sorted(Counter(node.cpus for node in view.nodes).items())),
     }
 
@@ -108,8 +108,8 @@ def _node(view: ClusterView, node: Node) -> Record:
     }
 
 
-def _jobs(view: ClusterView) -> Iterator[Record]:
-    names = dict(view.snapshot.job_names)
+def _jobs(view: ClusterView, snapshot: Snapshot) -> Iterator[Record]:
+    names = dict(snapshot.job_names)
     for cohort in view.cohorts:
         spec, cpus = cohort.spec, cohort.spec.resources.get("cpu")
         for job in cohort.jobs:
@@ -127,10 +127,10 @@ def _jobs(view: ClusterView) -> Iterator[Record]:
                 "time_limit": spec.time_limit,
                 "cpu_time": _times(job.elapsed, cpus),
                 "cpu_time_limit": _times(spec.time_limit, cpus),
-                "nodes": _hosts(job.nodes, len(view.snapshot.nodes)),
+                "nodes": _hosts(job.nodes, len(snapshot.nodes)),
                 "name": names.get(job.id),
                 "reason": None if spec.reason == "None" else spec.reason,
-                "expected_start": start and start + int(view.snapshot.replay_shift),
+                "expected_start": start and start + int(view.replay_shift),
                 "exit_code": spec.exit_code if spec.finished else None,
                 "signal": (spec.signal or None) if spec.finished else None,
             }

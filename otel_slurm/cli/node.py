@@ -20,6 +20,7 @@ from otel_slurm.runtime import problem_log
 from otel_slurm.runtime.agent import Plan
 from otel_slurm.runtime.node import open_node, push_offset
 from otel_slurm.support.errors import ConfigError
+from otel_slurm.view.cluster import ClusterView
 
 _CLUSTER_FLAGS = ("demo", "replay", "rest_url", "profile")
 _SECONDS_BETWEEN_READINGS = 1  # of `once`, which needs two to tell how busy the CPUs are
@@ -82,7 +83,7 @@ def _once(config: Config, output: str) -> int:
     if output == "table":
         from otel_slurm.cli.node_table import print_node  # rich is too large to load in every agent
 
-        print_node(monitor.evaluator.context(snapshot), backend.node_name)
+        print_node(ClusterView(snapshot, monitor.settings), backend.node_name)
     else:
         print_readings([monitor], [reading], output)
     return int(not snapshot.has("cgroups"))

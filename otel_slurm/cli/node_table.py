@@ -7,24 +7,23 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.families.node.attributes import named_gpus, named_jobs
 from otel_slurm.model.node_jobs import JobGpu, NodeJob
 from otel_slurm.support.grouping import group_by
 from otel_slurm.support.text import printable
+from otel_slurm.view.cluster import ClusterView
 
 _MIB = 1024 * 1024
 _HEADINGS = ("Job", "User", "Account", "Partition", "CPUs used", "MiB used", "GPUs busy")
 
 
-def print_node(context: FamilyContext, node: str) -> None:
+def print_node(view: ClusterView, node: str) -> None:
     console = Console(highlight=False)
-    running = (job for job in named_jobs(context) if not job.end)
+    running = (job for job in view.this_node.named_jobs if not job.end)
     jobs = sorted(running, key=lambda job: (len(job.id), job.id))
     found = f"{len(jobs)} job{'' if len(jobs) == 1 else 's'}"
-    summary = found if context.snapshot.has("cgroups") else "its jobs could not be read"
-    console.print(Text(printable(f"Node {node} of {context.snapshot.cluster}: {summary}"), "bold"))
-    gpus = group_by(named_gpus(context), lambda gpu: gpu.job.key)
+    summary = found if view.has("cgroups") else "its jobs could not be read"
+    console.print(Text(printable(f"Node {node} of {view.cluster}: {summary}"), "bold"))
+    gpus = group_by(view.this_node.named_gpus, lambda gpu: gpu.job.key)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in _HEADINGS:
         table.add_column(heading, overflow="fold")

@@ -12,7 +12,7 @@ from otel_slurm.engine.series import Series, summed
 from otel_slurm.families.cluster import capacity
 from otel_slurm.model.names import ANY
 from otel_slurm.model.node_states import FAULT_STATES, node_state
-from otel_slurm.model.snapshot import Snapshot, SourceName
+from otel_slurm.model.snapshot import SourceName
 from otel_slurm.support.grouping import group_by
 from otel_slurm.support.text import printable
 from otel_slurm.view.cluster import ClusterView
@@ -24,16 +24,16 @@ _MOST_ROWS = 15
 
 
 def print_overview(view: ClusterView) -> None:
-    console, snapshot = Console(highlight=False), view.snapshot
-    version = f", Slurm {snapshot.config.version}" if snapshot.config.version else ""
-    console.print(_text(f"Cluster {snapshot.cluster}{version}", "bold"))
+    console = Console(highlight=False)
+    version = f", Slurm {view.config.version}" if view.config.version else ""
+    console.print(_text(f"Cluster {view.cluster}{version}", "bold"))
     jobs: Counter[str] = Counter()
     for cohort in view.cohorts:
         jobs[cohort.spec.state] += cohort.tasks
-    console.print(_text(f"Jobs:  {_overview(snapshot, 'jobs', jobs)}"))
+    console.print(_text(f"Jobs:  {_overview(view, 'jobs', jobs)}"))
     nodes = Counter(map(node_state, view.nodes))
-    console.print(_text(f"Nodes: {_overview(snapshot, 'nodes', nodes)}"))
-    amounts = summed(capacity.resource_points(view)) if snapshot.has("nodes") else {}
+    console.print(_text(f"Nodes: {_overview(view, 'nodes', nodes)}"))
+    amounts = summed(capacity.resource_points(view)) if view.has("nodes") else {}
     for table in (
         _resources(amounts),
         _pools(view, amounts),
@@ -76,7 +76,7 @@ def _pools(view: ClusterView, amounts: Series) -> Table:
         return f"{free:,} of {sum(amount for _, amount in found):,}" if found else "-"
 
     def jobs(cohorts: Sequence[Cohort], pool: str) -> str:
-        if not view.snapshot.has("jobs") or view.snapshot.is_short("jobs", "private_data"):
+        if not view.has("jobs") or view.is_short("jobs", "private_data"):
             return "?"
         return f"{sum(cohort.tasks for cohort in cohorts if pool in cohort.pools):,}"
 
@@ -171,14 +171,14 @@ def _text(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def _overview(snapshot: Snapshot, source: SourceName, counts: Counter[str]) -> str:
+def _overview(view: ClusterView, source: SourceName, counts: Counter[str]) -> str:
     """The counts by state. It says "none" only where nothing can be hidden."""
-    if not snapshot.has(source):
+    if not view.has(source):
         return "could not be read"
     seen = ", ".join(f"{count:,} {state}" for state, count in counts.most_common())
-    if snapshot.is_short(source, "private_data"):
+    if view.is_short(source, "private_data"):
         return f"{seen}, and PrivateData hides the others" if seen else "unknown, as PrivateData hides them"
-    may_be_hidden = snapshot.config.hidden is None and snapshot.config.private_data != frozenset()
+    may_be_hidden = view.config.hidden is None and view.config.private_data != frozenset()
     return seen or ("no visible ones" if may_be_hidden else "none")
 
 

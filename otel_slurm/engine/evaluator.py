@@ -9,9 +9,8 @@ from otel_slurm.config import Cluster, Config
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.config.unmatched import mismatch_shortfalls
 from otel_slurm.engine.budget import Budget, Fitted, Produced
-from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.counters import CounterRules, CounterStore
-from otel_slurm.engine.family import Family, FamilyReport
+from otel_slurm.engine.family import Family, FamilyContext, FamilyReport
 from otel_slurm.engine.folding import FamilyFailed
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.engine.series import DeclaredMetric, HistogramPoint, Key, summed
@@ -66,6 +65,8 @@ class Evaluator:
     ) -> FamilyContext:
         """Makes what the families are given, and notes what the next reading needs of this one."""
         changes = changes or Changes()
+        if self._settings.excluded_values:
+            changes = changes.with_only_runs(self._settings.queue_of)
         view = self._view(snapshot, changes)
         self._last_shortfalls = self._shortfalls(snapshot, changes)
         return FamilyContext(view, changes, self._counters, self._memory, agent, self._last_shortfalls)
@@ -155,7 +156,7 @@ class Evaluator:
         """Makes a view that still shows the users whose last job has ended."""
         if not self._settings.hides_users:
             return ClusterView(snapshot, self._settings)
-        ran = (each.run.user for each in changes.consumed if self._settings.queue_of(each.run))
+        ran = (each.run.user for each in changes.consumed)
         view = ClusterView(snapshot, self._settings, {*self._own_users, *ran})
         self._own_users = view.own_users
         return view
@@ -208,5 +209,5 @@ class Evaluator:
 
 def _outputs(family: Family, context: FamilyContext) -> Iterator[Produced]:
     for producer in family.producers:
-        if all(context.snapshot.has(source) for source in producer.needs):
+        if all(context.view.has(source) for source in producer.needs):
             yield Produced(producer, family.name, family.per_account, list(producer.function(context)))

@@ -1,13 +1,42 @@
-"""A family: metric declarations, and the functions that give their points."""
+"""A family: metric declarations, the functions that give their points, and what those are given."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from otel_slurm.config import Config
-from otel_slurm.engine.context import FamilyContext
+from otel_slurm.config.cluster_settings import ClusterSettings
+from otel_slurm.engine.counters import CounterStore
 from otel_slurm.engine.series import DeclaredMetric, Foldable, Item, Point
-from otel_slurm.model.snapshot import SourceName
+from otel_slurm.history.changes import Changes
+from otel_slurm.model.delivery import AgentStatus
+from otel_slurm.model.snapshot import Shortfall, SourceName
+from otel_slurm.view.cluster import ClusterView
+
+State = TypeVar("State")
+
+
+@dataclass(frozen=True)
+class FamilyContext:
+    """What a family's function is given. It lacks the pools, queues and users that the settings exclude."""
+
+    view: ClusterView  # the cluster as it is now
+    changes: Changes  # what happened since the last reading
+    counters: CounterStore
+    memory: dict[type, Any]  # see `remembered`
+    agent: AgentStatus | None  # None in a single reading, and in the library
+    shortfalls: Sequence[Shortfall]
+
+    @property
+    def settings(self) -> ClusterSettings:
+        return self.view.settings
+
+    def remembered(self, kind: type[State]) -> State:
+        """The one object of this class that lasts from reading to reading, until a reload."""
+        if kind not in self.memory:
+            self.memory[kind] = kind()
+        state: State = self.memory[kind]
+        return state
 
 
 class FamilyReport(NamedTuple):

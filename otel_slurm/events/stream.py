@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from itertools import chain
 
 from otel_slurm.config import Cluster, Config
-from otel_slurm.events.finding import find_events
+from otel_slurm.config.cluster_settings import ClusterSettings
+from otel_slurm.events.cluster_events import find_events
 from otel_slurm.events.records import Event, pack
 from otel_slurm.history.changes import Changes
+from otel_slurm.model.snapshot import Snapshot
 from otel_slurm.state.tables import Table, Tables
-from otel_slurm.view.cluster import ClusterView
 
 _EVENTS_PER_BATCH = 1000
 
@@ -22,6 +23,7 @@ def left_over_events(tables: Tables) -> Table[str, Event]:
 class EventStream:
     def __init__(self, config: Config, cluster: Cluster, tables: Tables) -> None:
         self._settings = config.events
+        self._site = ClusterSettings(config, cluster)
         self._one_of_several = cluster.name if len(config.clusters) > 1 else None
         sizes = [destination.batch_size for destination in config.destinations_for("logs")]
         self._batch_size = min([_EVENTS_PER_BATCH, *sizes])
@@ -34,13 +36,13 @@ class EventStream:
         if self._settings.job_names:
             self._job_names = previous._job_names
 
-    def read(self, view: ClusterView, changes: Changes) -> None:
+    def read(self, snapshot: Snapshot, changes: Changes) -> None:
         """Makes this reading's batches. Any that were not taken are of a reading that was rolled back."""
         left_over = [self._left_over.pop(id) for id in list(self._left_over.rows)]
-        if self._settings.job_names and view.snapshot.has("job_names"):
-            self._learn_names(view, changes)
-        events = chain(left_over, find_events(view, changes, self._settings, self._job_names))
-        observed = view.snapshot.time + view.snapshot.replay_shift
+        if self._settings.job_names and snapshot.has("job_names"):
+            self._learn_names(snapshot, changes)
+        events = chain(left_over, find_events(snapshot, self._site, changes, self._settings, self._job_names))
+        observed = snapshot.time + snapshot.replay_shift
         self._batches = list(pack(events, self._batch_size, observed, self._one_of_several))
 
     def add(self, events: Iterable[Event], observed: float, service: str) -> None:
@@ -55,8 +57,8 @@ class EventStream:
         batches, self._batches = self._batches, []
         return batches
 
-    def _learn_names(self, view: ClusterView, changes: Changes) -> None:
+    def _learn_names(self, snapshot: Snapshot, changes: Changes) -> None:
         """Keeps the names of the listed jobs, and of those that left the list with their ending unknown."""
         known, runs = self._job_names, chain(changes.runs_ended, changes.runs_awaited)
         unlisted = {run.id: known[run.id] for run in runs if run.id in known}
-        self._job_names = ChainMap(dict(view.snapshot.job_names), known.maps[0], unlisted)
+        self._job_names = ChainMap(dict(snapshot.job_names), known.maps[0], unlisted)

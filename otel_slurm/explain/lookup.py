@@ -12,7 +12,7 @@ from otel_slurm.config.schema import changed
 from otel_slurm.model.cluster import License, Partition, Reservation
 from otel_slurm.model.job_records import JobId, JobRecord, PastRun, PendingJobs, RunningUse
 from otel_slurm.model.scheduling import Bounds, JobOptions, PartitionRules, QosRules, SchedulerSettings
-from otel_slurm.model.snapshot import SourceName
+from otel_slurm.model.snapshot import Snapshot, SourceName
 from otel_slurm.runtime.poller import Poller
 from otel_slurm.slurm.backend import Parsed, PollContext, describe
 from otel_slurm.slurm.clock import SlurmClock
@@ -115,21 +115,22 @@ class Lookup:
         return use
 
     def nodes(self) -> ClusterView | None:
-        return self._ask("nodes", None, lambda _: self._read_nodes())
+        reading = self._reading()
+        return reading[1] if reading else None
 
     def partitions(self) -> Sequence[Partition] | None:
-        view = self._view_with("partitions")
-        return view.snapshot.partitions if view else None
+        snapshot = self._snapshot_with("partitions")
+        return snapshot.partitions if snapshot else None
 
     def reservations(self) -> Sequence[Reservation] | None:
-        view = self._view_with("reservations")
-        return view.snapshot.reservations if view else None
+        snapshot = self._snapshot_with("reservations")
+        return snapshot.reservations if snapshot else None
 
     def hides_reservations(self) -> bool:
         """Whether PrivateData is known to keep other users' reservations from this one."""
         if not (view := self.nodes()):
             return False
-        site = view.snapshot.config
+        site = view.config
         return "reservations" in ((site.private_data if site.hidden is None else site.hidden) or ())
 
     def licenses(self) -> list[License] | None:
@@ -157,11 +158,16 @@ class Lookup:
             self.note_unknown(part, f"the reply is partly unreadable: {problem}")
         return parsed.value
 
-    def _view_with(self, source: SourceName) -> ClusterView | None:
-        view = self.nodes()
-        if view and (status := view.snapshot.status.get(source)) and status.error:
+    def _reading(self) -> tuple[Snapshot, ClusterView] | None:
+        return self._ask("nodes", None, lambda _: self._read_nodes())
+
+    def _snapshot_with(self, source: SourceName) -> Snapshot | None:
+        if not (reading := self._reading()):
+            return None
+        snapshot, _ = reading
+        if (status := snapshot.status.get(source)) and status.error:
             self.note_unknown(source, status.error)
-        return view if view and view.snapshot.has(source) else None
+        return snapshot if snapshot.has(source) else None
 
     def _ask_store(self, key: Hashable, query: "Callable[[PrometheusStore], Value]") -> Value | None:
         if not (settings := self._config.prometheus):
@@ -171,7 +177,7 @@ class Lookup:
         cluster = self._cluster.name or self._backend.cluster_name()
         return self._ask("store", key, lambda _: query(PrometheusStore(settings, cluster)))
 
-    def _read_nodes(self) -> ClusterView:
+    def _read_nodes(self) -> tuple[Snapshot, ClusterView]:
         """As the metrics see them, so that idle means the same in both."""
         poller = Poller(self._backend, _SOURCES_OF_IDLE, self._config)
         poller.clock = self._clock
@@ -179,7 +185,7 @@ class Lookup:
         if not snapshot.has("nodes"):
             status = snapshot.status.get("nodes")
             raise SourceError(status.error if status else "this source has none")
-        return ClusterView(snapshot, ClusterSettings(self._config, self._cluster))
+        return snapshot, ClusterView(snapshot, ClusterSettings(self._config, self._cluster))
 
     def _ask(
         self, part: str, key: Hashable, query: Callable[[PollContext], Value], optional: bool = False

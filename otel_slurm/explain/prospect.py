@@ -48,7 +48,7 @@ def prospect_in(pool: str, record: JobRecord, lookup: Lookup, with_use: bool = T
         prospect.unchecked.append(f"the rules of partition {pool}, which could not be read")
         partition, rules = Partition(pool, "up", None, None), PartitionRules(name=pool)
     view = lookup.nodes()
-    need = need_of(spec, options, partition, whole_nodes=bool(view and view.snapshot.config.whole_nodes))
+    need = need_of(spec, options, partition, whole_nodes=bool(view and view.config.whole_nodes))
     has_accounting = spec.qos != (NONE,)
     bounds = lookup.bounds(record, rules, with_use) if has_accounting else Bounds([], [], True)
     classes = lookup.qos_rules() if has_accounting else {}

@@ -5,10 +5,11 @@ from importlib import import_module
 
 from otel_slurm.config import Config
 from otel_slurm.config.patterns import matcher, split_names
-from otel_slurm.config.schema import not_one_of
+from otel_slurm.config.schema import changed, not_one_of
 from otel_slurm.engine.family import Family, without_metrics
 from otel_slurm.engine.series import DeclaredMetric
 from otel_slurm.families.attribute_names import check_attribute_names
+from otel_slurm.families.node import node_jobs, node_queues
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.support.errors import ConfigError
 
@@ -39,6 +40,8 @@ _MODULES = (
     "cluster.statistics",
 )
 FAMILIES: tuple[Family, ...] = tuple(import_module(f"{__package__}.{name}").family for name in _MODULES)
+# A node agent has these, and the family agent.
+NODE_ONLY: tuple[Family, ...] = (node_queues.family, node_jobs.family)
 
 # In `disable`, this means every default family but agent, without which a failure would not show.
 NATIVE = "native"
@@ -65,6 +68,16 @@ def choose_families(config: Config, catalogue: Sequence[Family] = FAMILIES) -> l
     if not any(family.metrics for family in chosen):
         raise ConfigError("every family is disabled; enable one, or choose a profile")
     return [family for family in chosen if family.metrics]
+
+
+def choose_node_families(config: Config) -> list[Family]:
+    """Chooses a node agent's families. The settings may name others too, as one file serves both agents."""
+    disable = [*(name for name in config.disable if name != NATIVE), *config.node.disable]
+    chosen = choose_families(changed(config, disable=disable), (*FAMILIES, *NODE_ONLY))
+    names = {family.name for family in NODE_ONLY}
+    if names.isdisjoint(family.name for family in chosen):
+        raise ConfigError("every family of the node is disabled; keep node_queues or node_jobs")
+    return [family for family in chosen if family.name in {"agent", *names}]
 
 
 def sources_of(families: Iterable[Family]) -> list[SourceName]:

@@ -1,7 +1,7 @@
 """What happened since the last reading. Counters and events are two views of it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -56,3 +56,16 @@ class Changes:
     outages_in_last_day: Mapping[str, int] | None = None  # None if history failed
     failure_streaks: Mapping[str, FailureStreak] = field(default_factory=dict)
     lost_in_last_day: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # resource-seconds
+
+    def with_only_runs(self, is_wanted: Callable[[Run], object]) -> "Changes":
+        """A copy in which every list of runs lacks the unwanted ones."""
+        return replace(
+            self,
+            runs_started=list(filter(is_wanted, self.runs_started)),
+            runs_ended=list(filter(is_wanted, self.runs_ended)),
+            jobs_finished=list(filter(is_wanted, self.jobs_finished)),
+            runs_accounted=list(filter(is_wanted, self.runs_accounted)),
+            runs_awaited=list(filter(is_wanted, self.runs_awaited)),
+            requeues=[each for each in self.requeues if is_wanted(each.run)],
+            consumed=[each for each in self.consumed if is_wanted(each.run)],
+        )

@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
+from otel_slurm.history.accounting import HistorySettings
 from otel_slurm.history.changes import Changes
 from otel_slurm.history.failures import NodeFailures
 from otel_slurm.history.gaps import Gaps
 from otel_slurm.history.outages import OutageHistory
-from otel_slurm.history.runs import HistorySettings, RunHistory
+from otel_slurm.history.runs import RunHistory
 from otel_slurm.model.runs import AccountingQuery
 from otel_slurm.model.snapshot import Snapshot
 from otel_slurm.state.tables import Tables

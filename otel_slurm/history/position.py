@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from otel_slurm.model.runs import Run
 
+REMEMBER_SECONDS = 600  # how far the horizon stays behind both sources
 _TOLERANCE = 5  # seconds by which two estimates of the controller's time may differ
 
 

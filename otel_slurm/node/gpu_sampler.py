@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 
 from otel_slurm.config.node import NodeSettings
 from otel_slurm.model.node_jobs import GpuState, JobGpu, NodeGpus, NodeJob, RunKey
+from otel_slurm.node.gpu_attribution import Attribution, GpuAttributor
 from otel_slurm.node.gpu_ledger import GpuLedger
-from otel_slurm.node.gpus import Attribution, GpuAttributor
 from otel_slurm.node.gres_conf import GpuConf
 from otel_slurm.node.nvml import Device, NoAnswer, Nvml
 from otel_slurm.node.processes import ProcFs

@@ -1,21 +1,25 @@
 """The source `cgroups`: follows each run from sample to sample, and keeps its final values when it ends."""
 
+import os
 import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from otel_slurm.config.node import NodeSettings
 from otel_slurm.model.node_jobs import CgroupUsage, JobEnd, NodeJob, RunKey
-from otel_slurm.node.job_age import age_by_slurmstepd, least_age
-from otel_slurm.node.jobs import JobReader
+from otel_slurm.node.files import read_bytes, read_pids
+from otel_slurm.node.job_reader import JobReader
 from otel_slurm.node.oom_kills import OomKills
 from otel_slurm.slurm.backend import Parsed
 
 _LONGEST_GAP = 15  # seconds between two samples, within which a job's start or end can be placed
 _SECONDS_BETWEEN_FULL_SAMPLES = 30  # the others read only what changes from second to second
+_STEPS_FROM_THE_START = ("step_extern", "step_batch")
+_START_TIME = 19  # in /proc/PID/stat, counted from the field after the name
 
 
 @dataclass
@@ -136,8 +140,8 @@ class JobSampler:
     def _new_run(self, job: NodeJob, now: float, gap: float | None) -> _Run:
         if gap is not None and gap <= _LONGEST_GAP:
             return _Run(job, now, seconds=gap / 2, unseen=gap / 2)
-        age = age_by_slurmstepd(job.folders, self._proc_root)
-        return _Run(job, now, seconds=age, unseen=least_age(job.folders) if age is None else age)
+        age = _age_by_slurmstepd(job.folders, self._proc_root)
+        return _Run(job, now, seconds=age, unseen=_least_age(job.folders) if age is None else age)
 
     def _end(self, run: _Run, now: float) -> None:
         """The end is placed halfway between the last sample that had the job and this one."""
@@ -161,3 +165,30 @@ def _sum(one: int | None, other: int | None) -> int | None:
 def _nothing(amount: float | None) -> int | None:
     """0 of an amount that can be measured."""
     return None if amount is None else 0
+
+
+def _age_by_slurmstepd(folders: Sequence[str], proc_root: str) -> float | None:
+    """How long a job has run, by the age of its slurmstepd. None if no step began with the job."""
+    steps = [f"{folder}/{step}" for folder in folders for step in _STEPS_FROM_THE_START]
+    # slurmstepd is in the step's `slurm` in cgroup v2, and in the step itself in v1.
+    pids = [pid for step in steps for pid in (read_pids(f"{step}/slurm") or read_pids(step))[:1]]
+    ages = [age for pid in pids if (age := _age_of_process(f"{proc_root}/{pid}")) is not None]
+    return max(ages, default=None)
+
+
+def _least_age(folders: Sequence[str]) -> float:
+    """The age of a job's cgroups. The job can be older, as the kernel may date a cgroup anew at a look-up."""
+    try:
+        return max((time.time() - Path(folder).stat().st_mtime for folder in folders), default=0)
+    except OSError:
+        return 0
+
+
+def _age_of_process(path: str) -> float | None:
+    try:
+        fields = (read_bytes(f"{path}/stat") or b"").rpartition(b")")[2].split()
+    except PermissionError:
+        return None
+    if len(fields) <= _START_TIME:
+        return None
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[_START_TIME]) / os.sysconf("SC_CLK_TCK")

@@ -14,9 +14,9 @@ from otel_slurm.engine.family import Family
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.events.stream import EventStream
 from otel_slurm.families.cluster.agent import INCOMPLETE
+from otel_slurm.history.accounting import HistorySettings
 from otel_slurm.history.changes import Changes
 from otel_slurm.history.history import History
-from otel_slurm.history.runs import HistorySettings
 from otel_slurm.model.delivery import AgentStatus
 from otel_slurm.model.snapshot import Shortfall, Snapshot
 from otel_slurm.runtime.outbox import Outbox
@@ -27,7 +27,6 @@ from otel_slurm.runtime.state import AgentState
 from otel_slurm.state.published import PublishedCopy
 from otel_slurm.state.store import StateError
 from otel_slurm.state.tables import Tables
-from otel_slurm.view.cluster import ClusterView
 
 if TYPE_CHECKING:  # the queue loads the SDK, which the short commands do without
     from otel_slurm.export.otlp.send_queue import SendQueue
@@ -248,7 +247,7 @@ class ClusterMonitor:
         withheld_for = [_CATCHING_UP] * self._is_behind + [_NOT_SAVED] * self.problems.cannot_save
         changes.shortfalls += [*self._state.shortfalls, *withheld_for]
         if events:
-            events.read(ClusterView(snapshot, self.settings), changes)
+            events.read(snapshot, changes)
         metric_set = evaluator.evaluate(snapshot, changes, agent, withhold=bool(withheld_for))
         if has_caught_up and published and published.state_may_be_older:
             if later := published.as_tables():

@@ -9,10 +9,9 @@ from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.config.schema import changed
 from otel_slurm.engine.family import Family
 from otel_slurm.engine.metric_set import MetricSet
-from otel_slurm.events.node_jobs import find_node_events
+from otel_slurm.events.node_events import find_node_events
 from otel_slurm.events.stream import EventStream
-from otel_slurm.families.node.attributes import named_jobs
-from otel_slurm.families.node.catalogue import choose_node_families
+from otel_slurm.families.catalogue import choose_node_families
 from otel_slurm.model.delivery import AgentStatus
 from otel_slurm.model.snapshot import Snapshot, SourceName
 from otel_slurm.node.backend import NodeBackend
@@ -21,6 +20,7 @@ from otel_slurm.runtime.poller import Poller
 from otel_slurm.slurm.conf_file import find_slurm_conf, read_cluster_name
 from otel_slurm.slurm.privacy import PrivacyWatch
 from otel_slurm.support.errors import ConfigError
+from otel_slurm.view.node import NodeView
 
 # Not the cluster agent's, so that the two can push from one host without overwriting each other.
 SERVICE_NAME = "otel-slurm-node"
@@ -48,7 +48,7 @@ class NodeMonitor(ClusterMonitor):
 
     def evaluate(self, snapshot: Snapshot, agent: AgentStatus | None = None) -> MetricSet:
         if self._events:
-            jobs = named_jobs(self.evaluator.context(snapshot))
+            jobs = NodeView(snapshot, self.settings).named_jobs
             gpus = self.backend.gpus_of_ended_jobs
             ended = find_node_events(snapshot.cluster, jobs, gpus, self.settings, self.config.events)
             self._events.add(ended, snapshot.time, SERVICE_NAME)

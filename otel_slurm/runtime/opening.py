@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from otel_slurm.config import Cluster, Config
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.family import Family
-from otel_slurm.events.finding import event_sources
+from otel_slurm.events.cluster_events import event_sources
 from otel_slurm.families.catalogue import FAMILIES, choose_families, sources_of
 from otel_slurm.model.snapshot import ESSENTIAL, FROM_ACCOUNTING, SourceName
 from otel_slurm.runtime.monitor import ClusterMonitor

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 
@@ -12,37 +11,55 @@ from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.model.accounts import Limit, Share
 from otel_slurm.model.cluster import Partition, Reservation
 from otel_slurm.model.nodes import Node
-from otel_slurm.model.scheduler import RpcTotal
-from otel_slurm.model.snapshot import Snapshot
+from otel_slurm.model.scheduler import Diag, RpcTotal
+from otel_slurm.model.snapshot import Snapshot, SourceName
 from otel_slurm.support.grouping import group_by
 from otel_slurm.view.cohorts import Cohort, cohorts_of
 from otel_slurm.view.idle.access import AccessRules
 from otel_slurm.view.idle.claims import with_claims
+from otel_slurm.view.node import NodeView
 
 # Slurm calls a reservation that was given no name after its first account or user.
 _NAMED_BY_SLURM = re.compile(r"(.+)_\d+")
 
 
-@dataclass
 class ClusterView:
     """A snapshot without the pools, queues and users that the settings exclude.
 
-    Each part is worked out when it is first used. `snapshot` still holds everything, so take from it only
-    what names no pool, account or user.
+    The snapshot itself is private, so that no reader can show what is excluded by mistake. The larger parts
+    are worked out when they are first used.
     """
 
-    snapshot: Snapshot
-    settings: ClusterSettings
-    users_seen_before: Set[str] = frozenset()  # the `own_users` of earlier readings
+    def __init__(
+        self, snapshot: Snapshot, settings: ClusterSettings, users_seen_before: Set[str] = frozenset()
+    ) -> None:
+        """`users_seen_before` are the `own_users` of earlier readings."""
+        self._snapshot = snapshot
+        self._users_seen_before = users_seen_before
+        self.settings = settings
+        self.now = int(snapshot.time)
+        # These name no pool, queue or user, so they are as the Snapshot has them.
+        self.cluster = snapshot.cluster
+        self.time = snapshot.time
+        self.replay_shift = snapshot.replay_shift
+        self.host_ahead = snapshot.host_ahead
+        self.status = snapshot.status
+        self.config = snapshot.config
+        self.licenses = snapshot.licenses
+        self.controllers = snapshot.ping
+        self.step_usage = snapshot.usage
 
-    @cached_property
-    def now(self) -> int:
-        return int(self.snapshot.time)
+    def has(self, source: SourceName) -> bool:
+        """Whether the source was read. Otherwise its parts of the view are unknown, and not empty."""
+        return self._snapshot.has(source)
+
+    def is_short(self, source: SourceName, reason: str) -> bool:
+        return self._snapshot.is_short(source, reason)
 
     @cached_property
     def cohorts(self) -> list[Cohort]:
         """Every job, grouped with those that are like it."""
-        return cohorts_of(self.snapshot.jobs, self.settings)
+        return cohorts_of(self._snapshot.jobs, self.settings)
 
     @cached_property
     def pending(self) -> list[Cohort]:
@@ -55,7 +72,7 @@ class ClusterView:
     @cached_property
     def nodes(self) -> Sequence[Node]:
         """The nodes with their claims, without those that are only in excluded pools."""
-        nodes = with_claims(self.snapshot)
+        nodes = with_claims(self._snapshot)
         if not self.settings.excludes_pools:
             return nodes
         pooled = ((node, self.settings.pools(node.partitions)) for node in nodes)
@@ -78,11 +95,11 @@ class ClusterView:
     @cached_property
     def access(self) -> AccessRules:
         """Tells what is idle on a node."""
-        return AccessRules(self.snapshot.partitions, self.snapshot.config)
+        return AccessRules(self._snapshot.partitions, self._snapshot.config)
 
     @cached_property
     def partitions(self) -> list[Partition]:
-        return [pool for pool in self.snapshot.partitions if not self.settings.excludes_pool(pool.name)]
+        return [pool for pool in self._snapshot.partitions if not self.settings.excludes_pool(pool.name)]
 
     @cached_property
     def pools(self) -> list[str]:
@@ -95,26 +112,26 @@ class ClusterView:
     @cached_property
     def account_shares(self) -> Mapping[str, Share]:
         excludes = self.settings.excludes_account
-        return {s.account: s for s in self.snapshot.shares if s.user is None and not excludes(s.account)}
+        return {s.account: s for s in self._snapshot.shares if s.user is None and not excludes(s.account)}
 
     @cached_property
     def account_parents(self) -> Mapping[str, str]:
         """The account tree. It has the excluded accounts too, since those below them may not be excluded."""
-        return {share.account: share.parent for share in self.snapshot.shares if share.user is None}
+        return {share.account: share.parent for share in self._snapshot.shares if share.user is None}
 
     @cached_property
     def user_shares(self) -> list[Share]:
         excludes = self.settings.excludes_association
-        return [s for s in self.snapshot.shares if s.user and not excludes(s.user, s.account, s.partition)]
+        return [s for s in self._snapshot.shares if s.user and not excludes(s.user, s.account, s.partition)]
 
     @cached_property
     def account_limits(self) -> list[Limit]:
         excludes = self.settings.excludes_account
-        return [x for x in self.snapshot.limits if x.scope == "account" and not excludes(x.owner)]
+        return [x for x in self._snapshot.limits if x.scope == "account" and not excludes(x.owner)]
 
     @cached_property
     def qos_limits(self) -> list[Limit]:
-        limits = [limit for limit in self.snapshot.limits if limit.scope == "qos"]
+        limits = [limit for limit in self._snapshot.limits if limit.scope == "qos"]
         if self.settings.hides_users:  # the use is the largest user's or account's, which may be hidden
             return [replace(x, used=None) if x.name.endswith(("PU", "PA")) else x for x in limits]
         return limits
@@ -126,19 +143,35 @@ class ClusterView:
                 return self.shows_user(limit.user)
             return not self.settings.excludes_association(limit.user, limit.owner, limit.partition or None)
 
-        return list(filter(is_shown, self.snapshot.user_limits))
+        return list(filter(is_shown, self._snapshot.user_limits))
 
     @cached_property
-    def user_rpcs(self) -> Mapping[str, RpcTotal]:
-        return {user: total for user, total in self.snapshot.diag.user_rpcs.items() if self.shows_user(user)}
+    def diag(self) -> Diag:
+        """The scheduler's statistics, with the RPCs of only those users who may be named."""
+        diag = self._snapshot.diag
+        if not self.settings.hides_users:
+            return diag
+        return replace(
+            diag, user_rpcs={user: n for user, n in diag.user_rpcs.items() if self.shows_user(user)}
+        )
+
+    @property
+    def rpcs_with_hidden_users(self) -> Mapping[str, RpcTotal]:
+        """Every user's RPCs, for the baselines of counters. Ask `shows_user` before naming one."""
+        return self._snapshot.diag.user_rpcs
+
+    @cached_property
+    def this_node(self) -> NodeView:
+        """What a node agent has read. In a cluster's agent it is empty."""
+        return NodeView(self._snapshot, self.settings)
 
     @cached_property
     def reservations(self) -> list[Reservation]:
         """Those that are not over, unless their name may be that of an excluded account or a hidden user."""
-        current = [each for each in self.snapshot.reservations if not each.is_over(self.now)]
+        current = [each for each in self._snapshot.reservations if not each.is_over(self.now)]
         if not self.settings.hides_users:
             return current
-        users = {*self.snapshot.diag.user_rpcs, *(share.user for share in self.snapshot.shares)}
+        users = {*self._snapshot.diag.user_rpcs, *(share.user for share in self._snapshot.shares)}
 
         def is_shown(reservation: Reservation) -> bool:
             named = _NAMED_BY_SLURM.fullmatch(reservation.name)
@@ -152,7 +185,7 @@ class ClusterView:
     def own_users(self) -> Set[str]:
         """The users who have had a job or an association in the queues that are not excluded."""
         with_jobs = (cohort.spec.user for cohort in self.cohorts)
-        return {*self.users_seen_before, *with_jobs, *(str(share.user) for share in self.user_shares)}
+        return {*self._users_seen_before, *with_jobs, *(str(share.user) for share in self.user_shares)}
 
     def shows_user(self, user: str) -> bool:
         """Whether the user may be named where Slurm's data has no account to go by."""

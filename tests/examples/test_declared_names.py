@@ -4,8 +4,7 @@ import re
 
 import pytest
 
-from otel_slurm.families.catalogue import FAMILIES
-from otel_slurm.families.node.catalogue import NODE_ONLY
+from otel_slurm.families.catalogue import FAMILIES, NODE_ONLY
 from tests.examples import promql
 
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.family import Family, FamilyReport
+from otel_slurm.engine.family import Family, FamilyContext, FamilyReport
 from otel_slurm.engine.series import DeclaredMetric, Point
 from otel_slurm.model.delivery import DeliveryCounts
 
@@ -66,7 +65,7 @@ EVENT_BACKLOG = family.gauge(
 
 @family.reads()
 def describe_agent(context: FamilyContext) -> Iterator[Point]:
-    for source, status in context.snapshot.status.items():
+    for source, status in context.view.status.items():
         yield UP, (source,), int(status.error is None)
         yield DURATION, (source,), round(status.duration, 3)
         if status.age is not None:
@@ -75,13 +74,13 @@ def describe_agent(context: FamilyContext) -> Iterator[Point]:
         yield INCOMPLETE, (shortfall.source, shortfall.reason), 1
     if context.changes.lag is not None:
         yield HISTORY_LAG, (), context.changes.lag
-    if context.snapshot.host_ahead is not None:
-        yield CLOCK_OFFSET, (), context.snapshot.host_ahead
+    if context.view.host_ahead is not None:
+        yield CLOCK_OFFSET, (), context.view.host_ahead
     if context.agent:
         yield RELOADED, (), int(context.agent.reload_worked)
         yield from _delivered(context.agent.readings, EXPORTS, BACKLOG)
         if context.agent.events:
-            awaited = sum(1 for run in context.changes.runs_awaited if context.settings.queue_of(run))
+            awaited = len(context.changes.runs_awaited)
             yield from _delivered(context.agent.events, EVENT_EXPORTS, EVENT_BACKLOG, awaited)
 
 

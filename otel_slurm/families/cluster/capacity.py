@@ -4,8 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.family import Family
+from otel_slurm.engine.family import Family, FamilyContext
 from otel_slurm.engine.series import Key, Point
 from otel_slurm.model.names import ANY, NONE
 from otel_slurm.model.node_states import NODE_STATES, node_state
@@ -199,7 +198,7 @@ def describe_pools(context: FamilyContext) -> Iterator[Point]:
 
 @family.reads("config", gives=[JOB_LIMIT, INFO])
 def describe_cluster(context: FamilyContext) -> Iterator[Point]:
-    site = context.snapshot.config
+    site = context.view.config
     if site.max_jobs is not None:
         yield JOB_LIMIT, (), site.max_jobs
     if site.version:

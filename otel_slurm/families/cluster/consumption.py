@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.family import Family
+from otel_slurm.engine.family import Family, FamilyContext
 from otel_slurm.engine.series import Item, Key
 from otel_slurm.families.resource_time import add_resource_time, count_resource_time, resource_time
 from otel_slurm.history.changes import Consumption

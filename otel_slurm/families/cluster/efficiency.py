@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.family import Family
+from otel_slurm.engine.family import Family, FamilyContext
 from otel_slurm.engine.series import Item, Q
 
 family = Family(

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.family import Family
+from otel_slurm.engine.family import Family, FamilyContext
 from otel_slurm.engine.series import Item, Point, Q
 from otel_slurm.families.points import by_queue, statistic_points
 from otel_slurm.model.jobs import CAUSES, JOB_STATES

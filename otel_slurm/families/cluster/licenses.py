@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.family import Family
+from otel_slurm.engine.family import Family, FamilyContext
 from otel_slurm.engine.series import Foldable, Item, Point
 from otel_slurm.model.cluster import License
 
@@ -23,7 +22,7 @@ def count_licenses(context: FamilyContext) -> Iterator[Item]:
         return ((COUNT, (name, state), count) for state, count in _states(license).items())
 
     yield Foldable(
-        {license.name: license for license in context.snapshot.licenses}, points, lambda license: license.used
+        {license.name: license for license in context.view.licenses}, points, lambda license: license.used
     )
 
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.family import Family
+from otel_slurm.engine.family import Family, FamilyContext
 from otel_slurm.engine.series import Foldable, Item, Point
 from otel_slurm.model.names import NONE
 from otel_slurm.model.node_states import node_state

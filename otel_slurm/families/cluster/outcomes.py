@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.family import Family
+from otel_slurm.engine.family import Family, FamilyContext
 from otel_slurm.engine.series import Item, Q
 
 family = Family("outcomes", "Endings, requeues, waits and run times, from the history of runs.", history=True)
@@ -38,7 +37,7 @@ def count_outcomes(context: FamilyContext) -> Iterator[Item]:
         if queue := context.settings.queue_of(run):
             counters.add(REQUEUES, (queue, run.partition, run.qos), times)
     for run in changes.runs_started:
-        if run.start and run.eligible and context.settings.queue_of(run):
+        if run.start and run.eligible:
             counters.observe(WAIT, (run.partition, run.qos), max(0, run.start - run.eligible))
     for run in changes.jobs_finished:
         if run.state and (queue := context.settings.queue_of(run)):

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.family import Family
+from otel_slurm.engine.family import Family, FamilyContext
 from otel_slurm.engine.series import Cap, Foldable, Item, Point
 from otel_slurm.history.changes import FailureStreak
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.family import Family
+from otel_slurm.engine.family import Family, FamilyContext
 from otel_slurm.engine.series import Foldable, Item, Point
 from otel_slurm.model.cluster import Reservation
 
@@ -29,7 +28,7 @@ def describe_reservations(context: FamilyContext) -> Iterator[Item]:
         )
         for metric, time in ((START, reservation.start), (END, reservation.end)):
             if time is not None:
-                yield metric, (name,), time + round(context.snapshot.replay_shift)
+                yield metric, (name,), time + round(context.view.replay_shift)
 
     current = {reservation.name: reservation for reservation in context.view.reservations}
     yield Foldable(current, points, lambda reservation: reservation.nodes)

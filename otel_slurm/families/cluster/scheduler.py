@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from otel_slurm.engine.context import FamilyContext
 from otel_slurm.engine.counters import Baseline
-from otel_slurm.engine.family import Family
+from otel_slurm.engine.family import Family, FamilyContext
 from otel_slurm.engine.series import DeclaredMetric, Item, Key, Point, SeriesId
 from otel_slurm.model.scheduler import Diag, RpcTotal
 from otel_slurm.support.grouping import group_by
@@ -84,7 +83,7 @@ def growth(context: FamilyContext, family: Family, daily: Counts, lasting: Count
 
     `lasting` counters survive the reset at midnight, though not a restart of Slurm or `sdiag --reset`.
     """
-    diag, baselines = context.snapshot.diag, context.counters.baselines
+    diag, baselines = context.view.diag, context.counters.baselines
     now = Baseline(diag.since, _by_digest(daily), _by_digest(lasting), _by_digest(_lasting(diag)))
     before = context.counters.baseline_before(family.name, now)
     # A new `since` marks a reset. It is unset in slurmctld's first second, and its arrival is none.
@@ -142,7 +141,7 @@ def _lasting(diag: Diag) -> Counts:
 
 @family.reads("diag")
 def describe_scheduler(context: FamilyContext) -> Iterator[Item]:
-    diag = context.snapshot.diag
+    diag = context.view.diag
     for stat, (metric, key) in _GAUGES.items():
         if stat in diag.stats:
             yield metric, key, in_unit(metric, diag.stats[stat])
@@ -154,7 +153,7 @@ def describe_scheduler(context: FamilyContext) -> Iterator[Item]:
 @family.reads("ping", gives=[CONTROLLER_UP])
 def ping_controllers(context: FamilyContext) -> Iterator[Point]:
     by_role = group_by(
-        context.snapshot.ping, lambda c: (c.host, "primary" if c.mode == "primary" else "backup")
+        context.view.controllers, lambda c: (c.host, "primary" if c.mode == "primary" else "backup")
     )
     for key, controllers in by_role.items():
         yield CONTROLLER_UP, key, int(all(controller.up for controller in controllers))

@@ -8,8 +8,7 @@ from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.config.limits import LONGEST_NAME, MOST_PATTERNS
 from otel_slurm.config.patterns import is_pattern, matcher, pattern_weight, split_names
 from otel_slurm.config.schema import AttributeTables
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.family import Family
+from otel_slurm.engine.family import Family, FamilyContext
 from otel_slurm.engine.series import DeclaredMetric, Foldable, Item, Key, Point
 from otel_slurm.model.accounts import lineage
 from otel_slurm.model.names import NONE
@@ -41,7 +40,7 @@ def without_tables(config: Config) -> Iterator[DeclaredMetric]:
 
 @family.reads(also=("shares", "jobs"), gives=[ACCOUNT_INFO])
 def describe_accounts(context: FamilyContext) -> Iterator[Item]:
-    shares = context.snapshot.status.get("shares")
+    shares = context.view.status.get("shares")
     # While the tree cannot be read, accounts would lose what they inherit.
     if not context.settings.account_attributes or (shares and shares.error):
         return

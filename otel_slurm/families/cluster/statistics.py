@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from operator import attrgetter
 
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.family import Family
+from otel_slurm.engine.family import Family, FamilyContext
 from otel_slurm.engine.series import Item, Point, Q
 from otel_slurm.families.points import bucket_points, by_queue, statistic_points
 from otel_slurm.support.grouping import group_by

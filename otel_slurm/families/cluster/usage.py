@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.family import Family
+from otel_slurm.engine.family import Family, FamilyContext
 from otel_slurm.engine.series import Foldable, Item, Point, Q
 from otel_slurm.model.jobs import Job
 from otel_slurm.model.runs import StepUsage, known_sum
@@ -39,7 +38,7 @@ class _Sample:
         self._cpu_times: dict[int, dict[str, float]] = {}  # by job and step
 
     def jobs(self, context: FamilyContext) -> list[JobUsage]:
-        steps, now = context.snapshot.usage, context.snapshot.time
+        steps, now = context.view.step_usage, context.view.time
         if steps is not self._steps:
             running = {job.id: (cohort, job) for cohort in context.view.running for job in cohort.jobs}
             before, self._cpu_times, self._jobs = self._cpu_times, {}, []

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.family import Family
+from otel_slurm.engine.family import Family, FamilyContext
 from otel_slurm.engine.series import OTHER, DeclaredMetric, Foldable, Item, Key, Point
 from otel_slurm.families.cluster.limits import LIMIT_KEY, fullness
 from otel_slurm.families.cluster.scheduler import growth, in_unit, rpc_counts
@@ -125,7 +124,7 @@ def _limit_points(user: str, limits: Sequence[Limit]) -> Iterator[Point]:
 @family.reads("diag")
 def count_rpcs(context: FamilyContext) -> Iterator[Item]:
     # Hidden users have a baseline too, so that one who comes to be shown counts only from then on.
-    counts = rpc_counts(context.snapshot.diag.user_rpcs, RPC_CALLS, RPC_TIME)
+    counts = rpc_counts(context.view.rpcs_with_hidden_users, RPC_CALLS, RPC_TIME)
     for (metric, key), grown in growth(context, family, {}, counts).items():
         if context.view.shows_user(key[0]):
             context.counters.add(metric, key, in_unit(metric, grown))
@@ -141,7 +140,7 @@ def _counters_of_shown_users(context: FamilyContext, *metrics: DeclaredMetric) -
     def shows(key: Key) -> bool:
         return key[0] == OTHER or context.view.shows_user(key[0])
 
-    if context.snapshot.has("shares"):  # until then it is not known whose users they are
+    if context.view.has("shares"):  # until then it is not known whose users they are
         for metric in metrics:
             context.counters.forget(metric, lambda key: not shows(key))
     yield from context.counters.offer(*metrics, shows=shows)

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.family import Family
+from otel_slurm.engine.family import Family, FamilyContext
 from otel_slurm.engine.series import DeclaredMetric, Foldable, Item, Key, Point
 from otel_slurm.families.cluster.usage import JobUsage, usage_by_queue
 from otel_slurm.families.points import bucket_points, by_queue

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.family import Family
+from otel_slurm.engine.family import Family, FamilyContext
 from otel_slurm.engine.series import DeclaredMetric, Key, Point
 from otel_slurm.model.jobs import JobSpec
 from otel_slurm.model.nodes import Node
@@ -99,5 +98,5 @@ def add_scheduler_table(family: Family, stats: Mapping[str, str]) -> None:
     @family.reads("diag", gives=metrics)
     def describe_scheduler(context: FamilyContext) -> Iterator[Point]:
         for metric, stat in metrics.items():
-            if (value := context.snapshot.diag.stats.get(stat)) is not None:
+            if (value := context.view.diag.stats.get(stat)) is not None:
                 yield metric, (), value / 1e6 if metric.name.endswith("_seconds") else value

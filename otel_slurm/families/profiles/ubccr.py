@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.family import Family
+from otel_slurm.engine.family import Family, FamilyContext
 from otel_slurm.engine.series import Foldable, Item, Point
 from otel_slurm.families.cluster.faults import LONGEST_REASON
 from otel_slurm.families.profiles import shared
@@ -120,7 +119,7 @@ shared.add_scheduler_table(
 
 @family.reads(gives=[ERROR])
 def report_errors(context: FamilyContext) -> Iterator[Point]:
-    status = context.snapshot.status
+    status = context.view.status
     for collector, sources in _COLLECTORS.items():
         yield ERROR, (collector,), int(any(name in status and status[name].error for name in sources))
 
@@ -131,20 +130,20 @@ def count_rpcs(context: FamilyContext) -> Iterator[Item]:
         values = (total.calls, total.microseconds / 1e6, total.microseconds // max(total.calls, 1) / 1e6)
         return table.points((name,), dict(zip(_RPCS, values, strict=True)))
 
-    for table, totals in ((RPCS, context.snapshot.diag.rpcs), (USER_RPCS, context.view.user_rpcs)):
+    for table, totals in ((RPCS, context.view.diag.rpcs), (USER_RPCS, context.view.diag.user_rpcs)):
         yield Foldable(totals, partial(points, table), lambda total: total.microseconds)
 
 
 @family.reads("licenses", gives=LICENSES)
 def count_licenses(context: FamilyContext) -> Iterator[Point]:
-    for pool in context.snapshot.licenses:
+    for pool in context.view.licenses:
         counts = {"total": pool.total, "used": pool.used, "free": pool.free, "reserved": pool.reserved}
         yield from LICENSES.known((pool.name, str(pool.remote).lower()), counts)
 
 
 @family.reads("ping", gives=[PING_UP, PING_LATENCY])
 def ping_controllers(context: FamilyContext) -> Iterator[Point]:
-    for key, controller in {(c.host, c.mode): c for c in context.snapshot.ping}.items():
+    for key, controller in {(c.host, c.mode): c for c in context.view.controllers}.items():
         yield PING_UP, key, int(controller.up)
         if controller.latency is not None:
             yield PING_LATENCY, key, round(controller.latency * 1e6)

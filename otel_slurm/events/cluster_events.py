@@ -6,6 +6,7 @@ from datetime import timedelta
 from operator import attrgetter, itemgetter
 from typing import TypeVar
 
+from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.config.events import Events
 from otel_slurm.events.declarations import JOB_ENDED, JOB_STARTED, OUTAGE_ENDED, OUTAGE_STARTED, DeclaredEvent
 from otel_slurm.events.records import Event, Severity
@@ -13,7 +14,7 @@ from otel_slurm.history.changes import Changes
 from otel_slurm.model.names import ANY
 from otel_slurm.model.nodes import Outage
 from otel_slurm.model.runs import Run
-from otel_slurm.model.snapshot import SourceName
+from otel_slurm.model.snapshot import Snapshot, SourceName
 from otel_slurm.support.text import printable
 from otel_slurm.view.cluster import ClusterView
 
@@ -43,15 +44,22 @@ def event_sources(settings: Events) -> list[SourceName]:
 
 
 def find_events(
-    view: ClusterView, changes: Changes, settings: Events, job_names: Mapping[int, str]
+    snapshot: Snapshot,
+    site: ClusterSettings,
+    changes: Changes,
+    settings: Events,
+    job_names: Mapping[int, str],
 ) -> Iterator[Event]:
     """Makes the events of the changes.
 
     Oldest first, and made one by one: a reading may hold the endings of a whole cluster.
     """
+    view = ClusterView(snapshot, site)
     describe = _Describer(view, settings, job_names)
-    is_included = view.settings.queue_of
-    hidden = _excluded_nodes(view, changes)
+    is_included = site.queue_of
+    hidden: set[str] = set()  # the nodes that are only in excluded pools
+    if site.excludes_pools and (changes.outages_started or changes.outages_ended):
+        hidden = {node.name for node in snapshot.nodes} - {node.name for node in view.nodes}
 
     def by_time(
         subjects: Iterable[Subject], time: str, event_of: Callable[[Subject, int], Event]
@@ -68,16 +76,10 @@ def find_events(
     )
 
 
-def _excluded_nodes(view: ClusterView, changes: Changes) -> set[str]:
-    if not (view.settings.excludes_pools and (changes.outages_started or changes.outages_ended)):
-        return set()
-    return {node.name for node in view.snapshot.nodes} - {node.name for node in view.nodes}
-
-
 class _Describer:
     def __init__(self, view: ClusterView, settings: Events, job_names: Mapping[int, str]) -> None:
-        self._cluster = view.snapshot.cluster
-        self._replay_shift = int(view.snapshot.replay_shift)
+        self._cluster = view.cluster
+        self._replay_shift = int(view.replay_shift)
         self._site = view.settings
         self._names_users = settings.users
         self._names_queues = settings.users or view.settings.queue_field != "user"

@@ -1,17 +1,12 @@
 """What each queue holds on this node, and what it uses. No job ids, so the series are few and they last."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
-from typing import TypeVar, get_args
+from collections.abc import Iterator, Sequence
+from typing import get_args
 
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.family import Family
+from otel_slurm.engine.family import Family, FamilyContext
 from otel_slurm.engine.series import Foldable, Item, Key, Point, Q
-from otel_slurm.families.node.attributes import included_gpus, included_jobs, queue_of
 from otel_slurm.model.node_jobs import GpuState, JobGpu, NodeJob
-from otel_slurm.support.grouping import group_by
-
-Member = TypeVar("Member")
+from otel_slurm.support.grouping import group_by, joined
 
 family = Family("node_queues", "What each queue holds on the node, and what it uses; no job ids.")
 
@@ -61,8 +56,8 @@ def sum_jobs(context: FamilyContext) -> Iterator[Item]:
                 if amount is not None:
                     yield metric, (*_key(queue, job), resource), amount
 
-    by_queue = group_by(included_jobs(context), lambda job: queue_of(job, context.settings))
-    yield Foldable(by_queue, points, len, _joined)
+    node = context.view.this_node
+    yield Foldable(group_by(node.jobs, node.queue_of), points, len, joined)
 
 
 @family.reads("gpus")
@@ -76,16 +71,12 @@ def sum_gpus(context: FamilyContext) -> Iterator[Item]:
                 yield GPUS, (*key, "busy" if gpu.utilization else "idle"), 1
                 yield USAGE, (*key, "gpu"), gpu.utilization
 
-    node = context.snapshot.gpus
-    yield from ((ALL_GPUS, (node.node, state), node.states.get(state, 0)) for state in get_args(GpuState))
-    held = (gpu for gpu in included_gpus(context) if not gpu.job.end)
-    by_queue = group_by(held, lambda gpu: queue_of(gpu.job, context.settings))
-    yield Foldable(by_queue, points, len, _joined)
+    node = context.view.this_node
+    yield from ((ALL_GPUS, (node.name, state), node.gpu_states.get(state, 0)) for state in get_args(GpuState))
+    held = (gpu for gpu in node.gpus if not gpu.job.end)
+    by_queue = group_by(held, lambda gpu: node.queue_of(gpu.job))
+    yield Foldable(by_queue, points, len, joined)
 
 
 def _key(queue: str, job: NodeJob) -> Key:
     return job.node, queue, job.identity.partition, job.identity.qos
-
-
-def _joined(groups: Iterable[Sequence[Member]]) -> list[Member]:
-    return list(chain.from_iterable(groups))

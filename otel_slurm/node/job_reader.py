@@ -13,7 +13,7 @@ from otel_slurm.node.identity import SHORTFALLS, KnownJob
 from otel_slurm.node.local_slurm import LocalSlurm
 from otel_slurm.node.notes import Note, NoteReader
 from otel_slurm.node.processes import ProcFs
-from otel_slurm.node.runs import RunFollower
+from otel_slurm.node.run_follower import RunFollower
 from otel_slurm.node.tasks import wait_for
 from otel_slurm.slurm.backend import Parsed
 from otel_slurm.support.errors import SourceError

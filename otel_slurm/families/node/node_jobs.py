@@ -6,32 +6,32 @@ waits for the reading after that.
 
 from collections.abc import Iterator, Sequence
 
-from otel_slurm.engine.context import FamilyContext
-from otel_slurm.engine.family import Family
-from otel_slurm.engine.series import Foldable, Item, Point
-from otel_slurm.families.node.attributes import J, job_key, named_gpus, named_jobs
+from otel_slurm.engine.family import Family, FamilyContext
+from otel_slurm.engine.series import Foldable, Item, Key, Point, Q
 from otel_slurm.model.node_jobs import UNKNOWN, JobGpu, NodeJob
 from otel_slurm.support.grouping import group_by
+from otel_slurm.view.node import NodeView
 
 family = Family("node_jobs", "What each job uses on the node: new series with every job.")
 
-_GPU = (*J, "gpu_uuid")
+_JOB = ("node", "job_id", "user", *Q)
+_GPU = (*_JOB, "gpu_uuid")
 
 CPU_TIME = family.counter(
-    "slurm.node.job.cpu.time", "s", J, "CPU time used by all the job's processes, ended ones too."
+    "slurm.node.job.cpu.time", "s", _JOB, "CPU time used by all the job's processes, ended ones too."
 )
-CPU_LIMIT = family.gauge("slurm.node.job.cpu.limit", "{cpu}", J, "CPUs held on this node.")
+CPU_LIMIT = family.gauge("slurm.node.job.cpu.limit", "{cpu}", _JOB, "CPUs held on this node.")
 MEMORY = family.gauge(
-    "slurm.node.job.memory.usage", "By", J, "Memory in use, without cache that can be reclaimed."
+    "slurm.node.job.memory.usage", "By", _JOB, "Memory in use, without cache that can be reclaimed."
 )
 MEMORY_PEAK = family.gauge(
-    "slurm.node.job.memory.usage.peak", "By", J, "The largest sample so far of the memory in use."
+    "slurm.node.job.memory.usage.peak", "By", _JOB, "The largest sample so far of the memory in use."
 )
-CACHE = family.gauge("slurm.node.job.memory.cache", "By", J, "Cache that can be reclaimed.")
-PEAK = family.gauge("slurm.node.job.memory.peak", "By", J, "The kernel's peak, which includes cache.")
-MEMORY_LIMIT = family.gauge("slurm.node.job.memory.limit", "By", J, "Absent without ConstrainRAMSpace.")
+CACHE = family.gauge("slurm.node.job.memory.cache", "By", _JOB, "Cache that can be reclaimed.")
+PEAK = family.gauge("slurm.node.job.memory.peak", "By", _JOB, "The kernel's peak, which includes cache.")
+MEMORY_LIMIT = family.gauge("slurm.node.job.memory.limit", "By", _JOB, "Absent without ConstrainRAMSpace.")
 OOM_KILLS = family.counter(
-    "slurm.node.job.oom_kills", "{process}", J, "Processes that the kernel killed for lack of memory."
+    "slurm.node.job.oom_kills", "{process}", _JOB, "Processes that the kernel killed for lack of memory."
 )
 GPU_INFO = family.amount(
     "slurm.node.job.gpu.info",
@@ -73,7 +73,7 @@ GPU_ENERGY = family.counter(
 def measure_gpus(context: FamilyContext) -> Iterator[Item]:
     def points(_: str, gpus: Sequence[JobGpu]) -> Iterator[Point]:
         for gpu in gpus:
-            key = (*job_key(gpu.job, context.settings), gpu.uuid)
+            key = (*_key(gpu.job, context.view.this_node), gpu.uuid)
             index = UNKNOWN if gpu.index is None else str(gpu.index)
             yield GPU_INFO, (*key, index, gpu.type), 0 if gpu.job.end else 1
             values = {
@@ -85,14 +85,14 @@ def measure_gpus(context: FamilyContext) -> Iterator[Item]:
             }
             yield from ((metric, key, value) for metric, value in values.items() if value is not None)
 
-    gpus = (gpu for gpu in named_gpus(context) if not gpu.job.is_rerun)
+    gpus = (gpu for gpu in context.view.this_node.named_gpus if not gpu.job.is_rerun)
     yield Foldable(group_by(gpus, lambda gpu: _name(gpu.job)), points, len)
 
 
 @family.reads("cgroups")
 def measure_jobs(context: FamilyContext) -> Iterator[Item]:
     def points(job: NodeJob) -> Iterator[Point]:
-        key, usage = job_key(job, context.settings), job.usage
+        key, usage = _key(job, context.view.this_node), job.usage
         values = {
             CPU_TIME: usage.cpu_time,
             CPU_LIMIT: job.cpus_held,
@@ -106,12 +106,16 @@ def measure_jobs(context: FamilyContext) -> Iterator[Item]:
         return ((metric, key, value) for metric, value in values.items() if value is not None)
 
     # A job has two parts where two slurmd of this host report under one name.
-    jobs = group_by((job for job in named_jobs(context) if not job.is_rerun), _name)
+    jobs = group_by((job for job in context.view.this_node.named_jobs if not job.is_rerun), _name)
     yield Foldable(
         jobs,
         lambda _, parts: (point for job in parts for point in points(job)),
         lambda parts: sum(job.cpus_held or 0 for job in parts),
     )
+
+
+def _key(job: NodeJob, node: NodeView) -> Key:
+    return job.node, job.id, job.identity.user, node.queue_of(job), job.identity.partition, job.identity.qos
 
 
 def _name(job: NodeJob) -> str:

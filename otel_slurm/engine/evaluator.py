@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from typing import Any
 
 from otel_slurm.config import Cluster, Config
@@ -81,10 +81,12 @@ class Evaluator:
         changes: Changes | None = None,
         agent: AgentStatus | None = None,
         withhold: bool = False,
+        observe: Callable[[FamilyContext, MetricSet], None] | None = None,
     ) -> MetricSet:
         """Runs the families on the snapshot, and gives the series that fit.
 
         With `withhold`, counters count, but the reading has none of them. Their growth waits.
+        `observe` is shown the result together with the context, whose view is too costly to make twice.
         """
         context = self.context(snapshot, changes, agent)
         self._counters.begin_reading(snapshot.time)
@@ -105,7 +107,7 @@ class Evaluator:
         for (metric, key), value in fitted.series.items():
             if metric.kind != "histogram":
                 series[metric][key] = value
-        return MetricSet(
+        metric_set = MetricSet(
             cluster=snapshot.cluster,
             time=snapshot.time + snapshot.replay_shift,
             series=dict(series),
@@ -120,6 +122,9 @@ class Evaluator:
             later_starts=self._counters.later_starts(),
             attributes=self._settings.attributes,
         )
+        if observe:
+            observe(context, metric_set)
+        return metric_set
 
     def take_up_later(self, later: Tables) -> None:
         """Raises each counter to what it had shown in a later copy of the tables."""

@@ -143,4 +143,4 @@ def test_a_fault_in_finding_events_is_left_to_the_reading_s_transaction(monkeypa
     monitor = Events().monitor
     monkeypatch.setattr(stream, "find_events", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        monitor.events.read(view=None, changes=None)
+        monitor.events.read(snapshot=None, changes=None)

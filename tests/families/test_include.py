@@ -4,10 +4,16 @@ import contextlib
 
 import pytest
 
+from otel_slurm.config import Cluster, Config
+from otel_slurm.engine.evaluator import Evaluator
+from otel_slurm.engine.family import Family
 from otel_slurm.families.catalogue import FAMILIES
+from otel_slurm.history.changes import Changes, Consumption, Requeue
+from otel_slurm.history.followed import run_of
 from otel_slurm.model.accounts import Limit
 from otel_slurm.model.cluster import Reservation
 from otel_slurm.model.scheduler import Diag, RpcTotal
+from otel_slurm.model.snapshot import Snapshot, SourceStatus
 from otel_slurm.state.file import StateFile
 from tests.support.agent import RECORDINGS
 from tests.support.readings import NOW, Families, job, replay
@@ -57,6 +63,32 @@ def test_other_accounts_users_are_named_nowhere(limit):
         assert page.by(name, "user") == {"ann": 5}
     assert values_of(page, "reservation") == {"ann_1", "root_3", "repair"}
     assert page.by("slurm_priority_class_limit_usage", "limit") == {"GrpJobs": 1}
+
+
+def test_a_family_that_forgets_the_settings_is_given_nothing_excluded():
+    careless = Family("careless", "It names every account that it is given.", history=True)
+    seen = careless.gauge("slurm.careless", "", ("where", "account"), "1 for each.")
+
+    @careless.reads("jobs")
+    def name_accounts(context):
+        yield from ((seen, ("view", cohort.spec.account), 1) for cohort in context.view.cohorts)
+        for where, happenings in vars(context.changes).items():
+            for each in happenings if isinstance(happenings, list) else ():
+                yield seen, (where, getattr(each, "run", each).account), 1
+
+    runs = [run_of(job(account=account), NOW) for account in ("physics", "arts")]
+    of_runs = ("runs_started", "runs_ended", "runs_accounted", "runs_awaited", "jobs_finished")
+    changes = Changes(
+        requeues=[Requeue(run, 1) for run in runs],
+        consumed=[Consumption(run, 60) for run in runs],
+        **dict.fromkeys(of_runs, runs),
+    )
+    status = {"jobs": SourceStatus(None, 0, 0)}
+    snapshot = Snapshot(cluster="test", time=NOW, status=status, jobs=[job(1), job(2, account="arts")])
+    reading = Evaluator([careless], Config(exclude_queues=["arts"]), Cluster()).evaluate(snapshot, changes)
+    assert set(reading.series[seen]) == {
+        (where, "physics") for where in ("view", "requeues", "consumed", *of_runs)
+    }
 
 
 def test_a_users_calls_are_still_counted_when_their_jobs_are_gone():

@@ -20,8 +20,8 @@ from otel_slurm.engine.folding import Breakdown, LastSent, Part, needing_final_z
 from otel_slurm.engine.series import OTHER, DeclaredMetric, Foldable, Item, Series, SeriesId, cost_of, summed
 
 # Shares of the budget.
-_SMALL = 0.05  # a breakdown that fits whole into this
-_BULKY = 0.25  # one whose OTHER alone is larger is dropped, if an earlier family needs the room
+_SMALL = 0.05  # a breakdown that fits whole into this is served first
+_BULKY = 0.25  # a breakdown whose OTHER is larger is dropped, if an earlier family needs the room
 
 
 class Produced(NamedTuple):
@@ -53,7 +53,7 @@ class _Sent(NamedTuple):
 
 
 class _Claim:
-    """One Produced's call on the budget."""
+    """The series that one Produced asks the budget for."""
 
     def __init__(self, output: Produced, last: _Sent) -> None:
         self.output = output
@@ -67,6 +67,7 @@ class _Claim:
         ]
 
     def add_to(self, fitted: Fitted, breakdown_of: Mapping[Part, Breakdown]) -> _Sent:
+        """Adds the series that were kept to `fitted`, and returns what the next reading must know of them."""
         series, sent = dict(self.series), []
         for part in self.parts:
             by_member = _kept_series(part, breakdown_of[part], fitted) if part in breakdown_of else {}
@@ -82,6 +83,8 @@ class _Claim:
 
 
 class Budget:
+    """Chooses one cluster's series in each reading, and remembers its choice so that few series change."""
+
     def __init__(self, max_series: int, reserved: int) -> None:
         """`reserved` series are kept free for the caller."""
         self._limit = max_series - reserved
@@ -113,7 +116,8 @@ class Budget:
         return fitted
 
     def _take_turns(self, everyone: Sequence[Breakdown], per_account: Sequence[Breakdown], room: int) -> None:
-        # Mostly OTHER needs what it needed before. To fold all, only to find that out, sums every job twice.
+        """Shares out the room: to the small breakdowns, then to the accounts' totals, then to the rest."""
+        # The first try assumes that OTHER keeps its members. Folding all would sum every job a second time.
         for folding_all in (False, True):
             for breakdown in everyone:
                 breakdown.set_floor(folding_all)
@@ -126,18 +130,22 @@ class Budget:
                 if any(each.is_short_of_room for each in waiting):
                     break
             for breakdown in everyone:
-                breakdown.keep(breakdown.kept)  # from the floor to the true cost
+                breakdown.keep(breakdown.kept)  # replaces the estimate for OTHER with its true cost
             if _cost(everyone) <= room:
                 return
 
     def _last_bulky_one_in_the_way(self, breakdowns: Sequence[Breakdown]) -> Breakdown | None:
+        """Finds the last bulky breakdown that comes after one which is short of room."""
         from_first_short_one = list(dropwhile(lambda each: not each.is_short_of_room, breakdowns))
         bulky = [each for each in from_first_short_one[1:] if each.floor > self._bulky]
         return bulky[-1] if bulky else None
 
 
 def _breakdowns(claims: Sequence[_Claim]) -> tuple[list[Breakdown], list[Breakdown]]:
-    """All of them, and those that have the second turn. The accounts' totals are one breakdown."""
+    """Makes the breakdowns, and returns all of them and those that are per account.
+
+    The accounts' totals are one breakdown, so that an account keeps all of its totals or none.
+    """
     totals = [part for claim in claims for part in claim.parts if part.foldable.of_accounts]
     everyone = [Breakdown(totals)] if totals else []
     per_account = list(everyone)
@@ -153,7 +161,7 @@ def _cost(breakdowns: Iterable[Breakdown]) -> int:
 
 
 def _share_equally(waiting: Sequence[Breakdown], spare: int) -> None:
-    """What one does not need of its part is shared again among the others."""
+    """Gives each breakdown an equal part of the room. What one does not need is shared among the others."""
     if not waiting:
         return
     part, cost_before = max(0, spare) // len(waiting), _cost(waiting)
@@ -168,7 +176,7 @@ def _share_equally(waiting: Sequence[Breakdown], spare: int) -> None:
 
 
 def _kept_series(part: Part, breakdown: Breakdown, fitted: Fitted) -> dict[str, Series]:
-    """The part's series, by member. Notes in `fitted` who is folded."""
+    """Gives the part's series by member, and notes in `fitted` which members are folded."""
     if folded := part.sizes.keys() - breakdown.kept.keys():
         cap = None if breakdown.is_short_of_room else breakdown.cap
         fitted.folded[part.family] |= folded
@@ -178,7 +186,10 @@ def _kept_series(part: Part, breakdown: Breakdown, fitted: Fitted) -> dict[str, 
 
 
 def _drop_whole_metrics(fitted: Fitted, families: Sequence[str], limit: int) -> None:
-    """The last resort. A metric that is absent misleads nobody, but a part of one would."""
+    """Drops metrics, those of the last family first, until the rest fit.
+
+    A metric that is absent misleads nobody, but a part of one would.
+    """
     excess = cost_of(fitted.series) - limit
     if excess <= 0:
         return

@@ -21,7 +21,7 @@ from otel_slurm.model.names import NONE
 from otel_slurm.state.tables import Tables
 from otel_slurm.support.grouping import group_by, joined
 
-# The attributes that name a member. Its owner is folded first, so that the sums by pool stay whole.
+# The attributes that name a member. The queue and the user are folded first, so that sums by pool stay whole.
 _OWNER = ("queue", "user")
 _MEMBER = (*_OWNER, "pool", "priority_class", "rpc")
 _NAMING_USERS = ("user:", "slurm.user.")  # how the stored names of such totals begin
@@ -33,6 +33,8 @@ _FORGOTTEN_AFTER = 90 * 86400
 
 
 class _Total(Struct, array_like=True, gc=False):
+    """The running total behind one series of a counter or a histogram."""
+
     value: int | float = 0
     shown: int | float | None = None  # the value that was last published
     counts: list[int] = []  # of a histogram's buckets
@@ -54,6 +56,8 @@ class _Total(Struct, array_like=True, gc=False):
 
 
 class _Stored(Struct):
+    """All of one cluster's totals, as the state file holds them."""
+
     started: float
     totals: dict[str, list[tuple[Key, _Total]]] = {}  # by metric name
     forgot_at: float | None = None  # a total that is new since then may have had a higher value before
@@ -63,9 +67,9 @@ class Baseline(Struct):
     """What counters of Slurm's own showed at the last reading, each under a digest of its name."""
 
     since: int | None = None  # Slurm's last reset
-    daily: dict[str, int] = {}
-    lasting: dict[str, int] = {}
-    witnesses: dict[str, int] = {}  # those whose fall shows that Slurm has reset the lasting ones too
+    daily: dict[str, int] = {}  # Slurm resets these at midnight
+    lasting: dict[str, int] = {}  # and these only when it restarts, or on `sdiag --reset`
+    witnesses: dict[str, int] = {}  # if one of these falls, Slurm has reset the lasting counters too
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,8 @@ class CounterRules:
 
 
 class CounterStore:
+    """One cluster's totals, which families add to and offer to the budget."""
+
     def __init__(self, rules: CounterRules, tables: Tables) -> None:
         self.metrics: set[DeclaredMetric] = set()  # all that were ever offered
         self._rules = rules
@@ -93,9 +99,8 @@ class CounterStore:
         self._totals_of = {m: self._totals.setdefault(self._stored_name(m), {}) for m in rules.metrics}
         self._time: float | None = None
         self._offered: list[SeriesId] = []
-        self._observed: dict[SeriesId, list[float]] = defaultdict(
-            list
-        )  # by histograms, and not yet handed on
+        # The values that histograms have observed, until a point hands them on.
+        self._observed: dict[SeriesId, list[float]] = defaultdict(list)
         self._forget_users_not_needed()
 
     def begin_reading(self, now: float) -> None:
@@ -119,7 +124,7 @@ class CounterStore:
                 self._forget(totals, key)
 
     def add(self, metric: DeclaredMetric, key: Key, amount: float) -> None:
-        """Counts an amount. One below 0 is set against later growth."""
+        """Adds an amount to a counter. An amount below 0 is set against later growth."""
         if metric in self._totals_of:
             total = self._touch(metric, key)
             total.value += amount
@@ -148,7 +153,7 @@ class CounterStore:
         shows: Callable[[Key], bool] = lambda _: True,
         of_accounts: bool = False,
     ) -> Iterator[Foldable[Sequence[SeriesId]]]:
-        """The breakdowns of these metrics. Those that name the same members are folded together."""
+        """Yields these metrics' series as breakdowns. Those with the same members are folded together."""
         self.metrics.update(metrics)
         offered = [(m, key) for m in metrics for key in self._visible_keys(m) if shows(key)]
         self._offered += offered
@@ -166,7 +171,8 @@ class CounterStore:
         folded = [each for each in self._offered if each not in kept and each[0].family not in failed]
         showing = [each for each in kept if each[0] in self.metrics]
         present = {metric for metric, _ in showing}
-        # The active first, who need that room most. Last those that the others are folded into.
+        # Recently active series go first, as they need the spare room most. Those with OTHER go last, since
+        # they receive the growth of the rest.
         for metric, key in sorted(folded, key=lambda each: (each[1].count(OTHER), self._total(*each).idle)):
             total = self._total(metric, key)
             self._move_growth(metric, key)
@@ -186,7 +192,7 @@ class CounterStore:
             yield self._point(metric, key)
 
     def take_up_later(self, later: Tables) -> None:
-        """Goes on from what a later copy of the totals had shown, once a restored backup has caught up."""
+        """Raises the totals to what a later copy of them had shown, once a restored backup has caught up."""
         stored = later.open("counters", str, _Stored).rows.get("all")
         metric_named = {self._stored_name(metric): metric for metric in self._totals_of}
         for name, rows in stored.totals.items() if stored and stored.started == self.started else ():
@@ -201,14 +207,14 @@ class CounterStore:
                 metric, folded_since = metric_named.get(name), theirs.moved - own.moved
                 if metric and theirs.ended:  # what the catch-up gave it has been shown under OTHER
                     self._move_growth(metric, key)
-                elif metric and folded_since > 0 and not metric.bounds:  # and here a part of it
+                elif metric and folded_since > 0 and not metric.bounds:  # the same, for a part of it
                     self._move_growth(metric, key, most=folded_since)
                 total.value = max(total.value, theirs.shown or 0)
                 total.counts, total.moved = list(map(max, total.counts, theirs.shown_counts)), theirs.moved
         self._forget_users_not_needed()
 
     def baseline_before(self, family: str, now: Baseline) -> Baseline:
-        """What Slurm's counters showed at the last reading.
+        """Gives what Slurm's counters showed at the last reading.
 
         An agent's first reading counts from `now`, or Slurm's totals would look like a burst. A single
         reading counts from 0, and so shows those totals.
@@ -221,7 +227,11 @@ class CounterStore:
         return first is not None and first.since != self.baselines.rows[family].since
 
     def go_on_from_backup(self) -> None:
-        """Nobody knows who was folded since, so OTHER begins anew. No other series is shown as 0 first."""
+        """Prepares the totals of a restored backup, where no later copy says what was published.
+
+        It is not known which members were folded since the backup, so OTHER and the ended series begin anew.
+        The other series go on from their totals, without being shown as 0 first.
+        """
         for totals in self._totals.values():
             for key, total in list(totals.items()):
                 if OTHER in key or total.ended:
@@ -230,16 +240,20 @@ class CounterStore:
                     total.shown, total.shown_counts, total.hold = max(0, total.value), list(total.counts), 0
 
     def later_starts(self) -> dict[SeriesId, float]:
-        """When the series began that may have begun anew from 0."""
+        """The start time of each series that may have begun again from 0."""
         every = ((m, key, total) for m in self.metrics for key, total in self._totals_of.get(m, {}).items())
         return {(metric, key): total.started for metric, key, total in every if total.started}
 
     def prepare_to_save(self) -> None:
+        """Puts the totals in their table, for the reading's transaction to save."""
         totals = {name: list(totals.items()) for name, totals in self._totals.items() if totals}
         self._table.put("all", _Stored(self.started, totals, self._forgot_at))
 
     def _breakdown(self, offered: Sequence[SeriesId], of_accounts: bool) -> Foldable[Sequence[SeriesId]]:
-        """A member's size is its largest share of the recent growth in any one resource or state."""
+        """Groups the series by member, for the budget to choose from.
+
+        A member's size is its largest share of the recent growth in any one resource or state.
+        """
         recent: dict[SeriesId, float] = defaultdict(float)
         shares = {}
         for metric, key in offered:
@@ -250,7 +264,7 @@ class CounterStore:
             return max(own / max(1, recent[column]) for own, column in map(shares.__getitem__, member))
 
         def points(name: str, member: Sequence[SeriesId]) -> Iterator[Point]:
-            """They only claim the room. The values are known when the budget has decided."""
+            """Gives points of 0, which only claim room. The values are set once the budget has decided."""
             return ((m, _folded(m, key, _MEMBER) if name == OTHER else key, 0) for m, key in member)
 
         members = group_by(offered, _member)
@@ -286,7 +300,7 @@ class CounterStore:
         return self._totals_of[metric][key]
 
     def _touch(self, metric: DeclaredMetric, key: Key) -> _Total:
-        """The total to add to."""
+        """Gives the series' total, which it makes if need be, and marks it as just used."""
         totals = self._totals_of[metric]
         if key not in totals:
             empty = [0] * (len(metric.bounds) + 1) if metric.bounds else []
@@ -295,6 +309,7 @@ class CounterStore:
         return totals[key]
 
     def _visible_keys(self, metric: DeclaredMetric) -> list[Key]:
+        """The keys of the metric's series that are neither long idle nor excluded."""
         keys = [key for key, total in self._totals_of.get(metric, {}).items() if total.idle <= _ENDS_AFTER]
         for place, name in enumerate(metric.attributes):
             if excludes := self._rules.excluded.get(name):
@@ -303,13 +318,17 @@ class CounterStore:
         return keys
 
     def _stored_name(self, metric: DeclaredMetric) -> str:
-        """Each meaning of `queue` has totals of its own, so that a change cannot mix them."""
+        """The name under which a metric's totals are stored.
+
+        Each meaning of `queue` has totals of its own, so that a change of that setting cannot mix them.
+        """
         field = self._rules.queue_field
         return (
             f"{field}:{metric.name}" if field != "account" and "queue" in metric.attributes else metric.name
         )
 
     def _forget_users_not_needed(self) -> None:
+        """Deletes the totals that name a user, where their metric is off or that user is excluded."""
         in_use = set(map(self._stored_name, self._totals_of))
         excludes = self._rules.excluded.get("queue")
         for name, totals in self._totals.items():
@@ -324,6 +343,7 @@ class CounterStore:
 
 
 def _folded(metric: DeclaredMetric, key: Key, attributes: Collection[str]) -> Key:
+    """The key with OTHER in place of these attributes' values."""
     return tuple(
         OTHER if name in attributes else value for name, value in zip(metric.attributes, key, strict=True)
     )

@@ -29,6 +29,8 @@ _HELD_BY_AGENT = 2
 
 
 class Evaluator:
+    """Turns one cluster's snapshots into MetricSets."""
+
     def __init__(
         self,
         families: Sequence[Family],
@@ -147,7 +149,7 @@ class Evaluator:
         self._counters.prepare_to_save()
 
     def _publish_counters(self, fitted: Fitted, failed: Sequence[str], hold: int) -> list[HistogramPoint]:
-        """Gives their values to the series for which the budget kept room."""
+        """Fills in the values of the counters that the budget kept, and returns the histograms."""
         histograms = []
         for point in list(self._counters.publish(fitted.series, fitted.spare, hold, failed)):
             if isinstance(point, HistogramPoint):
@@ -158,7 +160,7 @@ class Evaluator:
         return histograms
 
     def _view(self, snapshot: Snapshot, changes: Changes) -> ClusterView:
-        """Makes a view that still shows the users whose last job has ended."""
+        """Makes the view. It goes on showing a user whose last job has ended."""
         if not self._settings.hides_users:
             return ClusterView(snapshot, self._settings)
         ran = (each.run.user for each in changes.consumed)

@@ -71,12 +71,14 @@ class Reporter:
 
     @property
     def series_per_family(self) -> int:
-        """The budget keeps this much room for it."""
+        """How many series it gives for each family. The budget keeps that room free."""
         return len(self.gives)
 
 
 @dataclass(eq=False)
 class Family:
+    """The metrics of one subject, which are turned on and off together."""
+
     name: str
     summary: str
     role: Literal["default", "optional", "profile"] = "default"
@@ -91,15 +93,15 @@ class Family:
     find_unused: Unused = lambda _: ()
 
     def gauge(self, name: str, unit: str, attributes: Sequence[str], description: str) -> DeclaredMetric:
-        """A gauge for which "gone" means unknown, such as an age or a limit."""
+        """Declares a gauge whose absence means unknown, such as an age or a limit."""
         return self._declare(name, "gauge", unit, attributes, description)
 
     def amount(self, name: str, unit: str, attributes: Sequence[str], description: str) -> DeclaredMetric:
-        """A gauge for which "gone" means 0, such as a count of jobs. That 0 is sent once."""
+        """Declares a gauge whose absence means 0, such as a count of jobs. That 0 is sent once."""
         return self._declare(name, "gauge", unit, attributes, description, final_zero=True)
 
     def info(self, name: str, attributes: Sequence[str], description: str) -> DeclaredMetric:
-        """A gauge of 1 that has further attributes, which the settings name."""
+        """Declares a gauge of 1 that has further attributes, which the settings name."""
         return self._declare(name, "gauge", "", attributes, description, open_ended=True)
 
     def counter(
@@ -112,7 +114,7 @@ class Family:
         is_float: bool = False,
         needs_two_readings: bool = False,
     ) -> DeclaredMetric:
-        """A total that `context.counters` keeps. DeclaredMetric explains the options."""
+        """Declares a total that `context.counters` keeps. DeclaredMetric explains the options."""
         return self._declare(
             name,
             "counter",
@@ -126,7 +128,7 @@ class Family:
     def histogram(
         self, name: str, attributes: Sequence[str], bounds: tuple[int, ...], description: str
     ) -> DeclaredMetric:
-        """A histogram of seconds."""
+        """Declares a histogram of seconds."""
         return self._declare(name, "histogram", "s", attributes, description, bounds=bounds)
 
     def reads(
@@ -168,6 +170,7 @@ class Family:
         return function
 
     def metrics_of(self, producer: Producer) -> frozenset[DeclaredMetric]:
+        """The metrics that the function lists in `gives`, or else all that no other function lists."""
         listed = [other.gives for other in self.producers] + [other.gives for other in self.reporters]
         return producer.gives or frozenset(self.metrics).difference(*listed)
 
@@ -199,6 +202,8 @@ def without_metrics(family: Family, unwanted: Collection[DeclaredMetric]) -> Fam
 
 
 def _filtered(function: Callable[..., Iterable[Item]], off: frozenset[DeclaredMetric]) -> Callable[..., Any]:
+    """Wraps a family's function, so that it gives no point of the metrics that are off."""
+
     def items(*arguments: Any) -> Iterator[Item]:
         for item in function(*arguments):
             if isinstance(item, Foldable):

@@ -12,12 +12,14 @@ from otel_slurm.engine.series import OTHER, Foldable, Series, SeriesId, cost_of,
 # The members that had their own series in the last reading, each with the series that need a final zero.
 LastSent = dict[str, list[SeriesId]]
 
-# Both keep the same members from reading to reading.
+# These two margins keep the same members from reading to reading.
 _OVERTAKING = 2  # how many times larger a member must be to take another's place
 _HEADROOM = 0.1  # the share of an allowance that new members leave free
 
 
 class FamilyFailed(Exception):
+    """A family's code raised an error while the budget asked for its points."""
+
     def __init__(self, family: str) -> None:
         self.family = family
 
@@ -34,6 +36,7 @@ class Part:
             self.sizes = {name: foldable.size(m) for name, m in foldable.members.items() if name != OTHER}
 
     def own(self, name: str) -> Series:
+        """The series of one member."""
         if name not in self._built:
             self._built[name] = self._series(name, [name])
         return self._built[name]
@@ -46,7 +49,7 @@ class Part:
         return self._rests[names]
 
     def of_vanished_members(self) -> list[SeriesId]:
-        """Their series that need a final zero."""
+        """The series that need a final zero, of the members that have gone since the last reading."""
         vanished = (name for name in self.last_sent if name not in self.sizes and name != OTHER)
         return [series_id for name in vanished for series_id in self.last_sent[name]]
 
@@ -68,7 +71,7 @@ class Part:
 
 
 class Breakdown:
-    """Parts whose members have their series in all of them or in none."""
+    """Parts that are folded together: a member has its own series in all of them or in none."""
 
     def __init__(self, parts: Sequence[Part]) -> None:
         self.parts = parts
@@ -84,7 +87,11 @@ class Breakdown:
         return len(self.kept) < len(self._candidates)
 
     def set_floor(self, folding_all: bool) -> None:
-        """Finds the room that OTHER needs: at most, or with the members that it had in the last reading."""
+        """Sets `floor` to the room that OTHER needs, and keeps no member yet.
+
+        With `folding_all`, OTHER is taken to hold every member. Otherwise it holds those that had no series
+        in the last reading.
+        """
         kept = () if folding_all else self._had_series
         self.floor = sum(cost_of(part.rest(kept)) for part in self.parts)
         self._start_over()
@@ -93,6 +100,7 @@ class Breakdown:
         self.kept, self.cost = {}, self.floor
 
     def keep(self, names: Iterable[str]) -> None:
+        """Keeps exactly these members, and works out what the breakdown then costs."""
         self.kept = {name: self._cost_of(name) for name in names}
         self.cost = sum(self.kept.values()) + sum(cost_of(p.rest(self.kept)) for p in self.parts)
 
@@ -133,7 +141,10 @@ class Breakdown:
         return self._costs[name]
 
     def _largest_first(self) -> list[str]:
-        """Parts measure in units of their own, so a member's size is its largest share of any part."""
+        """Orders the members by size, and leaves out those beyond the cap.
+
+        Parts measure in units of their own, so a member's size is its largest share of any part.
+        """
         sizes: dict[str, float] = {}
         for part in self.parts:
             whole = sum(map(abs, part.sizes.values())) or 1
@@ -150,6 +161,7 @@ class Breakdown:
 
 
 def with_final_zeros(series: Series, sent_before: Iterable[SeriesId]) -> Series:
+    """Adds a 0 for each series that was sent before and is now missing."""
     for series_id in sent_before:
         series.setdefault(series_id, 0)
     return series

@@ -9,6 +9,8 @@ from otel_slurm.model.snapshot import Shortfall, SourceName, SourceStatus
 
 @dataclass(frozen=True)
 class MetricSet:
+    """Every series of one reading of one cluster, and what is known to be missing from it."""
+
     cluster: str
     time: float
     series: Mapping[DeclaredMetric, Mapping[Key, float]]
@@ -41,7 +43,7 @@ class MetricSet:
         return found
 
     def without_counters(self, flag: Point | None = None) -> "MetricSet":
-        """A copy that lacks what the CounterStore keeps, and may have a point that says so."""
+        """A copy without the counters and histograms, and with the point `flag` to say why."""
         series = {metric: points for metric, points in self.series.items() if metric not in self.stored}
         if flag:
             metric, key, value = flag

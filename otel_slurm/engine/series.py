@@ -8,12 +8,14 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 Member = TypeVar("Member")
 
 OTHER = "(other)"  # stands for all the accounts, users or pools that were folded together
-Q = ("queue", "pool", "priority_class")  # account, partition and QOS
+Q = ("queue", "pool", "priority_class")  # the attributes of most metrics: account, partition and QOS
 _UNIT_SUFFIXES = {"s": "_seconds", "By": "_bytes"}
 
 
 @dataclass(frozen=True, eq=False)
 class DeclaredMetric:
+    """A metric's name, kind and attributes. A family declares it once, and it compares by identity."""
+
     family: str
     name: str
     kind: Literal["gauge", "counter", "histogram"]
@@ -33,7 +35,7 @@ class DeclaredMetric:
 
     @cached_property
     def width(self) -> int:
-        """Series for each set of attributes: a histogram has its buckets, +Inf, the sum and the count."""
+        """How many series one key makes. A histogram has its buckets, +Inf, the sum and the count."""
         return len(self.bounds) + 3 if self.bounds else 1
 
 
@@ -51,7 +53,7 @@ def summed(points: Iterable[Point]) -> Series:
 
 
 def cost_of(series: Iterable[SeriesId]) -> int:
-    """How many series they are to Prometheus."""
+    """Counts the series as Prometheus does, with several for each histogram."""
     return sum([metric.width for metric, _ in series])
 
 

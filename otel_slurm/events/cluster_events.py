@@ -50,9 +50,9 @@ def find_events(
     settings: Events,
     job_names: Mapping[int, str],
 ) -> Iterator[Event]:
-    """Makes the events of the changes.
+    """Yields the events of the changes, oldest first, without those of excluded jobs and nodes.
 
-    Oldest first, and made one by one: a reading may hold the endings of a whole cluster.
+    They are made one by one, since a reading may hold the endings of a whole cluster.
     """
     view = ClusterView(snapshot, site)
     describe = _Describer(view, settings, job_names)
@@ -77,6 +77,8 @@ def find_events(
 
 
 class _Describer:
+    """Makes the event for a run or an outage."""
+
     def __init__(self, view: ClusterView, settings: Events, job_names: Mapping[int, str]) -> None:
         self._cluster = view.cluster
         self._replay_shift = int(view.replay_shift)
@@ -179,6 +181,7 @@ def _job(run: Run) -> str:
 
 
 def _circumstances(run: Run) -> str:
+    """The end of a sentence about a run: where it ran, for how long, and its exit code or signal."""
     if not run.start:
         return " before it ran"
     words = f" on {run.nodes}"

@@ -18,7 +18,7 @@ _MOST_SECONDS_UNSEEN = 60
 def find_node_events(
     cluster: str, jobs: Iterable[NodeJob], gpus: Iterable[JobGpu], site: ClusterSettings, settings: Events
 ) -> Iterator[Event]:
-    """`jobs` are those of a reading that may be named."""
+    """Yields an event for each of the jobs that has ended. `jobs` must be only those that may be named."""
     gpus_by_run = group_by(gpus, lambda gpu: gpu.job.key)
     for job in jobs:
         if not (end := job.end):
@@ -51,7 +51,7 @@ def find_node_events(
 
 
 def _of_gpus(job: NodeJob, end: JobEnd, gpus: Sequence[JobGpu]) -> dict[str, int | None]:
-    """A figure is known only if it is known of every GPU, and for the whole run."""
+    """The attributes about a job's GPUs. Each is known only if it is for every GPU and the whole run."""
     count = max(len(gpus), len(job.identity.gpus))
     is_whole = len(gpus) == count > 0 and end.unseen_seconds <= _MOST_SECONDS_UNSEEN
     least_measured = (end.run_seconds or 0) - _MOST_SECONDS_UNSEEN

@@ -28,7 +28,7 @@ class Event(Struct, frozen=True, gc=False):
 
 
 class EventBatch(Struct, frozen=True):
-    """What becomes one request."""
+    """The events that are sent in one request."""
 
     events: list[Event]
     observed: float  # the time of the reading that gave them
@@ -43,7 +43,7 @@ def pack(
     one_of_several: str | None,
     service: str = "otel-slurm",
 ) -> Iterator[bytes]:
-    """Batches of up to `most` events. Only one is unpacked in memory at a time."""
+    """Packs the events into batches of up to `most`. Only one batch is unpacked in memory at a time."""
     encode = msgspec.msgpack.Encoder().encode
 
     def packed(batch: list[Event]) -> bytes:

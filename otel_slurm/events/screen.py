@@ -34,10 +34,7 @@ class EventScreen:
 
 
 def _queue_is_the_user(event: Event) -> bool:
-    """Whether the event's queue is a user's name.
-
-    An account may have its user's name, and is an account all the same.
-    """
+    """Whether the event's queue is its user, and not an account that merely has the same name."""
     queue = event.attributes.get("queue")
     return queue == event.attributes.get("user") and queue != event.account
 
@@ -46,5 +43,5 @@ def _is_excluded(event: Event, site: ClusterSettings) -> bool:
     if "job_id" not in event.attributes:
         return False
     queue, pool, user = (str(event.attributes.get(name, "")) for name in ("queue", "pool", "user"))
-    queue = site.queue(event.account or queue, pool, user)  # format 1 of the state has no account
+    queue = site.queue(event.account or queue, pool, user)  # events saved in format 1 have no account
     return site.excludes_pool(pool) or (bool(queue) and site.excludes_queue(queue))

@@ -37,7 +37,7 @@ class EventStream:
             self._job_names = previous._job_names
 
     def read(self, snapshot: Snapshot, changes: Changes) -> None:
-        """Makes this reading's batches. Any that were not taken are of a reading that was rolled back."""
+        """Makes this reading's batches. They replace any that a rolled-back reading has left."""
         left_over = [self._left_over.pop(id) for id in list(self._left_over.rows)]
         if self._settings.job_names and snapshot.has("job_names"):
             self._learn_names(snapshot, changes)
@@ -46,7 +46,7 @@ class EventStream:
         self._batches = list(pack(events, self._batch_size, observed, self._one_of_several))
 
     def add(self, events: Iterable[Event], observed: float, service: str) -> None:
-        """For events that no history could find again. They stay until they are taken."""
+        """Adds events that history could not find again, such as a node's. They stay until taken."""
         self._batches += pack(events, self._batch_size, observed, self._one_of_several, service)
 
     def take_batches(self) -> list[bytes]:

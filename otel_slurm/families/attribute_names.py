@@ -19,7 +19,10 @@ _OF_BACKENDS = """
 
 
 def check_attribute_names(config: Config, families: Iterable[Family]) -> None:
-    """Families that are off count too, so that turning one on never breaks the settings."""
+    """Refuses a site's attribute that clashes with one of the agent's, or with another of the site's.
+
+    Families that are off count too, so that turning one on never breaks the settings.
+    """
     declared = {name for family in families for metric in family.metrics for name in metric.attributes}
     ours = {"cluster", *map(_as_label, declared), *_OF_EVENTS, *f"{_OF_NODE_MODE} {_OF_BACKENDS}".split()}
     for cluster in config.clusters:
@@ -41,5 +44,5 @@ def check_attribute_names(config: Config, families: Iterable[Family]) -> None:
 
 
 def _as_label(name: str) -> str:
-    """Prometheus's spelling."""
+    """The attribute's name as Prometheus spells it."""
     return re.sub(r"[._-]+", "_", name)

@@ -18,7 +18,7 @@ def cohorts_by(
     cohorts: Iterable[Cohort],
     points: Callable[[str, Sequence[Cohort]], Iterable[Point]],
 ) -> Foldable[Sequence[Cohort]]:
-    """A breakdown in which those with the fewest jobs fold first."""
+    """Makes a breakdown of the cohorts by `label`. The members with the fewest jobs are folded first."""
     return Foldable(group_by(cohorts, label), points, jobs_in, joined)
 
 

@@ -29,7 +29,7 @@ def count_resource_time(
 def resource_time(
     consumed: Iterable[Consumption], settings: ClusterSettings, key_of: Callable[[Run, str], Key]
 ) -> ResourceTime:
-    """One walk through the runs can serve several metrics."""
+    """Sums the runs' resource-seconds under `key_of`, so that one pass can serve several metrics."""
     sums: dict[Key, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     for consumption in consumed:
         run, seconds = consumption.run, consumption.seconds
@@ -50,7 +50,8 @@ def add_resource_time(
 ) -> None:
     """Adds sums of resource-seconds to a counter.
 
-    `attributes` picks the metric's out of a key of `sums`. Its last one, resource_type, is added.
+    `attributes` picks the metric's attributes out of a key of `sums`. The last one, resource_type, is added
+    here.
     """
     totals: dict[Key, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     for key, amounts in sums.items():

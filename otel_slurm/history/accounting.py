@@ -115,6 +115,7 @@ class AccountingReader:
         self._stubs, self._asked_by_id = {}, {}
 
     def will_get_no_record(self, followed: FollowedRun, position: Position) -> bool:
+        """Whether to give up on a run's record, as a query by id lacked it or its time was skipped."""
         if self._asked_by_id.get(followed.run.id, 0) > followed.over_by:
             return True
         # Where more are overdue than can be asked for, its turn may never come, so the horizon ends its wait.
@@ -122,6 +123,7 @@ class AccountingReader:
         return followed.over_by < (position.horizon if too_many_to_ask else self._skipped_until)
 
     def _oldest_to_read(self, position: Position, now: int) -> int:
+        """The time from which to read on. It is later if history is far behind or too many runs wait."""
         oldest = now - self._settings.max_catch_up - self._settings.look_back
         if len(self._ledger.unconfirmed()) > _MOST_UNCONFIRMED and self._read_until < now - REMEMBER_SECONDS:
             oldest = max(oldest, position.accounted_until + (now - position.accounted_until) // 10)
@@ -134,6 +136,7 @@ class AccountingReader:
                 self._flags.flag(gaps.SKIPPED_TIME, now)
 
     def _read_records(self, found: AccountedRuns, position: Position, now: int, changes: Changes) -> None:
+        """Closes the run of each new record, except where the record must be read again later."""
         unsettled = []
         resized = set()
         for record in sorted(found.runs, key=lambda run: (run.end, run.submit)):
@@ -171,13 +174,14 @@ class AccountingReader:
         self._advance(found, unsettled, position, now)
 
     def _lacks_earlier_size(self, record: Run, found: AccountedRuns) -> bool:
+        """Whether the job was resized, and the record of its earlier size must first be asked for by id."""
         if found.has_earlier_runs or record.id in found.query.job_ids:
             return False
         earlier = self._ledger.unrecorded_before(record)
         return earlier is not None and not self._endings.was_requeued_after(earlier)
 
     def _flag_unseen(self, record: Run, found: AccountedRuns, now: int) -> None:
-        """No job list has shown this run, so only its record tells of it."""
+        """Flags what may be missing of a run that no job list has shown."""
         if self._untracked.may_be_missing_from(record):
             self._flags.flag(gaps.UNTRACKED_RESOURCES, now)
         # An earlier run ended when this one was submitted. The backend finds only recent ones.
@@ -185,10 +189,7 @@ class AccountingReader:
             self._flags.flag(gaps.UNSEEN_RUNS, now)
 
     def _advance(self, found: AccountedRuns, unsettled: list[int], position: Position, now: int) -> None:
-        """Moves the cursor on through accounting.
-
-        Not past the `unsettled` ends, whose records must be read again.
-        """
+        """Moves the position on, but not past the `unsettled` ends, whose records are read again."""
         self._stubs = {key: seen for key, seen in self._stubs.items() if now - seen < REMEMBER_SECONDS}
         self._asked_by_id = dict.fromkeys(found.query.job_ids, position.accounted_until)
         self._resized = {
@@ -210,6 +211,7 @@ class AccountingReader:
         position.accounted_until = max(position.accounted_until, min([proven, *unsettled]))
 
     def _may_yet_change(self, record: Run, now: int) -> bool:
+        """Whether the record is worth waiting for, as it still lacks its partition or its steps' use."""
         if record.partition == NONE:
             # In 22.05 a short job's end can be filed seconds before its start, which has the partition.
             first_seen = self._stubs.setdefault((record.id, record.submit), now)
@@ -242,7 +244,7 @@ class AccountingReader:
 
 
 def _completed(record: Run, listed: Run) -> Run:
-    """The record, with what only the job list knew: GPUs and licences that are no TRES, and their types."""
+    """Adds to a record what only the job list knew, such as GPUs and licences that are no TRES."""
     untracked = listed.resources.keys() - record.resources.keys() if record.start else ()
     # For a job that was killed, the list goes on to show the script's status, and sacct does not.
     lacks_exit_code = record.exit_code is None and record.state == "failed"

@@ -29,7 +29,7 @@ class ArrayTracker:
         self._arrays: dict[int, _Array] = {}
 
     def update(self, snapshot: Snapshot) -> list[Run]:
-        """The tasks that have vanished, as if they had been cancelled."""
+        """Takes in a job list, and returns the tasks that have vanished as cancelled runs."""
         before, self._arrays = self._arrays, {}
         if any(short.source == "jobs" and short.reason in _SHORT_COUNTS for short in snapshot.shortfalls):
             return []

@@ -12,7 +12,7 @@ from otel_slurm.model.snapshot import Shortfall
 
 
 class Consumption(Struct, array_like=True, gc=False):
-    """The run held its resources for so much longer. Below 0, it takes back what was counted too early.
+    """Seconds for which a run has held its resources. Below 0, it takes back what was counted too early.
 
     Each running job gives one in each reading, and a Struct is made much faster than a NamedTuple.
     """
@@ -27,6 +27,8 @@ class Requeue(NamedTuple):
 
 
 class FailureStreak(NamedTuple):
+    """The runs in a row that failed on one node."""
+
     runs: int
     users: int
     weight: int  # the runs, of which only a few count for each user
@@ -52,7 +54,7 @@ class Changes:
 
     runs_awaited: list[Run] = field(default_factory=list)  # over, but their ending waits for their record
 
-    # Not changes, but where each node stands after them.
+    # These three are not changes. They say where each node stands after this reading.
     outages_in_last_day: Mapping[str, int] | None = None  # None if history failed
     failure_streaks: Mapping[str, FailureStreak] = field(default_factory=dict)
     lost_in_last_day: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # resource-seconds

@@ -34,21 +34,21 @@ class AccountingCursor:
         return start, max(start + 1, min(now, position + self._width))
 
     def note_queue(self, records: float, now: int) -> None:
-        """How many the controller has yet to hand to slurmdbd."""
+        """Notes how many records the controller has yet to hand to slurmdbd."""
         self.records_are_queued = records > 0
         if not records:
             self._queue_empty_at = self._queue_empty_at or now
 
     def forget_proof(self) -> None:
-        """The times at which the controller's queue was empty say nothing once its clock is set back."""
+        """Forgets when the controller's queue was empty, which proves nothing after a clock's jump."""
         self._queue_empty_at, self._delivered_until = None, 0
 
     def note_failure(self) -> None:
-        """Perhaps the window held too much."""
+        """Halves the window after a query failed, since it may have held too many records."""
         self._width = max(1, self._width // 2)
 
     def advance(self, position: int, query: AccountingQuery, runs: Sequence[Run], now: int) -> int:
-        """The position after a query that succeeded."""
+        """Returns the new position after a query that succeeded, and adjusts the next window's width."""
         ends = [run.end for run in runs if run.end and query.start <= run.end <= query.end]
         if self._queue_empty_at and now - self._queue_empty_at >= _COMMIT_SECONDS:
             self._delivered_until, self._queue_empty_at = self._queue_empty_at, None

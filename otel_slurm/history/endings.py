@@ -17,7 +17,7 @@ _MAYBE_REQUEUED = ("node_fail", "preempted", "boot_fail")
 
 
 class _Requeues(Struct, gc=False):
-    """One job's. The job list and accounting each tell a total, and the higher one has been counted."""
+    """How often a job was requeued. The job list and accounting each tell a total; the higher counts."""
 
     counted: int = 0
     in_accounting: int = 0
@@ -27,6 +27,8 @@ class _Requeues(Struct, gc=False):
 
 
 class Undecided(Struct):
+    """A run that ended in a state after which its job may or may not have been requeued."""
+
     run: Run
     unlisted_since: int | None = None
 
@@ -56,6 +58,7 @@ class Endings:
             self._requeues.put(job_id, known)
 
     def read_listing(self, jobs: Sequence[Job], now: int, is_baseline: bool, changes: Changes) -> None:
+        """Counts the requeues that a job list shows for the first time."""
         restarted = {job.id: job for job in jobs if job.spec.restarts}
         self._scrontab.read_listing(restarted.values(), now)
         for job in restarted.values():
@@ -76,7 +79,7 @@ class Endings:
                 self._requeues.put(job_id, known)
 
     def read_record(self, record: Run, finish_reported: bool, now: int, changes: Changes) -> None:
-        """Records must come in the order of their ends."""
+        """Decides whether a record ended its job or requeued it. Call it in the order of their ends."""
         earlier = self._undecided.rows.get(record.id)
         if earlier and earlier.run.submit < record.submit:
             self._count_requeue(self._undecided.pop(record.id).run, now, changes)
@@ -90,7 +93,7 @@ class Endings:
             changes.jobs_finished.append(record)
 
     def decide(self, jobs: Sequence[Job], now: int, accounted_until: int, changes: Changes) -> None:
-        """Looks in the job list for what became of the jobs whose last run may or may not be their end."""
+        """Settles the undecided runs by what the job list shows of their jobs."""
         if not self._undecided.rows:
             return
         listed = {job.id: job for job in jobs if job.id in self._undecided.rows}
@@ -109,11 +112,12 @@ class Endings:
                 changes.jobs_finished.append(self._undecided.pop(job_id).run)
 
     def awaits_later_run(self, ended_by: float) -> bool:
-        """Whether a job has left the list after such a run, and accounting may yet show another."""
+        """Whether a job has left the list after an undecided run, so accounting may yet show another run."""
         waiting = (each.run for each in self._undecided.rows.values() if each.unlisted_since)
         return any((run.end or 0) <= ended_by for run in waiting)
 
     def forget(self, jobs: Sequence[Job], horizon: int) -> None:
+        """Forgets the requeues of the jobs that left the list before the horizon."""
         rows = self._requeues.rows
         if old := [job_id for job_id, known in rows.items() if (known.unlisted_since or horizon) < horizon]:
             pending_arrays = _pending_arrays(jobs)

@@ -76,7 +76,10 @@ class NodeFailures:
             self._streaks.put(node, _Streak(streak.runs + 1, runs, end))
 
     def _add_lost_work(self, nodes: list[str], run: Run, end: int) -> None:
-        """Nodes that failed together share the run, so that a sum over nodes counts it once."""
+        """Charges the run's resource-seconds to the nodes that failed.
+
+        Nodes that failed together share the run, so that a sum over nodes counts it once.
+        """
         for node in nodes:
             amounts = Counter(self._lost.rows.get((node, end // 60), {}))
             amounts.update({resource: amount * run.elapsed // len(nodes) for resource, amount in run.held()})
@@ -90,7 +93,7 @@ class NodeFailures:
 
 
 class _Downtimes:
-    """Tells which nodes were down at a time. Only that ends a run: a draining node lets it finish."""
+    """Tells which nodes were down at a time. Only a node that is down ends a run; a draining one does not."""
 
     def __init__(self, snapshot: Snapshot, outages: OutageHistory) -> None:
         self._snapshot = snapshot

@@ -31,27 +31,33 @@ class FollowedRun(Struct, kw_only=True, gc=False, omit_defaults=True):
     finish_reported: bool = False
 
     def count_until(self, seconds: int) -> Consumption:
+        """Advances the run time that has been counted to `seconds`, and returns the difference."""
         if seconds < self.held_since:
             seconds = self.held_since
         more, self.seconds = seconds - self.seconds, seconds
         return Consumption(self.run, more)
 
     def counted(self) -> tuple[Consumption, ...]:
+        """All that has been counted of the run, with one entry for each size that it had."""
         return (*self.earlier, Consumption(self.run, self.seconds - self.held_since))
 
     def go_on_after_record(self, seconds: int, end: int) -> Consumption:
-        """Counts anew the time after the record of an earlier size, which has just added `seconds`."""
+        """Counts again the time since a resize, after the earlier size's record has added `seconds`."""
         self.recorded = max(self.recorded, self.before_origin) + seconds
         self.earlier, self.held_since, self.recorded_until = (), self.recorded, end
         self.seconds = max(self.seconds, self.recorded)
         return Consumption(self.run, self.seconds - self.held_since)
 
     def resize(self, run: Run) -> None:
+        """Goes on with the run's new resources. What was counted with the old ones is kept in `earlier`."""
         self.earlier, self.held_since, self.run = self.counted(), self.seconds, run
 
 
 def share_equal_parts(first_seen: dict[Any, Any], job_id: int, followed: FollowedRun) -> None:
-    """A run from the state file has its own copy of every part, which makes it four times as large."""
+    """Makes the runs that are loaded from the state file share their equal values.
+
+    Each would otherwise have its own copy of every value, which makes it four times as large.
+    """
 
     def shared(part: Any) -> Any:
         return first_seen.setdefault(tuple(part.items()) if isinstance(part, dict) else part, part)
@@ -63,7 +69,7 @@ def share_equal_parts(first_seen: dict[Any, Any], job_id: int, followed: Followe
 
 
 def run_of(job: Job, now: int) -> Run:
-    """As much of a run as the job list tells."""
+    """Makes a Run of what the job list tells of a job."""
     spec = job.spec
     # Some releases forget the nodes of a job that was cancelled. A requeued job may keep an old signal.
     ran = bool(job.nodes) or (spec.finished and bool(job.elapsed or (spec.signal and not spec.restarts)))

@@ -78,6 +78,8 @@ _ALL = (
 
 
 class Gaps:
+    """When each gap was last noticed."""
+
     def __init__(self, tables: Tables) -> None:
         self._noticed = tables.open("gaps", str, int)  # by reason
 

@@ -26,9 +26,8 @@ class History:
 
     def update(self, snapshot: Snapshot) -> Changes:
         if snapshot.time_is_guessed and (reached := self._runs.latest_known_time(snapshot)):
-            snapshot = replace(
-                snapshot, time=reached
-            )  # so that no wait ends, and nothing is skipped, by a guess
+            # A guessed time must not end a wait or skip a stretch of accounting.
+            snapshot = replace(snapshot, time=reached)
         now, changes = int(snapshot.time), Changes()
         self._runs.update(snapshot, changes)
         position = self._runs.position(now)

@@ -76,6 +76,7 @@ class RunLedger:
                 self._stop_clock(self._open.rows[job_id])
 
     def _begin_to_follow(self, job: Job, listing: Listing, changes: Changes) -> FollowedRun | None:
+        """Opens the job's run. Returns None if it has not begun, or has been counted already."""
         spec = job.spec
         if spec.finished:
             if job.end and job.end < listing.horizon and job.id not in self._unconfirmed.rows:
@@ -108,6 +109,7 @@ class RunLedger:
         return followed
 
     def _update(self, followed: FollowedRun, job: Job, listing: Listing, changes: Changes) -> None:
+        """Counts an open run's time since the last job list, and notes a resize or its end."""
         spec, elapsed = job.spec, job.elapsed or 0
         is_ticking = spec.state in _CLOCK_RUNS
         # Mostly they are the same object, which `!=` would still compare item by item.
@@ -143,6 +145,7 @@ class RunLedger:
             self._open.put(followed.run.id, followed)
 
     def _leave_open(self, job_id: int, listing: Listing) -> None:
+        """Moves a run from open to unconfirmed."""
         followed = self._open.pop(job_id)
         followed.clock_start, followed.over_by = None, listing.asked_at
         followed.last_listed = followed.run.end or listing.previous or listing.asked_at
@@ -157,7 +160,7 @@ class RunLedger:
         self._unconfirmed.put(followed.run.id, self._unconfirmed.rows[followed.run.id])
 
     def close_unconfirmed(self, followed: FollowedRun) -> None:
-        """Stops waiting for its record."""
+        """Closes a run without waiting any longer for its record."""
         self._remove_unconfirmed(followed)
         self._closed.put(_RunKey(followed.run.id, followed.run.submit), followed.run.end or followed.over_by)
 
@@ -174,7 +177,7 @@ class RunLedger:
         return _RunKey(record.id, record.submit) in self._closed.rows
 
     def find(self, record: Run, now: int) -> FollowedRun | None:
-        """The listed run that this record is of."""
+        """Finds the open or unconfirmed run that this record belongs to."""
         candidates = [(other, other.last_listed) for other in self._unconfirmed.rows.get(record.id, ())]
         if still_open := self._open.rows.get(record.id):
             candidates.append((still_open, now))
@@ -190,7 +193,7 @@ class RunLedger:
         return next(earlier, None)
 
     def close(self, record: Run, followed: FollowedRun | None, origin: int, changes: Changes) -> None:
-        """Makes the run's consumption equal its record."""
+        """Closes a run with its record, and corrects the counted consumption to equal that record."""
         assert record.end
         if followed and not followed.run.user:
             restore_user(followed, record.user)

@@ -26,7 +26,10 @@ class OutageHistory:
         self._node_updates: int | None = None
 
     def since(self, now: int, accounted_until: int) -> int:
-        """From when to ask for events. They share the controller's queue with the records of runs."""
+        """The time from which to ask accounting for the nodes' events.
+
+        Those wait in the same queue of the controller as the records of runs, so they can be as late.
+        """
         last = self._times.rows.get("events")
         if not last:
             return now - DAY
@@ -59,10 +62,11 @@ class OutageHistory:
         changes.outages_in_last_day = {node: count for node, count in recent.items() if count}
 
     def _awaits_events(self, snapshot: Snapshot) -> bool:
-        """They have been read before, and the query for more is only slow."""
+        """Whether events have been read before, and the query for more is merely slow."""
         return "events" in self._times.rows and "outages" in snapshot.pending
 
     def _add(self, recorded: Outage, origin: int, changes: Changes) -> None:
+        """Takes in an outage from accounting, which may be one that the node list has shown already."""
         known = self.of_node(recorded.node)
         same = next((outage for outage in known if _is_the_same(outage, recorded)), None)
         if same is None:
@@ -83,7 +87,7 @@ class OutageHistory:
     def _read_nodes(
         self, nodes: Sequence[Node], with_events: Iterable[str], now: int, origin: int, changes: Changes
     ) -> int:
-        """Returns how many nodes failed or recovered."""
+        """Starts and ends outages by the node list, and returns how many nodes failed or recovered."""
         is_baseline, changed = "nodes" not in self._times.rows, 0
         faulty = {node.name: node for node in nodes if _is_out_of_service(node)}
         for name, node in faulty.items():
@@ -107,7 +111,11 @@ class OutageHistory:
         return changed
 
     def _may_have_missed(self, snapshot: Snapshot, changed_nodes: int) -> bool:
-        """An outage between two readings takes two updates of the node, and sdiag counts them."""
+        """Whether an outage may have come and gone since the last reading.
+
+        That is possible after a long gap, and when sdiag has counted two updates of nodes that no change
+        explains.
+        """
         before = self._node_updates
         calls = snapshot.diag.rpcs.get("REQUEST_UPDATE_NODE")
         self._node_updates = (calls.calls if calls else 0) if snapshot.has("diag") else None
@@ -126,7 +134,10 @@ class OutageHistory:
 
 
 def _events_are_current(snapshot: Snapshot) -> bool:
-    """slurmdbd may answer while slurmctld cannot deliver to it, and then it learns of no outage's end."""
+    """Whether accounting's events are up to date.
+
+    slurmdbd may answer while slurmctld cannot deliver to it, and then it learns of no outage's end.
+    """
     is_delivered = snapshot.has("diag") and not snapshot.diag.stats.get("dbd_agent_queue_size")
     return is_delivered and "outages" in snapshot.fresh
 

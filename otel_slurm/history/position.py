@@ -33,11 +33,14 @@ class Position(Struct):
         return max(self.origin, self.accounted_until, self.last_listing or 0)
 
     def is_ahead_of(self, now: int) -> bool:
-        """The controller's clock was set back, or an earlier agent went by a host's clock that was ahead."""
+        """Whether history has reached a time that is still to come.
+
+        Then the controller's clock was set back, or an earlier agent went by a host's clock that was ahead.
+        """
         return self.latest > now + _TOLERANCE
 
     def set_back(self, now: int, highest_id: int) -> bool:
-        """Goes back as far as it can without counting a run again. False if runs may be missed."""
+        """Moves back to `now`, as far as it can without counting a run again. False if runs may be missed."""
         resume = min(now, self.last_listing or now)
         self.origin = min(self.origin, resume)
         self.last_listing = self.last_listing and resume

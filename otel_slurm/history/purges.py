@@ -44,9 +44,8 @@ class PurgeWatch:
     def _an_older_ending_is_listed(self, snapshot: Snapshot) -> bool:
         """Whether the list still has a job that had ended before the last reading.
 
-        Slurm purges the oldest first. So if a job that had ended is still there, all later ones are.
-
-        That holds for plain jobs only: Slurm keeps an array's own record until all its tasks are done.
+        Slurm purges the oldest first, so then it has purged no later one. An array's own record proves
+        nothing, since Slurm keeps it until all its tasks are done.
         """
         finished = (job for job in snapshot.jobs if job.spec.finished and job.array_id != job.id)
         before, self._finished = self._finished, {(job.id, job.submit) for job in finished}

@@ -91,9 +91,10 @@ class RunHistory:
         changes.caught_up = self._caught_up
 
     def _note_catching_up(self, snapshot: Snapshot, position: Position, expects_records: bool) -> None:
-        """Notes whether history has caught up since the start.
+        """Notes whether history has caught up since the agent started.
 
-        The saved state may be a backup, and then only the two sources together make up for its age.
+        The saved state may be a backup. Then it takes both the job list and accounting to make up for its
+        age.
         """
         if snapshot.has("jobs"):
             self._first_listing = min(self._first_listing, int(snapshot.time))
@@ -115,7 +116,7 @@ class RunHistory:
     def _expects_records(self, snapshot: Snapshot, position: Position) -> bool:
         """Whether accounting will tell how runs ended.
 
-        Also while slurmdbd is down, if it has been read before: the records will come.
+        That holds also while slurmdbd is down, if it has been read before, because the records will come.
         """
         if self._settings.mode != "auto":
             return self._settings.mode == "accounting"
@@ -150,7 +151,7 @@ class RunHistory:
             self._flags.flag(gaps.MISSED_ENDINGS, now)
 
     def _forget(self, snapshot: Snapshot, position: Position, expects_records: bool) -> None:
-        """The horizon follows accounting. A job list that comes later ignores what ended before it."""
+        """Moves the horizon on behind accounting, and forgets what ended before it."""
         horizon = position.accounted_until - REMEMBER_SECONDS
         if position.last_listing and not expects_records:
             horizon = min(horizon, position.last_listing - REMEMBER_SECONDS)

@@ -49,6 +49,7 @@ class Scrontab:
         return run
 
     def _judge(self, job: Job, now: int) -> bool:
+        """Whether a job that has restarted is a scrontab entry."""
         if job.spec.cron is not None:
             return job.spec.cron
         if self._is_off or job.array_id:
@@ -56,6 +57,6 @@ class Scrontab:
         if self.is_entry(job.id):  # its next start may by chance be as far off as a requeued job's
             return (job.eligible or 0) % 60 == 0
         seems_entry = looks_like_cron(job.submit, job.eligible)
-        if seems_entry and job.spec.restarts == 1:  # many in a row are no chance
+        if seems_entry and job.spec.restarts == 1:  # after several such restarts it is no guess
             self._flags.flag(gaps.GUESSED_SCRONTAB, now)
         return seems_entry

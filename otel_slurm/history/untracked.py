@@ -23,7 +23,7 @@ class UntrackedResources:
             self._pools_with_gpus = {pool for node in with_gpus for pool in node.partitions}
 
     def compare(self, record: Run, listed: Run) -> None:
-        """Learns from a run that both sources have shown."""
+        """Notes the resources that the job list showed for a run, but that its record lacks."""
         if not record.resources or record.state == "resizing":
             return
         known = self._seen.rows.get(record.partition, frozenset())

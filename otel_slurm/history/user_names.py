@@ -41,6 +41,6 @@ def save_only_needed_names(tables: Tables, needs_user: Callable[[Run], bool], ne
 
 
 def restore_user(followed: FollowedRun, user: str) -> None:
-    """Names the user of a run that was saved without."""
+    """Gives the user's name back to a run that was saved without it."""
     followed.run = replace(followed.run, user=user)
     followed.earlier = tuple(replace(part, run=replace(part.run, user=user)) for part in followed.earlier)

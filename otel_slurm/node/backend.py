@@ -63,7 +63,7 @@ class NodeBackend:
 
     @property
     def gpus_of_ended_jobs(self) -> Sequence[JobGpu]:
-        """Those of the last reading, also if NVML did not answer for it."""
+        """The GPUs of the jobs that ended in the last reading, even if NVML did not answer for it."""
         return self._gpus.of_ended_jobs
 
     def read(self, name: SourceName, poll: PollContext) -> Parsed[Any]:
@@ -74,7 +74,11 @@ class NodeBackend:
         raise NotOffered(f"a node has no source {name}")
 
     def cluster_name(self) -> str | None:
-        """Tried at each reading until it is found, since a configless slurmd may start after the agent."""
+        """The ClusterName in slurm.conf.
+
+        It is looked for at each reading until it is found, since a configless slurmd may start after the
+        agent.
+        """
         if self._cluster_name is None:
             self._cluster_name = read_cluster_name(find_slurm_conf(self._settings.slurm_conf))
         return self._cluster_name
@@ -136,12 +140,10 @@ class NodeBackend:
         return self._gpus.read(self.node_name, jobs, conf, poll.remaining())
 
     def _current_gpu_conf(self) -> GpuConf:
-        """Raises NotOffered on a node without NVIDIA's GPUs."""
+        """The GPUs' configuration, which is read again when due. Raises NotOffered without NVIDIA's GPUs."""
         nodes = {self.node_name, *(job.node for job in self._jobs.running)}
-        if time.monotonic() >= self._gpu_conf_due or not nodes <= {
-            self._gpu_conf.node,
-            *self._gpu_conf.others,
-        }:
+        configured = {self._gpu_conf.node, *self._gpu_conf.others}
+        if time.monotonic() >= self._gpu_conf_due or not nodes <= configured:
             slurm_conf = find_slurm_conf(self._settings.slurm_conf)
             try:
                 self._gpu_conf = read_gpu_conf(

@@ -102,7 +102,10 @@ class CgroupV1:
 
 
 def _followed(before: _Run | None, cgroups: dict[str, JobCgroup]) -> _Run:
-    """Slurm makes and removes a job's cgroups one controller at a time. All the while it is one run."""
+    """Matches a job's cgroups to the run that was known before, or begins a new run.
+
+    Slurm makes and removes a job's cgroups one controller at a time, and all the while it is one run.
+    """
     controller, first = next(iter(cgroups.items()))
     if before and before.controller not in cgroups:
         if _CONTROLLERS.index(controller) > _CONTROLLERS.index(before.controller):

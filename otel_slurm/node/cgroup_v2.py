@@ -89,7 +89,10 @@ class CgroupV2:
         return {}
 
     def _current_scopes(self) -> list[str]:
-        """A search of a large tree is slow, so between searches it looks only beside known scopes."""
+        """Finds slurmstepd's scopes.
+
+        A search of a large tree is slow, so between searches it looks only beside known scopes.
+        """
         if time.monotonic() < self._search_due:
             parents = {str(PurePath(scope).parent) for scope in self._scopes}
             folders = (folder for parent in parents for folder in subfolders(parent))
@@ -100,7 +103,10 @@ class CgroupV2:
 
 
 def _scopes_below(path: str, depth: int) -> Iterator[str]:
-    """Users can make cgroups of any name below user.slice, and in their own jobs."""
+    """Searches the tree for slurmstepd's scopes.
+
+    It skips user.slice and the jobs themselves, where users can make cgroups of any name.
+    """
     for folder in subfolders(path):
         if folder.name.endswith(_SCOPE):
             yield folder.path

@@ -26,13 +26,15 @@ class JobCgroup:
 
 
 class Hierarchy(Protocol):
+    """Slurm's cgroups on this host, in either version."""
+
     nodes: set[str]  # the names of nodes in Slurm's folders, as of the last `find_jobs`
 
     def find_jobs(self) -> list[JobCgroup] | None:
-        """None if Slurm has no cgroups here, which differs from having no jobs."""
+        """Lists the jobs' cgroups. None if Slurm has no cgroups here, which differs from having no jobs."""
 
     def usage(self, job: JobCgroup, earlier: CgroupUsage | None = None) -> CgroupUsage | None:
-        """None for a job without processes: it has ended, or Slurm failed to remove its cgroup.
+        """Reads what a job has used. None if it has no processes, as when Slurm left its cgroup behind.
 
         What only a reading needs, such as the limits, may be taken from `earlier`.
         """
@@ -45,11 +47,14 @@ class Hierarchy(Protocol):
     def soft_memory_limit(self, job: JobCgroup) -> int | None: ...
 
     def missing_controllers(self) -> dict[str, str]:
-        """Shortfalls, each with its remedy, as of the last `find_jobs`."""
+        """A shortfall and its remedy for each controller that the last `find_jobs` found missing."""
 
 
 def split_memory(total: int | None, *reclaimable: int | None) -> tuple[int | None, int | None]:
-    """The memory in use, and the cache. Files in tmpfs are not on the kernel's file lists, so are use."""
+    """Splits a cgroup's memory into what is in use and the cache.
+
+    Files in tmpfs are not on the kernel's file lists, so they count as in use.
+    """
     if total is None or reclaimable[0] is None:
         return None, None
     cache = min(total, sum(filter(None, reclaimable)))  # the two files are read a moment apart

@@ -61,7 +61,10 @@ def parse_environment(
 
 
 def _of_job(variables: Variables, job_id: str) -> Variables | None:
-    """In a heterogeneous job, the plain variables may be another component's, so this takes its own."""
+    """The variables as they apply to this job, or None if they are another job's.
+
+    In a heterogeneous job the plain variables may be another component's, so the job's own replace them.
+    """
     for name, value in variables.items():
         if name.startswith("SLURM_JOB_ID_") and value == job_id:
             group = name.removeprefix("SLURM_JOB_ID")
@@ -90,7 +93,10 @@ def hosts_in(variables: Variables) -> list[str]:
 
 
 def cpus_here(per_node: str, variables: Variables) -> int | None:
-    """`per_node` is one count, or several in the order of the job's nodes, as in 8(x2),4."""
+    """The job's CPUs on this node.
+
+    `per_node` is one count, or several in the order of the job's nodes, as in 8(x2),4.
+    """
     matches = [_COUNT.fullmatch(part) for part in per_node.split(",")]
     counts = [(int(match[1]), int(match[2] or 1)) for match in matches if match]
     if len(counts) < len(matches):
@@ -105,7 +111,10 @@ def cpus_here(per_node: str, variables: Variables) -> int | None:
 
 
 def gpus_in(variables: Variables, variable: str) -> tuple[tuple[int, str | None], ...]:
-    """CUDA_VISIBLE_DEVICES lists the same devices, by UUID or else by a number of no use."""
+    """The GPU indexes that a variable lists, each with its UUID if that is known.
+
+    CUDA_VISIBLE_DEVICES lists the same devices, by UUID or else by a number that is of no use here.
+    """
     if not _INDEXES.fullmatch(variables.get(variable, "")):
         return ()
     numbers = [int(index) for index in variables[variable].split(",")]

@@ -12,7 +12,7 @@ _LARGEST = 8 * 1024 * 1024  # above the kernel's limit for a process's environme
 
 
 def read_bytes(path: str) -> bytes | None:
-    """None if the file is not there, or no longer."""
+    """Reads a whole file. None if it does not exist."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -29,7 +29,7 @@ def read_bytes(path: str) -> bytes | None:
 
 
 def read_number(path: str) -> int | None:
-    """Also None for "max"."""
+    """Reads a file that holds one number. None if it is gone, or says "max"."""
     content = _read_at_once(path).strip()
     return int(content) if content.isdigit() else None
 
@@ -65,7 +65,7 @@ def count_cpus(path: str) -> int | None:
 
 
 def read_pids(cgroup: str) -> list[int]:
-    """In ascending order, which mostly puts a parent before its children."""
+    """The cgroup's processes in ascending order, which mostly puts a parent before its children."""
     return sorted(map(int, (read_bytes(f"{cgroup}/cgroup.procs") or b"").split()))
 
 

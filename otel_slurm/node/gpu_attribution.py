@@ -84,7 +84,7 @@ class GpuAttributor:
         return Attribution(gpus, devices, scheduled, found, shortfalls)
 
     def _add_processes(self, device: Device, jobs: Sequence[NodeJob], claims: dict[str, _Claim]) -> bool:
-        """Returns whether every process on the device is known to be some job's."""
+        """Adds the device's processes to their jobs' claims, and returns whether each belongs to a job."""
         all_attributed = device.processes is not None
         for pid, memory in (device.processes or {}).items():
             try:
@@ -99,7 +99,10 @@ class GpuAttributor:
 
 
 def _own_memory(claim: _Claim, all_attributed: bool) -> int | None:
-    """On a shared GPU. Under MPS a job's memory may be listed under a server that is in no job."""
+    """The memory of a job's own processes on a shared GPU, or None if that is not known.
+
+    Under MPS, a job's memory may be listed under a server that is in no job.
+    """
     if None in claim.process_memory or not (claim.process_memory or all_attributed):
         return None
     return sum(filter(None, claim.process_memory))

@@ -37,7 +37,7 @@ class Holdings(NamedTuple):
 
 
 class GpuHoldings:
-    """Remembers what the jobs' processes have shown about the mapping."""
+    """Maps the jobs' GPU indexes to devices, and remembers when a process has shown that to be wrong."""
 
     def __init__(self) -> None:
         self._doubted: set[Held] = set()  # what the mapping gave to jobs that then used other GPUs
@@ -45,7 +45,10 @@ class GpuHoldings:
     def match(
         self, gpus: Sequence[Device], jobs: Sequence[NodeJob], conf: GpuConf, used: Mapping[str, Set[str]]
     ) -> Holdings:
-        """`used` has the UUIDs on which each job has processes, by the job's cgroup."""
+        """Finds the devices that each job holds.
+
+        `used` has the UUIDs on which each job has processes, by the job's cgroup.
+        """
         uuids = [device.uuid for gpu in gpus for device in gpu.instances or [gpu] if device.uuid]
         confs = [conf, *conf.others.values()]
         if conf.others and not conf.knows_gres and all(job.node != conf.node for job in jobs):
@@ -58,7 +61,7 @@ class GpuHoldings:
             self._doubted &= {
                 _in_slot(slots, i) for slots in orders.values() for i in range(len(slots or ()))
             }
-        self._weigh(jobs, slots_of, used)
+        self._check_mapping(jobs, slots_of, used)
 
         shortfalls = {}
         if None in orders.values():
@@ -77,10 +80,13 @@ class GpuHoldings:
             return Holdings(None, holdings, shortfalls)
         return Holdings([slot for slots in orders.values() for slot in slots or ()], holdings, shortfalls)
 
-    def _weigh(
+    def _check_mapping(
         self, jobs: Sequence[NodeJob], slots_of: Mapping[str, list[Slot] | None], used: Mapping[str, Set[str]]
     ) -> None:
-        """A process outside its job's GPUs proves the mapping wrong, until they are seen to be used alone."""
+        """Checks the mapping against the GPUs that the jobs' processes use.
+
+        A process outside its job's GPUs puts those GPUs in doubt, until a job is seen to use only them.
+        """
         disproved: set[Held] = set()
         for job in jobs:
             identity, in_use = job.identity, used.get(job.cgroup, frozenset())
@@ -101,7 +107,10 @@ def _in_slot(slots: Sequence[Slot] | None, index: int) -> Held | None:
 
 
 def _find(index: int, uuid: str | None, slots: Sequence[Slot] | None, uuids: Sequence[str]) -> Held | None:
-    """A UUID that the driver does not show leads to no device, since the index is then stale too."""
+    """Finds the device of one of a job's GPUs, by its UUID or else by its index.
+
+    A UUID that the driver does not show leads to no device, since the index is then stale too.
+    """
     by_index = _in_slot(slots, index)
     if uuid is None or (by_index and by_index.uuid == uuid):
         return by_index

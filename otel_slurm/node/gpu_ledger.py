@@ -13,19 +13,19 @@ _USUAL_DELAY = 1.5  # seconds from a job's end to the sample that notices it
 
 
 @dataclass
-class _Account:
+class _DeviceUse:
     """One run's use of one device."""
 
     gpu: JobGpu  # as in the last sample that had it
     is_current: bool = True  # the last sample of the running job had it
     was_used: bool = False  # a process of the job has been on it
     mark: BusyTime | None = None  # the device's, at the last sample in which it was this job's alone
-    device_energy: float | None = None  # likewise
+    device_energy: float | None = None  # at that sample too
     busy: float = 0
     measured: float = 0
     energy: float = 0
     memory_peak: int | None = None
-    at_reading: tuple[float, float] = (0, 0)  # busy and measured
+    at_reading: tuple[float, float] = (0, 0)  # `busy` and `measured` at the last reading
 
     def note(self, gpu: JobGpu, device: Device) -> None:
         self.gpu, self.is_current = gpu, True
@@ -46,6 +46,7 @@ class _Account:
         self.mark, self.device_energy = mark, device_energy
 
     def for_reading(self, job: NodeJob) -> JobGpu:
+        """The job's totals on this device, with its mean utilization since the last reading."""
         gpu = replace(self.gpu, job=job, memory_peak=self.memory_peak)
         busy, measured = self.busy - self.at_reading[0], self.measured - self.at_reading[1]
         self.at_reading = self.busy, self.measured
@@ -61,7 +62,7 @@ class _Account:
 
 class GpuLedger:
     def __init__(self) -> None:
-        self._accounts: dict[tuple[RunKey, str], _Account] = {}  # with the UUID
+        self._uses: dict[tuple[RunKey, str], _DeviceUse] = {}  # with the UUID
         self._busy_seconds: dict[str, float] = {}  # each device's, at the last sample
         self._were_busy: set[str] = set()  # since the last reading
 
@@ -70,16 +71,16 @@ class GpuLedger:
         current = {(gpu.job.key, gpu.uuid): gpu for gpu in found}
         running, taken = {job.key for job in jobs}, {gpu.uuid for gpu in found}
         for key, gpu in current.items():
-            self._accounts.setdefault(key, _Account(gpu)).note(gpu, devices[gpu.uuid])
-        for (run, uuid), account in self._accounts.items():
+            self._uses.setdefault(key, _DeviceUse(gpu)).note(gpu, devices[gpu.uuid])
+        for (run, uuid), use in self._uses.items():
             if (run, uuid) in current:
                 continue
             if run in running:
-                account.is_current = False
+                use.is_current = False
             elif uuid in devices and uuid not in taken:
                 # It has just ended, and no other job did the work since the last sample.
-                account.add(devices[uuid].busy, devices[uuid].energy, _USUAL_DELAY)
-            account.mark = account.device_energy = None
+                use.add(devices[uuid].busy, devices[uuid].energy, _USUAL_DELAY)
+            use.mark = use.device_energy = None
 
         before = self._busy_seconds
         self._busy_seconds = {uuid: device.busy.seconds for uuid, device in devices.items() if device.busy}
@@ -88,20 +89,20 @@ class GpuLedger:
                 self._were_busy.add(uuid)
 
     def note_reopening(self) -> None:
-        """The devices' busy times have started again."""
+        """Forgets the devices' busy times, which begin again from 0 when NVML is opened anew."""
         self._busy_seconds = {}
-        for account in self._accounts.values():
-            account.mark = None
+        for use in self._uses.values():
+            use.mark = None
 
     def take(self, jobs: Sequence[NodeJob]) -> tuple[list[JobGpu], set[str]]:
         """The GPUs of a reading's jobs, and the UUIDs of all that were busy since the last reading."""
         by_run = {job.key: job for job in jobs}
         gpus = [
-            account.for_reading(job)
-            for (run, _), account in self._accounts.items()
-            if (job := by_run.get(run)) and (account.is_current or (job.end and account.was_used))
+            use.for_reading(job)
+            for (run, _), use in self._uses.items()
+            if (job := by_run.get(run)) and (use.is_current or (job.end and use.was_used))
         ]
         running = {job.key for job in jobs if not job.end}
-        self._accounts = {key: account for key, account in self._accounts.items() if key[0] in running}
+        self._uses = {key: use for key, use in self._uses.items() if key[0] in running}
         were_busy, self._were_busy = self._were_busy, set()
         return gpus, were_busy

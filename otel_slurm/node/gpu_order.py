@@ -52,19 +52,20 @@ def slurm_order(conf: GpuConf, gpus: Sequence[Device]) -> list[Slot] | None:
 
 
 def gpu_type(device: Device, conf: GpuConf) -> str:
-    """As Slurm matches a detected GPU: the longest configured type that is a part of its name."""
+    """The GPU's type as Slurm matches it: the longest configured type that is a part of its name."""
     name = _detected_type(device)
     return max((kind for kind in conf.types if kind.lower() in name), key=len, default=name or ANY)
 
 
 def _detected_type(device: Device) -> str:
-    """NVIDIA A100-SXM4-80GB MIG 1g.10gb is nvidia_a100_1g.10gb."""
+    """The type that AutoDetect gives a device. NVIDIA A100-SXM4-80GB MIG 1g.10gb is nvidia_a100_1g.10gb."""
     name = device.name.lower().replace(" ", "_")
     model, is_instance, profile = name.partition("_mig_")
     return f"{model.partition('-')[0]}_{profile}" if is_instance else name
 
 
 def _as_listed(conf: GpuConf, gpus: Sequence[Device]) -> list[Slot] | None:
+    """Numbers the devices in the order of gres.conf, as slurmd does without AutoDetect."""
     listed = [gpu for gpu in conf.devices if gpu.files]
     if not conf.knows_gres and len({gpu.type for gpu in listed}) != 1:  # the Gres puts the types in order
         return None
@@ -72,7 +73,10 @@ def _as_listed(conf: GpuConf, gpus: Sequence[Device]) -> list[Slot] | None:
 
 
 def _without_gres(conf: GpuConf, gpus: Sequence[Device]) -> list[Slot] | None:
-    """Only like GPUs, in one order and with none missing, have the same indexes under any Gres."""
+    """Numbers the devices where the node's Gres is unknown, or returns None.
+
+    Only GPUs of one model, in one order and with none missing, have the same indexes under any Gres.
+    """
     is_plain = [gpu.minor for gpu in gpus if not gpu.instances] == list(range(len(gpus)))
     is_partly_seen = conf.in_container and conf.visible_minors is None
     if not is_plain or is_partly_seen or len({gpu.name for gpu in gpus}) != 1:
@@ -84,6 +88,7 @@ def _without_gres(conf: GpuConf, gpus: Sequence[Device]) -> list[Slot] | None:
 
 
 def _agreed(slots: Sequence[Slot]) -> Slot:
+    """Keeps the device and the type only if all the possible orders agree on them."""
     first = slots[0]
     device = first.device if all(slot.device is first.device for slot in slots) else None
     return Slot(device, first.type if all(slot.type == first.type for slot in slots) else None)
@@ -111,6 +116,7 @@ def _detections(conf: GpuConf, gpus: Sequence[Device]) -> Iterator[list[_Candida
 
 
 def _by_nvml(conf: GpuConf, gpus: Sequence[Device], lost_name: str, turn: int | None) -> Iterator[_Candidate]:
+    """The GPUs as AutoDetect=nvml finds them. One that no longer answers is taken to be a `lost_name`."""
     taken = {gpu.minor for gpu in gpus}
     free_minors = (minor for minor in count() if minor not in taken)
     for place, gpu in enumerate(gpus):
@@ -155,7 +161,7 @@ def _name_of(gpu: _Candidate) -> str:
 def _with_configured_types(
     configured: Sequence[ConfiguredGpu], detected: Sequence[_Candidate]
 ) -> Iterator[_Candidate]:
-    """A detected GPU takes the longest type that is a part of its name, while that type's count lasts."""
+    """Gives each detected GPU the longest configured type that is a part of its name, while any is left."""
     types = [gpu.type for gpu in sorted(configured, key=_by_type) if gpu.type]
     if not types:
         yield from (gpu._replace(type=None) for gpu in detected)
@@ -171,7 +177,7 @@ def _by_type(gpu: ConfiguredGpu | _Candidate) -> tuple[int, str]:
 
 
 def _by_file(gpu: ConfiguredGpu | _Candidate) -> tuple[bool, str]:
-    """nvidia2 comes before nvidia10, and a GPU without a file last."""
+    """A sort key that puts nvidia2 before nvidia10, and a GPU without a file last."""
     return not gpu.spelling, _NUMBERS.sub(lambda number: number[0].zfill(12), gpu.spelling)
 
 

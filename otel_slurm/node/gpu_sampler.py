@@ -15,14 +15,14 @@ from otel_slurm.node.processes import ProcFs
 from otel_slurm.slurm.backend import Parsed
 from otel_slurm.support.errors import SourceError
 
-# For memory, energy and processes. NVML's own process samples utilization more often.
+# How often memory, energy and processes are read. nvml_worker.py samples utilization more often.
 _SECONDS_BETWEEN_SAMPLES = 5
 _PATIENCE = 5  # seconds for which a reading waits for NVML once it is open
 _SHORT_PATIENCE = 0.5  # between readings, and after it has failed to answer
 
 
 class GpuSampler:
-    """Its methods may be called from any thread."""
+    """Samples the GPUs between readings and for each one. Its methods may be called from any thread."""
 
     def __init__(self, settings: NodeSettings, timeout: float) -> None:
         self.of_ended_jobs: Sequence[JobGpu] = ()  # of the last reading
@@ -38,7 +38,7 @@ class GpuSampler:
         self._is_stopping = False
 
     def sample(self, jobs: Sequence[NodeJob], conf: Callable[[], GpuConf]) -> None:
-        """Between readings, and only if one is due. After a failure, the next reading opens NVML again."""
+        """Takes a sample between readings, if one is due. After a failure, it waits for the next reading."""
         holders = _holders(jobs)
         is_wanted = self._nvml.is_open or (holders and not self._failure)
         is_due = holders != self._holders or time.monotonic() >= self._due
@@ -58,7 +58,7 @@ class GpuSampler:
     def read(
         self, node: str, jobs: Sequence[NodeJob], conf: GpuConf, seconds_left: float
     ) -> Parsed[NodeGpus]:
-        """`jobs` are the reading's, with those that have ended."""
+        """Takes a sample, and gives the reading's GPUs. `jobs` include those that have just ended."""
         running = [job for job in jobs if not job.end]
         with self._lock:
             try:
@@ -76,7 +76,7 @@ class GpuSampler:
         return Parsed(NodeGpus(node, gpus, states, without_persistence), dict(last.shortfalls))
 
     def begin_stopping(self) -> None:
-        """A reading now gives the last sample, so that a hung driver cannot hold it up."""
+        """Stops asking NVML. A reading now gives the last sample, so that a hung driver cannot hold it up."""
         self._is_stopping = True
         if self._lock.acquire(timeout=_SHORT_PATIENCE):
             self._lock.release()
@@ -89,7 +89,7 @@ class GpuSampler:
             self._nvml.close()
 
     def _patience(self, seconds_left: float) -> float:
-        """Without persistence mode, opening NVML can take many seconds."""
+        """How long to wait for NVML's answer. Without persistence mode, opening it can take many seconds."""
         if isinstance(self._failure, NoAnswer):
             return min(seconds_left, _SHORT_PATIENCE)
         has_answered = self._nvml.is_open and self._opening == self._nvml.openings
@@ -111,7 +111,7 @@ class GpuSampler:
         self._due = time.monotonic() + _SECONDS_BETWEEN_SAMPLES
         if not (self._holders or last.of_jobs):
             self._nvml.close()
-        elif self._nvml.is_worn:
+        elif self._nvml.needs_restart:
             self._nvml.close()
             self._due = 0
 

@@ -51,7 +51,10 @@ class GpuConf:
 
 
 def parse_gpu_conf(gres_conf: ConfFile, node: str, gres: str | None) -> GpuConf:
-    """`gres` is the node's Gres, or None if unknown. Raises ValueError for a list that cannot be expanded."""
+    """Reads the node's GPUs from gres.conf.
+
+    `gres` is the node's Gres, or None if unknown. Raises ValueError for a list that cannot be expanded.
+    """
     lines = [line for line in gres_conf.lines if _owner(line) is None]
     # Slurm takes the lines that start with NodeName after all the others.
     lines += [line for line in gres_conf.lines if node in iter_hosts(_owner(line) or "")]
@@ -97,7 +100,10 @@ def _gpus_of(line: Line) -> list[ConfiguredGpu]:
 
 
 def _counts_by_type(gres: str) -> dict[str | None, int]:
-    """From such as gpu:a100:2(S:0),shard:8. Beside GPUs with a type, Slurm uses none without one."""
+    """Counts the GPUs of each type in a Gres such as gpu:a100:2(S:0),shard:8.
+
+    Where some GPUs have a type, Slurm uses none of those without one.
+    """
     counts: dict[str | None, int] = {}
     for item in _SOCKETS.sub("", gres).split(","):
         name, *words = item.split(":")
@@ -115,7 +121,10 @@ def _count(text: str) -> int:
 
 
 def _cut_to(wanted: Mapping[str | None, int], listed: Sequence[ConfiguredGpu]) -> Iterator[ConfiguredGpu]:
-    """For each type in the Gres, its first lines. A Gres without types takes any line, and drops its type."""
+    """Takes as many GPUs of each type as the Gres names, the first lines first.
+
+    A Gres without types takes any line, and drops its type.
+    """
     for kind, count in wanted.items():
         if kind is None:
             found = [gpu._replace(type=None) for gpu in listed]

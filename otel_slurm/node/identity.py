@@ -1,4 +1,4 @@
-"""Whose job a run is: by the prolog's note, and by its tasks for what the note lacks."""
+"""Works out whose job a run is, from the prolog's note and, for what that lacks, from the job's tasks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ SHORTFALLS = {
 
 
 @dataclass(eq=False)
-class KnownJob:
+class KnownRun:
     """What is kept of one run of a job. Under PrologFlags=Alloc, it has a cgroup only while a step runs."""
 
     run: int
@@ -58,10 +58,11 @@ class KnownJob:
     node: str = ""  # decided once
     groups: Sequence[TaskGroup] = ()  # as of the last sample that needed them
     has_script: bool = False  # a batch job, which ends with its cgroup
-    memory_limit: int | None = None  # these two of its last cgroup
+    memory_limit: int | None = None  # this and the next are those of its last cgroup
     soft_memory_limit: int | None = None
 
     def needs_tasks(self, gpus: GpuConf, has_accounting: bool) -> bool:
+        """Whether reading the tasks' environments could still add to what is known."""
         told = self.tasks.told
         if told.is_final or self.note is None:
             return not told.is_final
@@ -93,7 +94,7 @@ class KnownJob:
         )
 
     def shortfall(self, identity: JobIdentity) -> str | None:
-        """Why a part of the identity is unknown. A QOS that is unknown says so itself."""
+        """The key in SHORTFALLS that says why a part of the identity is unknown. An unknown QOS has none."""
         if self.note:
             of_tasks = self.tasks.told.identity
             return (
@@ -107,5 +108,5 @@ class KnownJob:
 
     @property
     def may_hold_more_gpus(self) -> bool:
-        """Whether only some of its steps have told them."""
+        """Whether the job may hold GPUs that none of the steps seen so far has had."""
         return not (self.tasks.told.is_final or (self.note and self.note.identity.knows_all_gpus))

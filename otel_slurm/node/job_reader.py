@@ -9,7 +9,7 @@ from otel_slurm.node.cgroup_v1 import CgroupV1
 from otel_slurm.node.cgroup_v2 import CgroupV2
 from otel_slurm.node.cgroups import Hierarchy, JobCgroup
 from otel_slurm.node.files import subfolders
-from otel_slurm.node.identity import SHORTFALLS, KnownJob
+from otel_slurm.node.identity import SHORTFALLS, KnownRun
 from otel_slurm.node.local_slurm import LocalSlurm
 from otel_slurm.node.notes import Note, NoteReader
 from otel_slurm.node.processes import ProcFs
@@ -47,7 +47,10 @@ class JobReader:
         self.node_name = settings.name or self._slurm.name
 
     def read(self, quickly: bool = False) -> Parsed[list[NodeJob]]:
-        """With `quickly`, a cgroup that was read before keeps its limits and its state of suspension."""
+        """Lists the node's jobs.
+
+        With `quickly`, a cgroup that was read before keeps its limits and its state of suspension.
+        """
         try:
             return self._read(self._last if quickly else {})
         except OSError as error:
@@ -67,9 +70,8 @@ class JobReader:
         earlier = {each.path: job for each in cgroups if (job := last.get((each.path, each.inode)))}
         usages = {}
         for cgroup in cgroups:
-            if usage := hierarchy.usage(
-                cgroup, earlier[cgroup.path].usage if cgroup.path in earlier else None
-            ):
+            before = earlier.get(cgroup.path)
+            if usage := hierarchy.usage(cgroup, before.usage if before else None):
                 usages[cgroup.path] = usage
         runs = self._runs.follow([cgroup for cgroup in cgroups if cgroup.path in usages], notes, self._slurm)
         self._read_tasks(runs, hierarchy)
@@ -97,7 +99,7 @@ class JobReader:
     def _of_this_node(
         self, hierarchy: Hierarchy, cgroups: list[JobCgroup], notes: list[Note]
     ) -> tuple[list[JobCgroup], list[Note]]:
-        """On a host with several slurmd, the setting `name` chooses one of them."""
+        """Keeps the cgroups and notes of the slurmd that the setting `name` chooses among several."""
         name = self._settings.name
         if name and name in hierarchy.nodes:
             cgroups = [cgroup for cgroup in cgroups if cgroup.node == name]
@@ -106,7 +108,7 @@ class JobReader:
             self.node_name = self.node_name if self.node_name in names else min(names)
         return cgroups, notes
 
-    def _read_tasks(self, runs: Sequence[KnownJob], hierarchy: Hierarchy) -> None:
+    def _read_tasks(self, runs: Sequence[KnownRun], hierarchy: Hierarchy) -> None:
         has_accounting = self._slurm.conf.has_accounting
         threads = []
         for known in runs:
@@ -115,11 +117,11 @@ class JobReader:
                 threads.append(known.tasks.start_reading(known.groups, has_accounting))
         wait_for(threads)
 
-    def _slurms_name(self, known: KnownJob) -> str:
+    def _slurms_name(self, known: KnownRun) -> str:
         return (known.cgroup and known.cgroup.node) or (known.note and known.note.node) or self.node_name
 
     def _job(
-        self, known: KnownJob, usage: CgroupUsage, hierarchy: Hierarchy, earlier: NodeJob | None
+        self, known: KnownRun, usage: CgroupUsage, hierarchy: Hierarchy, earlier: NodeJob | None
     ) -> NodeJob:
         cgroup, conf, name = known.cgroup, self._slurm.conf, self._slurms_name(known)
         identity = known.identity(self._slurm.gpus(name), conf.has_accounting)
@@ -150,7 +152,8 @@ class JobReader:
             folders=(cgroup.path,) if cgroup else (),
         )
 
-    def _reasons(self, jobs: dict[KnownJob, NodeJob]) -> Iterator[str]:
+    def _reasons(self, jobs: dict[KnownRun, NodeJob]) -> Iterator[str]:
+        """Yields the key in SHORTFALLS for each thing that is not known of the jobs."""
         conf = self._slurm.conf
         has_prolog = self._slurm.has_scripts or self._notes.has_seen_one
         if conf.is_whole and not (conf.contains_jobs or (conf.runs_prolog_at_once and has_prolog)):

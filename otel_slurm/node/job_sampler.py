@@ -24,6 +24,8 @@ _START_TIME = 19  # in /proc/PID/stat, counted from the field after the name
 
 @dataclass
 class _Run:
+    """What the samples have shown of one run."""
+
     job: NodeJob  # as in the last sample
     seen_at: float
     seconds: float | None  # that it has run; None if its start is not known
@@ -55,6 +57,7 @@ class _Run:
             self.memory_peak = _larger(self.memory_peak, usage.memory)
 
     def leave_cgroups(self, kills: OomKills) -> None:
+        """Adds the final counts of the run's cgroups, which are gone, to its totals."""
         usage = self.usage
         self.earlier_cpu_time += usage.cpu_time or 0
         self.earlier_kills = _sum(self.earlier_kills, kills.of(self.job.folders, usage.oom_kills))
@@ -79,7 +82,7 @@ class _Run:
 
 
 class JobSampler:
-    """Its methods may be called from any thread."""
+    """Samples the jobs between readings and for each one. Its methods may be called from any thread."""
 
     def __init__(self, settings: NodeSettings) -> None:
         self.running: Sequence[NodeJob] = ()  # as of the last sample
@@ -144,7 +147,7 @@ class JobSampler:
         return _Run(job, now, seconds=age, unseen=_least_age(job.folders) if age is None else age)
 
     def _end(self, run: _Run, now: float) -> None:
-        """The end is placed halfway between the last sample that had the job and this one."""
+        """Ends a run, halfway between the last sample that had it and this one."""
         if run.job.folders:
             run.leave_cgroups(self._kills)
         gap = now - run.seen_at
@@ -163,7 +166,7 @@ def _sum(one: int | None, other: int | None) -> int | None:
 
 
 def _nothing(amount: float | None) -> int | None:
-    """0 of an amount that can be measured."""
+    """0 if the amount can be measured, and otherwise None."""
     return None if amount is None else 0
 
 

@@ -12,7 +12,10 @@ _FIRST_NUMBER, _FILES_PER_GPU, _FILES_PER_GPU_INSTANCE = 3, 135, 9
 
 
 class MigFiles:
-    """The driver lists over 4,000 in a fixed pattern, so only those that depart from it are kept."""
+    """Maps between the numbers of those files and MIG instances.
+
+    The driver lists over 4,000 in a fixed pattern, so only those that depart from it are kept.
+    """
 
     def __init__(self, unusual: Mapping[int, Instance] | None = None) -> None:
         self._unusual = unusual or {}

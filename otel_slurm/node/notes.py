@@ -11,7 +11,7 @@ from otel_slurm.node.files import read_bytes
 
 @dataclass(frozen=True, eq=False)
 class Note:
-    """The same object for as long as its file is unchanged."""
+    """What the prolog wrote of one job. It is the same object for as long as its file is unchanged."""
 
     node: str
     id: str
@@ -28,7 +28,7 @@ class NoteReader:
         self._notes: dict[tuple[str, int], Note] = {}
 
     def read(self) -> list[Note]:
-        """Oldest first. Raises PermissionError for notes that are closed to the agent."""
+        """Reads the notes, oldest first. Raises PermissionError if they are closed to the agent."""
         try:
             with os.scandir(self._folder) as entries:
                 files = [entry for entry in entries if entry.is_file(follow_symlinks=False)]
@@ -51,7 +51,7 @@ class NoteReader:
 
 
 def parse_note(content: bytes, written: int) -> Note | None:
-    """None for one that is not whole, as on a full disk."""
+    """Parses a note's file. None if it was cut short, as on a full disk."""
     variables = environment.slurm_variables(content)
     job_id, uid = (environment.whole_number(variables.get(f"SLURM_JOB_{key}", "")) for key in ("ID", "UID"))
     if not content.endswith(b"\0END\0") or job_id is None or uid is None:

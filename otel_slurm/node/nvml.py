@@ -71,10 +71,10 @@ class _Reply(msgspec.Struct):
 
 
 class Nvml:
-    """For one thread at a time, except for `interrupt`."""
+    """Runs the process that talks to the driver. Only `interrupt` may be called from a second thread."""
 
     def __init__(self, timeout: float) -> None:
-        self.openings = 0  # busy times can be compared only within one
+        self.openings = 0  # how often it was opened; busy times begin again each time
         self._timeout = timeout
         self._process: subprocess.Popen[bytes] | None = None
         self._killed: subprocess.Popen[bytes] | None = None
@@ -91,12 +91,12 @@ class Nvml:
         return self._asked_at is not None
 
     @property
-    def is_worn(self) -> bool:
-        """Whether it is time to close it and open it anew."""
+    def needs_restart(self) -> bool:
+        """Whether the process has answered so often that it should be replaced."""
         return self._answers >= _MOST_ANSWERS
 
     def devices(self, patience: float) -> list[Device]:
-        """In NVML's order. Opens NVML, and leaves it open unless it fails.
+        """Asks for the GPUs, in NVML's order. It opens NVML, and leaves it open unless it fails.
 
         After `patience` seconds it raises NoAnswer, and a later call gets that answer.
         """

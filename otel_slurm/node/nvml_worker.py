@@ -33,7 +33,7 @@ class _Driver:
         self._busy: dict[str, tuple[float, float]] = {}  # busy seconds, and when they were last added to
 
     def sample(self) -> None:
-        """Adds to the busy times. The agent's questions do not, as they come at round intervals."""
+        """Adds to each GPU's busy time. The agent's questions do not, as they come at round intervals."""
         for uuid, handle in self._sampled.items():
             if (utilization := self._utilization(handle)) is not None:
                 now, (seconds, since) = time.monotonic(), self._busy[uuid]
@@ -73,7 +73,7 @@ class _Driver:
         return None if rates is None else float(rates.gpu / 100)
 
     def _instances(self, gpu: Any) -> list[dict[str, Any]]:
-        """In the order of their device files, which is Slurm's."""
+        """A GPU's MIG instances, in the order of their device files, which is Slurm's."""
         nvml = self._nvml
         slots = range(self._ask(nvml.nvmlDeviceGetMaxMigDeviceCount, gpu) or 0)
         handles = filter(None, (self._ask(nvml.nvmlDeviceGetMigDeviceHandleByIndex, gpu, i) for i in slots))
@@ -93,7 +93,7 @@ class _Driver:
         return {"uuid": uuid, "name": self._ask(self._nvml.nvmlDeviceGetName, handle) or ""}
 
     def _use(self, handle: Any) -> dict[str, Any]:
-        """Not for a GPU in MIG mode, for which the driver refuses it to all but root."""
+        """A device's memory and processes. The driver refuses that to all but root for a GPU in MIG mode."""
         nvml = self._nvml
         # Version 2 leaves out the memory that the driver reserves, so an untouched GPU has about 0.
         memory = self._ask(nvml.nvmlDeviceGetMemoryInfo, handle, nvml.nvmlMemory_v2)
@@ -108,7 +108,7 @@ class _Driver:
         return {process.pid: process.usedGpuMemory for process in (*graphics, *compute)}
 
     def _ask(self, call: Callable[..., Any], *arguments: Any) -> Any:
-        """None for what this GPU cannot tell, and after an error, which is noted."""
+        """Calls NVML. Returns None for what this GPU cannot tell, and after an error, which is noted."""
         try:
             return call(*arguments)
         except self._nvml.NVMLError as error:

@@ -23,7 +23,7 @@ class OomKills:
         self._scopes: dict[str, _Scope] = {}
 
     def update(self, job_folders: Iterable[str]) -> None:
-        """Call it after each listing of the jobs, and before `of`."""
+        """Reads the scopes' counts. Call it after each listing of the jobs, and before `of`."""
         for path, scope in list(self._scopes.items()):
             if not scope.update():
                 self._scopes.pop(path).close()
@@ -49,6 +49,8 @@ class OomKills:
 
 
 class _Scope:
+    """One slurmstepd.scope: its count of kills, and which job's cgroup each belongs to."""
+
     def __init__(self, path: str, removals: int) -> None:
         self._path = path
         self._inode = _inode(path)
@@ -62,7 +64,7 @@ class _Scope:
         self._just_removed = {}
 
     def update(self) -> bool:
-        """False if the scope itself is gone or was made anew."""
+        """Reads the counts, and settles those of removed cgroups. False if the scope is gone or made anew."""
         removed: list[str] = []
         for _ in range(_TRIES):
             total = _kills_in(self._path)
@@ -111,7 +113,7 @@ def _inode(path: str) -> int | None:
 
 
 def _watch_removals(path: str) -> int | None:
-    """An inotify descriptor, which also tells of a job that came and went between two samples."""
+    """Opens an inotify descriptor for removed cgroups. It also sees a job that no sample saw."""
     libc = ctypes.CDLL(None)
     descriptor: int = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
     if descriptor < 0:

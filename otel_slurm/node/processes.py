@@ -29,23 +29,26 @@ class ProcFs:
         return int(match[1]) if match else None
 
     def environment(self, pid: int) -> bytes | None:
-        """Raises PermissionError for another user's, without CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH."""
+        """The process's environment.
+
+        Raises PermissionError for another user's, without CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH.
+        """
         return read_bytes(f"{self.root}/{pid}/environ")
 
     def cgroups(self, pid: int) -> str:
-        """A line for each hierarchy, each ending in a slash."""
+        """The process's cgroups, with a line for each hierarchy that ends in a slash."""
         return (read_bytes(f"{self.root}/{pid}/cgroup") or b"").decode(errors="replace").replace("\n", "/\n")
 
 
 def missing_capabilities() -> list[str]:
-    """Of those that this process needs to read another user's environment."""
+    """The capabilities that this process lacks to read another user's environment."""
     match = _EFFECTIVE_CAPABILITIES.search(read_bytes("/proc/self/status") or b"")
     held = int(match[1], 16) if match else 0
     return [name for name, bit in _NEEDED_CAPABILITIES.items() if not held >> bit & 1]
 
 
 def user_name(uid: int) -> str:
-    """The uid as text where it has no name. That lookup is tried again, as it may have failed."""
+    """The user's name, or else the uid as text. A lookup that found no name is tried again later."""
     if uid not in _names and time.monotonic() >= _lookups_due.get(uid, 0):
         try:
             _names[uid] = pwd.getpwuid(uid).pw_name

@@ -16,7 +16,10 @@ _NAME = "otel-slurm"
 
 
 def script_text(script: Script, notes_dir: str, is_private: bool = False) -> str:
-    """With `is_private`, only root and the folder's group can read the notes."""
+    """The text of the prolog or the epilog.
+
+    With `is_private`, only root and the folder's group can read the notes.
+    """
     text = (files("otel_slurm.node") / "scripts" / f"{script}.sh").read_text()
     return text.replace("@UMASK@", "027" if is_private else "022").replace(
         "@NOTES_DIR@", shlex.quote(notes_dir)
@@ -28,7 +31,10 @@ def script_path(folder: Path, script: Script) -> Path:
 
 
 def install(path: Path, text: str) -> None:
-    """In one step, since slurmd may run it at any moment. A pattern such as * skips the hidden draft."""
+    """Writes a script in one step, since slurmd may run it at any moment.
+
+    The draft's name begins with a dot, so that a pattern such as * in slurm.conf skips it.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:

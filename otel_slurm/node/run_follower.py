@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from otel_slurm.node.cgroups import JobCgroup
-from otel_slurm.node.identity import KnownJob
+from otel_slurm.node.identity import KnownRun
 from otel_slurm.node.local_slurm import LocalSlurm
 from otel_slurm.node.notes import Note
 from otel_slurm.node.processes import ProcFs
@@ -14,12 +14,12 @@ from otel_slurm.node.tasks import TaskReader, wait_for
 class RunFollower:
     def __init__(self, processes: ProcFs) -> None:
         self._processes = processes
-        self._runs: list[KnownJob] = []
+        self._runs: list[KnownRun] = []
         self._spent: set[Note] = set()  # of runs that have ended, whose epilog has not run yet
 
     def follow(
         self, cgroups: Sequence[JobCgroup], notes: Sequence[Note], slurm: LocalSlurm
-    ) -> list[KnownJob]:
+    ) -> list[KnownRun]:
         """The runs that are on the node now. Each is the same object from its first sample to its last."""
         running = self._with_cgroups(cgroups, slurm)
         self._spent.intersection_update(notes)
@@ -36,7 +36,7 @@ class RunFollower:
                     earlier.cgroup = known.cgroup
                     running[position] = earlier
         allocations = [
-            between_steps.get(note) or KnownJob(note.written, TaskReader(self._processes, note.id), note)
+            between_steps.get(note) or KnownRun(note.written, TaskReader(self._processes, note.id), note)
             for note in free
             if _is_allocation(note, notes, slurm)
         ]
@@ -44,14 +44,14 @@ class RunFollower:
         self._runs = [*{_place(known): known for known in running}.values(), *allocations]
         return self._runs
 
-    def _with_cgroups(self, cgroups: Sequence[JobCgroup], slurm: LocalSlurm) -> list[KnownJob]:
+    def _with_cgroups(self, cgroups: Sequence[JobCgroup], slurm: LocalSlurm) -> list[KnownRun]:
         """A run for each cgroup, oldest first. The runs whose cgroup has gone are left without one."""
         before = {(known.cgroup.name, known.cgroup.inode): known for known in self._runs if known.cgroup}
         running = []
         for cgroup in sorted(cgroups, key=lambda cgroup: cgroup.inode):
             known = before.pop((cgroup.name, cgroup.inode), None)
             if known is None:
-                known = KnownJob(cgroup.inode, TaskReader(self._processes, cgroup.job_id))
+                known = KnownRun(cgroup.inode, TaskReader(self._processes, cgroup.job_id))
             known.cgroup = cgroup  # in v1 its path may be another controller's by now
             running.append(known)
         for known in before.values():
@@ -61,7 +61,7 @@ class RunFollower:
         return running
 
 
-def _find_ids(running: Sequence[KnownJob], notes: Sequence[Note]) -> None:
+def _find_ids(running: Sequence[KnownRun], notes: Sequence[Note]) -> None:
     """Gives a job id to each cgroup that is named by a SLUID."""
     threads = []
     for known in running:
@@ -74,7 +74,7 @@ def _find_ids(running: Sequence[KnownJob], notes: Sequence[Note]) -> None:
     wait_for(threads)
 
 
-def _is_of(note: Note, known: KnownJob) -> bool:
+def _is_of(note: Note, known: KnownRun) -> bool:
     """Whether the note can be this run's. Two pods whose folders name no node take a job's notes in turn."""
     node = known.cgroup.node if known.cgroup else None
     return note.id == known.tasks.job_id and node in (None, note.node)
@@ -91,7 +91,7 @@ def _is_allocation(note: Note, notes: Sequence[Note], slurm: LocalSlurm) -> bool
     return all(gpus.isdisjoint(other.identity.gpus) for other in later)
 
 
-def _place(known: KnownJob) -> tuple[str, str]:
+def _place(known: KnownRun) -> tuple[str, str]:
     """A key that is the same for all runs of one job under one slurmd."""
     folder, _, name = (known.cgroup.name if known.cgroup else "").rpartition("/")
     return folder, known.tasks.job_id or name

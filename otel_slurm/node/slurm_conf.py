@@ -10,8 +10,7 @@ from otel_slurm.node.mig_files import MigFiles
 from otel_slurm.node.slurmd import Slurmd, find_slurmds, slurmd_of
 from otel_slurm.slurm.conf_file import ConfFile, Line
 from otel_slurm.slurm.formats.hostlist import iter_hosts
-
-_MIB = 1024 * 1024
+from otel_slurm.support.units import MIB
 
 
 class NodeConf:
@@ -40,7 +39,7 @@ class NodeConf:
         )
         cgroup_conf = ConfFile(slurm_conf.with_name("cgroup.conf")) if slurm_conf else None
         self._allowed_percent = _number(cgroup_conf, "allowedramspace", 100)
-        self._least_limit = _number(cgroup_conf, "minramspace", 30) * _MIB
+        self._least_limit = _number(cgroup_conf, "minramspace", 30) * MIB
 
     def scripts(self, key: str) -> list[str]:
         """The paths and patterns of `prolog` or `epilog`, which may be given several times."""
@@ -54,7 +53,7 @@ class NodeConf:
             return None
         if soft_limit and (soft_limit < limit or self._allowed_percent >= 100):
             return min(soft_limit, limit)
-        return round(limit * 100 / self._allowed_percent / _MIB) * _MIB
+        return round(limit * 100 / self._allowed_percent / MIB) * MIB
 
     def own_name(self, slurmds: Sequence[Slurmd]) -> str:
         """The NodeName, found as slurmd finds it: from its -N, or from the line that has this host's name."""
@@ -72,7 +71,7 @@ class NodeConf:
         return short
 
     def gpu_conf(self, node: str, slurmds: Sequence[Slurmd]) -> GpuConf:
-        """Raises ValueError for a host list that cannot be expanded."""
+        """Reads one node's GPU configuration. Raises ValueError for a host list that cannot be expanded."""
         if self._path is None:
             return GpuConf(node)
         gres_conf = ConfFile(self._path.with_name("gres.conf"), self._value("clustername"))
@@ -109,9 +108,9 @@ class NodeConf:
 def read_gpu_conf(
     slurm_conf: Path | None, node: str, proc_root: str, others: Set[str] | None = None
 ) -> GpuConf:
-    """Raises ValueError for a list that cannot be expanded.
+    """Reads the node's GPU configuration. Raises ValueError for a list that cannot be expanded.
 
-    With `others`, the nodes that have jobs here, it is for each slurmd of the host.
+    `others` are the nodes that have jobs on this host. With them, it also reads that of each other slurmd.
     """
     settings, slurmds = NodeConf(slurm_conf), find_slurmds(proc_root)
     conf = settings.gpu_conf(node, slurmds)

@@ -24,7 +24,7 @@ class Slurmd(NamedTuple):
 
 
 def find_slurmds(proc_root: str) -> list[Slurmd]:
-    """Only root's count, since any user can give a process that name."""
+    """Finds the running slurmd processes. Only root's count, since any user can give a process that name."""
     found = []
     for process in subfolders(proc_root):
         try:
@@ -38,7 +38,7 @@ def find_slurmds(proc_root: str) -> list[Slurmd]:
 
 
 def slurmd_of(node: str, slurmds: Sequence[Slurmd]) -> Slurmd | None:
-    """Where several could be the node's, as in pods, nothing is known of it but that."""
+    """Finds the node's slurmd. If several could be it, as in pods, only `in_container` is known."""
     own = {each for each in slurmds if each.name == node} or {each for each in slurmds if not each.name}
     if len(own) > 1:
         return Slurmd(in_container=any(each.in_container for each in own))

@@ -25,7 +25,7 @@ _PATIENCE = 1  # second, for all of a sample's threads together
 
 
 class Told(NamedTuple):
-    """Replaced whole, so that another thread never sees a half."""
+    """What a job's tasks have told so far. It is replaced whole, so that no thread sees half of a change."""
 
     identity: JobIdentity | None = None
     node: str | None = None
@@ -34,7 +34,7 @@ class Told(NamedTuple):
 
 
 class TaskReader:
-    """For one run of one job."""
+    """Reads the environments of one run's tasks."""
 
     def __init__(self, processes: ProcFs, job_id: str | None) -> None:
         self.job_id = job_id
@@ -52,11 +52,11 @@ class TaskReader:
         return self._thread is not None and self._thread.is_alive()
 
     def start_finding_id(self, cgroup: JobCgroup) -> threading.Thread | None:
-        """From the title of a step's slurmstepd, which the user cannot change."""
+        """Starts to read the job's id from the title of a step's slurmstepd, which the user cannot change."""
         return self._start(lambda: self._find_id(cgroup))
 
     def start_reading(self, groups: Sequence[TaskGroup], has_accounting: bool) -> threading.Thread | None:
-        """Reads those of the tasks that have not told yet."""
+        """Starts to read the tasks that have not been read yet."""
         self._allowance = min(_FULL_ALLOWANCE, self._allowance + _ALLOWANCE_PER_SAMPLE)
         if self.is_busy or self._allowance <= 0:
             return None
@@ -67,7 +67,11 @@ class TaskReader:
         return self._start(lambda: self._read(unread, has_accounting)) if unread else None
 
     def unread(self, groups: Sequence[TaskGroup]) -> list[TaskGroup]:
-        """The extern step is slurmd's own, and the logins that it adopts have none of Slurm's variables."""
+        """The task groups that have processes, and have not been read yet.
+
+        The extern step is left out. It is slurmd's own, and the logins that it adopts have none of Slurm's
+        variables.
+        """
         others = (group for group in groups if group.step != "extern" and group.path not in self.told.tasks)
         return [group for group in others if read_pids(group.path)]
 
@@ -130,7 +134,7 @@ class TaskReader:
                 return
 
     def _uid_of(self, pid: int, cgroup: str) -> int | None:
-        """Tells a process that is hidden from one that has just ended."""
+        """The process's user, or None. It sets `is_hidden` if the process still exists but cannot be seen."""
         try:
             uid = self._processes.uid(pid)
         except PermissionError:
@@ -141,6 +145,7 @@ class TaskReader:
 
 
 def wait_for(threads: Iterable[threading.Thread | None]) -> None:
+    """Waits a short while for the threads, and leaves behind those that are stuck."""
     started = list(filter(None, threads))
     deadline = time.monotonic() + _PATIENCE
     for thread in started:
@@ -148,7 +153,7 @@ def wait_for(threads: Iterable[threading.Thread | None]) -> None:
 
 
 def _joined(known: JobIdentity, task: JobIdentity) -> JobIdentity:
-    """What is known stays, and a GPU that one task had is the job's until the job ends."""
+    """Adds what one more task tells. What is known stays, and so does any GPU that a task has had."""
     return replace(
         known,
         account=task.account if known.account == UNKNOWN else known.account,

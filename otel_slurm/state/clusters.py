@@ -23,6 +23,8 @@ class _Owner(Struct, frozen=True):
 
 
 class ClusterTables:
+    """Hands out the state file's tables, so that no two clusters hold the same."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._in_use: set[str] = set()  # the keys of tables that a cluster holds
@@ -85,5 +87,5 @@ def _owners(tables: Tables) -> Table[str, _Owner]:
 
 
 def _owner(tables: Tables) -> _Owner:
-    """Tables without an owner's row have their setting as their key."""
+    """The cluster that the tables belong to. Without an owner's row, their key is its `name` setting."""
     return _owners(tables).rows.get("cluster") or _Owner(tables.cluster)

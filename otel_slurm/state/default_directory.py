@@ -39,7 +39,10 @@ def open_default_state(config: Config, config_file: str | None) -> StateFile:
 
 
 def _make_file(state: StateFile) -> None:
-    """In a home that is full, an agent without state is better than one that withholds its counters."""
+    """Makes the state file now, or raises UnusableDirectory.
+
+    In a home that is full, an agent without state is better than one that withholds its counters.
+    """
     try:
         with state.transaction():
             pass
@@ -49,7 +52,10 @@ def _make_file(state: StateFile) -> None:
 
 
 def _open_when_free(directory: Path, deadline: float) -> StateFile | None:
-    """Waits a little, or a quick restart would take its predecessor for an agent that runs beside it."""
+    """Opens the directory's state, or returns None if another agent still holds it at the deadline.
+
+    Without that wait, a quick restart would take its predecessor for an agent that runs beside it.
+    """
     while True:
         try:
             return StateFile(directory)
@@ -60,7 +66,7 @@ def _open_when_free(directory: Path, deadline: float) -> StateFile | None:
 
 
 def note_settings(state: StateFile, config: Config) -> None:
-    """Lets an agent with these settings find this directory among those of the same name."""
+    """Saves a digest of the settings, by which the agent finds this directory again at its next start."""
     with contextlib.suppress(OSError):  # on a full disk
         state.path.with_name(_LAST_SETTINGS).write_text(_settings_digest(config))
 

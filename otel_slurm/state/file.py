@@ -50,6 +50,7 @@ class StateFile(Store):
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
+        """Gives the connection to write to. It first makes the file anew if that is gone or changed."""
         if not (self.path.parent / "lock").exists():  # deleted, perhaps with the whole directory
             self._directory_lock.close()
             self._directory_lock = lock_directory(self.path.parent)
@@ -65,7 +66,10 @@ class StateFile(Store):
             self._as_we_left_it = "damaged" if is_damaged else _fingerprint(self.path)
 
     def _make_anew(self) -> sqlite3.Connection:
-        """Makes the file under another name first, so that an empty state file always means damage."""
+        """Writes a new state file, with all that is sound of the old one.
+
+        It is made under another name first, so that an empty state file always means damage.
+        """
         new = self.path.with_suffix(".new")
         new.unlink(missing_ok=True)
         new.touch(0o600)
@@ -118,7 +122,7 @@ class StateFile(Store):
 
 
 def _fingerprint(path: Path) -> object:
-    """Changes when anyone writes, replaces or deletes the file."""
+    """A value that changes when anyone writes, replaces or deletes the file."""
     with contextlib.suppress(FileNotFoundError):
         status = path.stat()
         return status.st_ino, status.st_size, status.st_mtime_ns

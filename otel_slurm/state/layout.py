@@ -38,7 +38,7 @@ def connect(path: Path | str) -> sqlite3.Connection:
 def write_record(
     connection: sqlite3.Connection, cluster: str, kind: str, key: bytes, value: bytes | None
 ) -> None:
-    """A value of None deletes the row."""
+    """Writes a row with its checksum. A value of None deletes the row."""
     if value is None:
         statement = "DELETE FROM records WHERE cluster = ? AND kind = ? AND key = ?"
         connection.execute(statement, (cluster, kind, key))
@@ -48,6 +48,7 @@ def write_record(
 
 
 def damage_to_records(connection: sqlite3.Connection) -> str | None:
+    """Describes what is wrong with the table `records`, or returns None if it is sound."""
     if (verdict := connection.execute("PRAGMA integrity_check(records)").fetchone()[0]) != "ok":
         return " ".join(verdict.split())[:200]
     # SQLite checks its own structure, but not what the cells hold.

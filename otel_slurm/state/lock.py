@@ -17,9 +17,10 @@ class UnusableDirectory(SetupError):
 
 
 def lock_directory(directory: Path, create: bool = True) -> contextlib.ExitStack:
-    """Holds the lock until the result is closed, or the process ends.
+    """Locks the directory until the result is closed, or the process ends.
 
-    Over NFS only a file's lock reaches other hosts. The directory's own still holds if that file is deleted.
+    It takes two locks. Over NFS only a file's lock reaches other hosts, and the directory's own lock still
+    holds if that file is deleted.
     """
     try:
         with contextlib.ExitStack() as held:

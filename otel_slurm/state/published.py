@@ -54,10 +54,13 @@ class PublishedCopy:
         return b""
 
     def _was_put_back(self) -> bool:
-        """rsync leaves the unchanged lock alone, and gives the copy the time at which it was written."""
+        """Whether the copy alone was restored from a backup.
+
+        rsync leaves the unchanged lock file alone, and dates the copy back to when it was first written.
+        """
         status = self._path.stat()
         return status.st_ctime - status.st_mtime > _RENAMED_WITHIN_SECONDS
 
     def _stamp(self) -> bytes:
-        """Changes when the whole directory is restored, as no tool can keep a file's change time."""
+        """The lock file's change time, which no tool can keep when it restores the directory."""
         return b"%d\n" % self._path.with_name("lock").stat().st_ctime_ns

@@ -24,7 +24,7 @@ class StoredEntry(NamedTuple):
 
 
 class RequestStore:
-    """A row holds the requests of one reading."""
+    """One destination's queue in the state file. A row holds the requests of one reading."""
 
     def __init__(self, file: StateFile, queue: str) -> None:
         self._file = file
@@ -37,7 +37,7 @@ class RequestStore:
         return [StoredEntry(*row) for row in self._file.select(statement, self._queue)]
 
     def add(self, cluster: str, requests: Sequence[bytes]) -> int:
-        """Joins the caller's transaction, if there is one. Raises StateError."""
+        """Stores one reading's requests, in the caller's transaction if there is one. Raises StateError."""
         body = msgspec.msgpack.encode(requests)
         with self._file.transaction() as connection:
             id = next(self._file.request_ids)
@@ -46,7 +46,7 @@ class RequestStore:
         return id
 
     def replace(self, id: int, requests: Sequence[bytes]) -> None:
-        """The row keeps its place in the queue. Raises StateError."""
+        """Changes a row's requests, and keeps its place in the queue. Raises StateError."""
         body = msgspec.msgpack.encode(requests)
         with self._file.transaction() as connection:
             statement = "UPDATE requests SET body = ?, checksum = ? WHERE id = ?"
@@ -59,7 +59,7 @@ class RequestStore:
         return msgspec.msgpack.decode(rows[0][0], type=list[bytes])
 
     def delete(self, id: int) -> None:
-        """Even this needs room on the disk. If there is none, it is tried again with the next."""
+        """Deletes a row. Even that needs room on the disk, so a failure is tried again with the next row."""
         self._to_delete.append(id)
         with contextlib.suppress(StateError), self._file.transaction() as connection:
             ids = list(self._to_delete)

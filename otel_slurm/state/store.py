@@ -18,7 +18,7 @@ class StateError(AgentError):
 
 
 class Store:
-    """A database in memory, which a failed reading can go back to. One connection serves all threads."""
+    """The database, which is in memory unless it is a StateFile. One connection serves all threads."""
 
     path: Path | None = None
 
@@ -73,6 +73,7 @@ class Store:
             connection.execute("DELETE FROM records WHERE cluster = ? AND kind = ?", (cluster, kind))
 
     def damaged(self, detail: str) -> SetupError:
+        """Makes the error that tells the user of a damaged file."""
         return SetupError(
             f"the state file {self.path} is damaged ({detail})",
             "restore it from a backup, or move it away to start the counters and history anew",

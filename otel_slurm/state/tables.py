@@ -12,7 +12,10 @@ Value = TypeVar("Value")
 
 
 class Table(Generic[Key, Value]):
-    """Read `rows` freely, but change it through `put` and `pop`, also after changing a value in place."""
+    """One saved dictionary.
+
+    Read `rows` freely, but change it through `put` and `pop`, also after changing a value in place.
+    """
 
     def __init__(self, rows: dict[Key, Value]) -> None:
         self.rows = rows
@@ -55,6 +58,7 @@ class Tables:
         self._times_made_anew = self.store.times_made_anew
 
     def as_last_saved(self) -> "Tables":
+        """New tables, without the changes since the last save."""
         return Tables(self.store, self.cluster)
 
     def open(

@@ -14,7 +14,10 @@ from otel_slurm.support.text import pseudonym
 
 
 def _streak_without_names(node: str, streak: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 does not say how many of the runs were each user's, so only the one that is certain counts."""
+    """Replaces the users' names in a node's streak of failures with pseudonyms.
+
+    Format 1 does not say how many of the runs were each user's, so each user is given one.
+    """
     users = streak.pop("users", ())
     return streak | {"runs_by_user": {pseudonym(user, node): 1 for user in users}}
 
@@ -27,7 +30,7 @@ _ROW_UPGRADES: dict[int, dict[str, Callable[[Any, Any], Any]]] = {
 
 
 def upgrade(connection: sqlite3.Connection, version: int) -> None:
-    """Runs in the caller's transaction."""
+    """Upgrades the rows from the format `version`, in the caller's transaction."""
     for later in range(version + 1, FORMAT_VERSION + 1):
         for kind, upgraded in _ROW_UPGRADES[later].items():
             rows = connection.execute("SELECT cluster, key, value FROM records WHERE kind = ?", (kind,))

@@ -17,7 +17,7 @@ _VARIABLE_NAME = re.compile(r"[A-Z_][A-Z0-9_]*")
 
 
 def read_secret(setting: str, file: str | None, variable: str | None) -> str:
-    """The "token" or "password" in `file`, or else in the environment `variable`. Call it again to renew."""
+    """Reads the "token" or "password" from `file`, or else from the environment `variable`."""
     checked = checked_token if setting == "token" else checked_secret
     if file:
         try:
@@ -40,6 +40,7 @@ def read_variable(setting: str, variable: str) -> str:
 
 
 def checked_secret(text: str, origin: str) -> str:
+    """Strips a secret, hides it from the log, and refuses one that is empty or not one line of ASCII."""
     secret = keep_secret(text.strip())
     if not secret:
         raise ConfigError(f"{origin} is empty")
@@ -50,10 +51,7 @@ def checked_secret(text: str, origin: str) -> str:
 
 
 def checked_token(text: str, origin: str) -> str:
-    """Refuses a token that cannot be one.
-
-    A password may be any text, but a token never has quotes or a scheme.
-    """
+    """Checks a secret, and also refuses quotes or a scheme, which a password may have but a token never."""
     token = checked_secret(text, origin)
     if is_quoted(token.removeprefix("export ").removeprefix("SLURM_JWT=")):
         raise ConfigError(f"{origin} has quotes around the token; remove them")
@@ -67,7 +65,11 @@ def is_quoted(text: str) -> bool:
 
 
 def header_value(name: str, value: str, origin: str) -> str:
-    """Hiding a tenant such as "slurm" would garble the log, so a short value is a secret only by its name."""
+    """Strips a header's value, and checks and hides it if it may be a secret.
+
+    A short value counts as a secret only by its header's name, since hiding a tenant such as "slurm" would
+    garble the log.
+    """
     value = value.strip()
     is_plain = value.isascii() and value.isprintable() and len(value) < _SHORTEST_UNNAMED_SECRET
     return value if is_plain and not _SECRET_HEADER.search(name) else checked_secret(value, origin)

@@ -27,4 +27,4 @@ class SourceError(AgentError):
 
 
 class NotOffered(AgentError):
-    """This cluster or API has no such data. Not a fault: the metrics are just absent."""
+    """This cluster or API has no such data. That is no fault, and the metrics are just absent."""

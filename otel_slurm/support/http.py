@@ -115,7 +115,10 @@ class DeadlineAdapter(SystemTrustAdapter):
 
 
 class _SessionWithoutRedirects(requests.Session):
-    """Even with allow_redirects=False, requests would read a redirect's body, however long it is."""
+    """A session that never follows a redirect.
+
+    Even with allow_redirects=False, requests would read a redirect's body, however long it is.
+    """
 
     def get_redirect_target(self, resp: requests.Response) -> None:
         return None
@@ -132,7 +135,7 @@ def new_session(ca_file: str | None) -> requests.Session:
 
 
 def read_body(response: requests.Response, limit: int) -> bytes:
-    """Stops reading soon after `limit` bytes."""
+    """Reads a response's body, and stops soon after `limit` bytes."""
     body = io.BytesIO()
     for chunk in response.iter_content(65536):
         body.write(chunk)
@@ -142,13 +145,14 @@ def read_body(response: requests.Response, limit: int) -> bytes:
 
 
 def root_error(error: BaseException) -> BaseException:
-    """requests wraps the one useful error in three layers."""
+    """The innermost cause of an error, which requests wraps in three layers."""
     while inner := error.__cause__ or error.__context__:
         error = inner
     return error
 
 
 def root_cause(error: BaseException) -> str:
+    """The innermost cause of an error, as one line for the user."""
     error = root_error(error)
     text = one_line(getattr(error, "strerror", None) or str(error) or type(error).__name__)
     if isinstance(error, ssl.SSLCertVerificationError):

@@ -30,6 +30,7 @@ def keep_secret(secret: str) -> str:
 
 
 def redact(text: str) -> str:
+    """Hides the known secrets, any JWT, and any password in a URL."""
     with _lock:
         secrets = sorted(_secrets, key=len, reverse=True)
     for secret in secrets:
@@ -52,10 +53,7 @@ def one_line(text: str | bytes, limit: int = 300) -> str:
 
 
 def without_numbers(message: str) -> str:
-    """Takes the numbers out of a message.
-
-    For telling a new error from the last one. Times and counts go; an HTTP status stays.
-    """
+    """Takes times and counts out of a message, to tell a new error from the last. An HTTP status stays."""
     return re.sub(r"\d{4,}|(?<!HTTP )(?<!answered )\b\d+", "", message)
 
 

@@ -9,6 +9,7 @@ from otel_slurm.support.errors import ConfigError
 
 
 def check_tls_files(ca_file: str | None, cert_file: str | None = None, key_file: str | None = None) -> None:
+    """Raises ConfigError if one of the files cannot be loaded."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if ca_file:
         try:

@@ -94,7 +94,7 @@ class ClusterView:
 
     @cached_property
     def access(self) -> AccessRules:
-        """Tells what is idle on a node."""
+        """The partitions' rules, which tell what is idle on a node."""
         return AccessRules(self._snapshot.partitions, self._snapshot.config)
 
     @cached_property
@@ -131,6 +131,7 @@ class ClusterView:
 
     @cached_property
     def qos_limits(self) -> list[Limit]:
+        """The limits of each QOS."""
         limits = [limit for limit in self._snapshot.limits if limit.scope == "qos"]
         if self.settings.hides_users:  # the use is the largest user's or account's, which may be hidden
             return [replace(x, used=None) if x.name.endswith(("PU", "PA")) else x for x in limits]
@@ -138,6 +139,8 @@ class ClusterView:
 
     @cached_property
     def user_limits(self) -> list[Limit]:
+        """The limits of the users who may be named."""
+
         def is_shown(limit: Limit) -> bool:
             if limit.scope == "qos":
                 return self.shows_user(limit.user)
@@ -167,7 +170,7 @@ class ClusterView:
 
     @cached_property
     def reservations(self) -> list[Reservation]:
-        """Those that are not over, unless their name may be that of an excluded account or a hidden user."""
+        """The reservations that are not over, without those that may be named after someone excluded."""
         current = [each for each in self._snapshot.reservations if not each.is_over(self.now)]
         if not self.settings.hides_users:
             return current

@@ -53,7 +53,7 @@ def by_pool(cohorts: Iterable[Cohort]) -> Mapping[str, Sequence[Cohort]]:
 
 
 def by_resource(cohorts: Sequence[Cohort]) -> tuple[tuple[str, Sequence[Cohort]], ...]:
-    """All jobs count as `cpu`; those with a GPU count as `gpu` too."""
+    """Gives all the cohorts under `cpu`, and those with a GPU under `gpu` too."""
     return ("cpu", cohorts), ("gpu", [cohort for cohort in cohorts if cohort.spec.gpus])
 
 
@@ -93,7 +93,10 @@ def times_of(
 
 
 def count_shapes(pending: Iterable[Cohort]) -> int:
-    """How many different requests they make. Queues stay apart, so that folding keeps the sum."""
+    """Counts the different requests of pending jobs.
+
+    Equal requests of two queues count twice, so that folding queues together keeps the sum.
+    """
 
     def shape(cohort: Cohort) -> int:
         spec = cohort.spec

@@ -66,9 +66,9 @@ class ShortfallFinder:
             yield Shortfall("nodes", "idle_estimated", f"what is idle is an estimate, because {doubt}")
 
     def _jobs_seem_hidden(self, snapshot: Snapshot) -> bool:
-        """Guesses whether PrivateData hides jobs.
+        """Guesses whether PrivateData hides jobs, where Slurm's configuration does not tell.
 
-        Where the configuration does not tell: sdiag and the nodes are not filtered, but the jobs are.
+        PrivateData filters the job list, but neither sdiag nor the nodes, so they are compared.
         """
         if not (snapshot.has("jobs") and snapshot.has("diag")):
             return False
@@ -102,7 +102,7 @@ def _cloud_nodes_hidden(snapshot: Snapshot) -> bool:
 
 
 def _doubtful_nodes(snapshot: Snapshot) -> Iterator[str]:
-    """Records that may be text in the one before them, and that their partitions do not know."""
+    """Names the nodes that may be only a line of another node's comment, as their partitions lack them."""
     suspects = [node for node in snapshot.nodes if node.follows_text]
     if suspects and snapshot.has("partitions"):
         members = {partition.name: _members(partition) for partition in snapshot.partitions}

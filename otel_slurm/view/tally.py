@@ -17,7 +17,7 @@ class Summary(NamedTuple):
 
 
 def ages_since(times: Tally, now: int) -> Tally:
-    """A time in the future has the age 0."""
+    """The age of each time, which is 0 for a time in the future."""
     ages = {now - time: weight for time, weight in times.items() if time < now}
     if len(ages) < len(times):
         ages[0] = sum(times.values()) - sum(ages.values())

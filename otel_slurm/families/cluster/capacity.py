@@ -109,7 +109,8 @@ def resource_points(view: ClusterView) -> Iterator[Point]:
     for typed_pool, resource in product(_empty_pools(view), ("cpu", "memory")):
         most_idle[typed_pool[0], resource, NONE] = 0
         yield from ((POOL_RESOURCES, (*typed_pool, resource, state), 0) for state in RESOURCE_STATES)
-    needs_untyped = set()  # the pools where the largest job without a GPU type may be none of those with one
+    # The pools with a node whose GPUs have no type or several. Only they get a maximum for GPUs of any type.
+    needs_untyped = set()
 
     def placement(alike: tuple[Node, int]) -> tuple[tuple[str, ...], str]:
         return alike[0].partitions, view.settings.node_type(alike[0].features)
@@ -165,6 +166,7 @@ class _Supply:
             self.has_mixed_or_untyped_gpus |= len(idle_gpus) > 1 or ANY in idle_gpus
 
     def _offer(self, resource: str, gpu_type: str, idle: int) -> None:
+        """Notes what one node has idle, if that is the most so far."""
         if idle > self.most_idle[resource, gpu_type]:
             self.most_idle[resource, gpu_type] = idle
 

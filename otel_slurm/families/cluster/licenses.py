@@ -27,6 +27,7 @@ def count_licenses(context: FamilyContext) -> Iterator[Item]:
 
 
 def _states(license: License) -> dict[str, int]:
+    """Splits a licence's total into used, free, reserved and external."""
     if license.total is None or license.free is None:
         return {"used": license.used}
     used = min(license.used, license.total)  # the total can be lowered while jobs hold more

@@ -48,4 +48,5 @@ def _points(owner: str, limits: Sequence[Limit]) -> Iterator[Point]:
 
 
 def fullness(limits: Iterable[Limit]) -> float:
+    """The largest share of any of these limits that is in use. The fullest owners keep their series."""
     return max((limit.used or 0) / (limit.value or 1) for limit in limits)

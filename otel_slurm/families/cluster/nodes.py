@@ -34,7 +34,7 @@ INFO = family.gauge(
     "1, with what describes the node. Lists are joined by commas.",
 )
 
-# slurmd is silent in these states, and Slurm goes on showing its last word.
+# slurmd is silent in these states, and Slurm goes on showing its last load and free memory.
 _SILENT = frozenset(("down", "unknown", "powered_down", "powering_down", "powering_up", "not_responding"))
 
 

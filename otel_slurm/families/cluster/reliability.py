@@ -77,7 +77,10 @@ def count_failures(context: FamilyContext) -> Iterator[Item]:
 
 
 def _suspicion(streak: FailureStreak) -> float:
-    """The weight decides, so that one user's long streaks cannot push out a bad node. Length breaks ties."""
+    """Ranks a node's streak by its weight, and then by its length.
+
+    So one user's long streaks cannot push out a node that fails everyone's jobs.
+    """
     return streak.weight + streak.runs / (streak.runs + 1)
 
 
@@ -87,5 +90,6 @@ def _worst(
     points: Callable[[str, Value], Iterable[Point]],
     size: Callable[[Value], float],
 ) -> Foldable[Value]:
+    """A breakdown by node, in which only the largest max_faults have series."""
     members = {node.name: by_node[node.name] for node in context.view.nodes if node.name in by_node}
     return Foldable(members, points, size, cap=Cap("max_faults", context.settings.max_faults))

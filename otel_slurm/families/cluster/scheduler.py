@@ -86,11 +86,11 @@ def growth(context: FamilyContext, family: Family, daily: Counts, lasting: Count
     diag, baselines = context.view.diag, context.counters.baselines
     now = Baseline(diag.since, _by_digest(daily), _by_digest(lasting), _by_digest(_lasting(diag)))
     before = context.counters.baseline_before(family.name, now)
-    # A new `since` marks a reset. It is unset in slurmctld's first second, and its arrival is none.
+    # A new `since` marks a reset. It is unset in slurmctld's first second, so its first value does not.
     if before.since and now.since != before.since:
         has_restarted = any(now.witnesses.get(name, 0) < count for name, count in before.witnesses.items())
         before = Baseline(lasting={} if has_restarted else before.lasting)
-    # A row that one reply lacks keeps its place.
+    # A counter that one reply lacks keeps its baseline.
     baselines.put(
         family.name, replace(now, daily=before.daily | now.daily, lasting=before.lasting | now.lasting)
     )
@@ -108,10 +108,7 @@ def _by_digest(counts: Counts) -> dict[str, int]:
 
 
 def _digest(series: SeriesId) -> str:
-    """The name under which a series' baseline is stored.
-
-    The state must not name users whom the settings hide.
-    """
+    """The name under which a series' baseline is stored. It is a digest, so it names no hidden user."""
     return hashlib.blake2s(ascii((series[0].name, series[1])).encode(), digest_size=8).hexdigest()
 
 
@@ -124,6 +121,7 @@ def rpc_counts(table: Mapping[str, RpcTotal], calls: DeclaredMetric, time: Decla
 
 
 def in_unit(metric: DeclaredMetric, value: int) -> float:
+    """Converts sdiag's microseconds to seconds, for a metric that is in seconds."""
     return value / _MICRO if metric.unit == "s" else value
 
 

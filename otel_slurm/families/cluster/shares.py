@@ -25,6 +25,7 @@ ANCESTOR = family.gauge(
 
 
 def weight(share: Share) -> float:
+    """The size of an association in the series budget: its share plus its usage."""
     return (share.share or 0) + (share.usage or 0)
 
 

@@ -30,6 +30,7 @@ _MOST_HOST_CHARACTERS = 10_000_000
 
 @family.unused
 def without_tables(config: Config) -> Iterator[DeclaredMetric]:
+    """Turns off each metric whose table no cluster sets."""
     clusters = [ClusterSettings(config, cluster) for cluster in config.clusters]
     _check_host_lists(config)
     if not any(settings.account_attributes for settings in clusters):
@@ -44,10 +45,8 @@ def describe_accounts(context: FamilyContext) -> Iterator[Item]:
     # While the tree cannot be read, accounts would lose what they inherit.
     if not context.settings.account_attributes or (shares and shares.error):
         return
-    tables, parent_of = (
-        _Tables(context.settings.account_attributes, of_hosts=False),
-        context.view.account_parents,
-    )
+    tables = _Tables(context.settings.account_attributes, of_hosts=False)
+    parent_of = context.view.account_parents
 
     def points(account: str, has_jobs: bool) -> Iterator[Point]:
         yield ACCOUNT_INFO, (account, *tables.pairs(lineage(account, parent_of))), 1
@@ -95,6 +94,8 @@ _table = lru_cache(maxsize=256)(_Table)  # host lists are expanded once, and not
 
 
 class _Tables:
+    """The rules of all the attributes of accounts, or of nodes."""
+
     def __init__(self, tables: AttributeTables, of_hosts: bool) -> None:
         self._tables = {name: _table(tuple(rules.items()), of_hosts) for name, rules in tables.items()}
 
@@ -115,7 +116,7 @@ def _hosts(host_list: str) -> Iterator[str]:
 
 
 def _check_host_lists(config: Config) -> None:
-    """Refuses at the start a list that is wrong, and lists that together would fill the memory."""
+    """Refuses a host list that is wrong, and lists that together would fill the memory."""
     tables = (table for each in config.with_clusters() for table in each.node_attributes.values())
     names = (name for table in tables for host_list in table for name in _hosts(host_list))
     characters = patterns = 0

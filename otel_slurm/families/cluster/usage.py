@@ -29,7 +29,7 @@ class JobUsage(NamedTuple):
 
 
 class _Sample:
-    """The last measurement. It stands until the next, like any slow source, whatever its jobs do since."""
+    """The last measurement of the running jobs. It stands until the next one, even for a job that ends."""
 
     def __init__(self) -> None:
         self._time = 0.0
@@ -57,7 +57,7 @@ class _Sample:
     def _cpus(
         self, job: Job, steps: Sequence[StepUsage], before: dict[str, float], gap: float
     ) -> float | None:
-        """The mean since the last measurement, or since the start of a run that was not measured then."""
+        """The CPUs that a job kept busy since the last measurement, or since its start if it had none."""
         cpu_times = {step.step: step.cpu_time for step in steps if step.cpu_time is not None}
         if len(cpu_times) < len(steps) or not job.elapsed:
             return None
@@ -70,6 +70,7 @@ class _Sample:
 def usage_by_queue(
     context: FamilyContext, points: Callable[[str, Sequence[JobUsage]], Iterator[Point]]
 ) -> Foldable[Sequence[JobUsage]]:
+    """A breakdown by queue of the running jobs' measured use."""
     return Foldable(
         group_by(context.remembered(_Sample).jobs(context), lambda usage: usage.cohort.queue),
         points,

@@ -103,7 +103,7 @@ def describe_shares(context: FamilyContext) -> Iterator[Item]:
     yield Foldable(group_by(of_users, lambda s: str(s.user)), points, lambda shares: max(map(weight, shares)))
 
 
-# By REST the use is counted from the jobs.
+# With slurmrestd, what counts against a limit is worked out from the jobs.
 @family.reads("user_limits", also=("jobs",), gives=[LIMIT, LIMIT_USAGE, CLASS_LIMIT, CLASS_USAGE])
 def describe_limits(context: FamilyContext) -> Iterator[Item]:
     by_user = group_by(context.view.user_limits, lambda own: own.user)

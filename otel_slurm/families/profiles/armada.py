@@ -44,7 +44,7 @@ class _Spread:
 
 
 class _Ages(_Spread):
-    """Also a histogram of the jobs there now. Its counts fall, so its parts are gauges."""
+    """The spread of jobs' ages, and their histogram. Its counts can fall, so its parts are gauges."""
 
     def __init__(self, name: str, what: str) -> None:
         super().__init__(name, _P, what)
@@ -85,7 +85,7 @@ AVAILABLE = _amount(
 
 
 def _node_type_finder(context: FamilyContext) -> Callable[[Job], str]:
-    """A job on several types of node counts under that of its first."""
+    """Makes a function that gives a job's node type, which is that of its first node."""
     types = {node.name: context.settings.node_type(node.features) for node in context.view.nodes}
     if set(types.values()) <= {"default"}:
         return lambda _: "default"

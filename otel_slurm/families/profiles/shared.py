@@ -1,4 +1,4 @@
-"""What vpenso and ubccr define alike."""
+"""What the profiles vpenso and ubccr have in common."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 

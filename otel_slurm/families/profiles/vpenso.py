@@ -11,6 +11,7 @@ from otel_slurm.families.profiles import shared
 from otel_slurm.families.profiles.shared import Table
 from otel_slurm.model.node_states import has_jobs
 from otel_slurm.model.nodes import Node
+from otel_slurm.support.units import MIB
 from otel_slurm.view.cohorts import Cohort
 
 family = Family("vpenso", "The names of vpenso/prometheus-slurm-exporter.", "profile", user_names=True)
@@ -28,7 +29,6 @@ _NODE_BUCKETS = {
     "mix": ("mixed",),
     "resv": ("reserved",),
 }
-_MIB = 1024 * 1024
 
 ACCOUNTS = Table(family.amount, "slurm_account", _OWNED, ("account",), "Of the account")
 USERS = Table(family.amount, "slurm_user", _OWNED, ("user",), "Of the user")
@@ -168,4 +168,4 @@ def _node_bucket(node: Node) -> str:
 def _node_points(name: str, node: Node) -> Iterator[Point]:
     key = (name, long_state(node))
     yield from NODE_CPUS.points(key, _cpus(node))
-    yield from NODE_MEMORY.points(key, {"alloc": node.allocated_memory // _MIB, "total": node.memory // _MIB})
+    yield from NODE_MEMORY.points(key, {"alloc": node.allocated_memory // MIB, "total": node.memory // MIB})

@@ -1,6 +1,6 @@
-"""What an outsider's job could have of a node now.
+"""Works out what a newcomer's job could have of a node now.
 
-An outsider is any user who may submit to the partition, but has no job on the node and no reservation.
+A newcomer is any user who may submit to the partition, but has no job on the node and no reservation.
 """
 
 import re
@@ -38,7 +38,7 @@ class AccessRules:
         return self._partition(pool).is_closed
 
     def alike(self, pools: Sequence[str]) -> list[list[str]]:
-        """Groups of pools that have the same access to any node."""
+        """Groups the pools that have the same access to any node."""
 
         def rules(pool: str) -> Partition:
             partition = self._partition(pool)
@@ -59,6 +59,7 @@ class AccessRules:
         return self._partitions.get(pool, _ORDINARY)
 
     def _access(self, node: Node, partition: Partition) -> Access:
+        """What a job of this partition finds on the node."""
         if partition.is_closed:
             return Access("unavailable")
         access = node_access(node)
@@ -86,6 +87,7 @@ class AccessRules:
         return counts and node.allocated_memory + node.system_memory >= node.memory
 
     def _other_jobs_bar(self, node: Node, partition: Partition) -> bool:
+        """Whether the jobs that are on the node keep this partition's jobs off it."""
         if not node.allocated_cpus:
             return False
         if partition.exclusive:
@@ -110,7 +112,7 @@ def _cpu_limit(node: Node, partition: Partition) -> int:
 
 
 def _can_oversubscribe(node: Node, partition: Partition) -> bool:
-    """A further job fits on CPUs that the partition's own jobs hold."""
+    """Whether a further job fits on CPUs that the partition's own jobs hold."""
     if not (partition.forces_sharing and partition.jobs_per_cpu > 1 and node.allocated_cpus):
         return False
     held = node.claims.cpus_of(partition.name)

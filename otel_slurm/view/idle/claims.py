@@ -17,6 +17,7 @@ _MOST_PLACEMENTS = 1_000_000  # bounds the work, whatever the host lists claim
 
 
 def shows_all_jobs(snapshot: Snapshot) -> bool:
+    """Whether the job list was read, and PrivateData hides none of it."""
     return snapshot.has("jobs") and "jobs" not in (snapshot.config.hidden or ())
 
 
@@ -96,6 +97,7 @@ class _Holdings:
         return placed
 
     def _add(self, node: Node, jobs: Sequence[tuple[JobSpec, int]]) -> None:
+        """Notes what these jobs hold on the node, by partition and within reservations."""
         # A suspended job gives its CPUs back, unless it only waits for its turn on them.
         jobs = [job for job in jobs if job[0].state != "suspended" or job[0].partitions[0] in self._sharing]
         is_shared = len(jobs) > 1 and any(spec.partitions[0] in self._sharing for spec, _ in jobs)
@@ -110,6 +112,7 @@ class _Holdings:
                 self.estimated |= nodes > 1 and (not agree or gpus % nodes > 0)
 
     def by_partition(self, node: Node) -> tuple[tuple[str, int], ...] | None:
+        """The node's CPUs that each partition's jobs hold, or None if that is not known."""
         cpus = self._cpus.get(node.name, Counter())
         if len(node.partitions) == 1:  # then the node's own count is exact, but for CPUs that are shared
             [only] = node.partitions

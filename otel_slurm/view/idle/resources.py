@@ -34,7 +34,7 @@ def node_access(node: Node) -> Access:
 
 
 def resource_states(node: Node, access: Access) -> list[ResourceStates]:
-    """Each resource's states sum to what is configured."""
+    """Splits each of the node's resources into states, which sum to what is configured."""
     state, claims = access.state, node.claims
     cpus = _split(state, node.cpus, node.allocated_cpus, node.system_cpus, claims.reserved_cpus or 0)
     _strand(cpus, cpus["idle"] - access.cpus)
@@ -51,6 +51,7 @@ def resource_states(node: Node, access: Access) -> list[ResourceStates]:
 
 
 def _split(free_state: str, total: int, used: int, for_system: int, reserved: int) -> dict[str, int]:
+    """Splits one resource. What is not used, kept for the system or reserved is in `free_state`."""
     amounts = dict.fromkeys(RESOURCE_STATES, 0)
     free = total - used
     if free <= 0:  # memory can be overcommitted
@@ -68,6 +69,7 @@ def _split(free_state: str, total: int, used: int, for_system: int, reserved: in
 
 
 def _strand(amounts: dict[str, int], out_of_reach: int) -> None:
+    """Moves so much from idle to stranded."""
     if out_of_reach > 0:
         moved = min(out_of_reach, amounts["idle"])
         amounts["idle"] -= moved

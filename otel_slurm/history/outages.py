@@ -46,7 +46,7 @@ class OutageHistory:
             recorded = group_by(snapshot.outages if has_events else (), lambda outage: outage.node)
             if "outages" in snapshot.fresh and has_events:
                 for rows in recorded.values():
-                    for outage in _joined(rows):
+                    for outage in join_outages(rows):
                         self._add(outage, origin, changes)
                 self._times.put("events", now)
             left_to_accounting = recorded.keys() if _events_are_current(snapshot) else ()
@@ -151,7 +151,7 @@ def _is_out_of_service(node: Node) -> bool:
     return state in FAULT_STATES and (state == "down" or not node.flags & {"power_down", "power_drain"})
 
 
-def _joined(rows: Sequence[Outage]) -> Iterator[Outage]:
+def join_outages(rows: Sequence[Outage]) -> Iterator[Outage]:
     """Joins accounting's rows into outages.
 
     A row that starts as the last one ends, with another state or reason, continues that outage.

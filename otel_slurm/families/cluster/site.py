@@ -1,19 +1,16 @@
 """A site's own attributes of its accounts and nodes, such as the department and the rack."""
 
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterator
 
 from otel_slurm.config import Config
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.config.limits import LONGEST_NAME, MOST_PATTERNS
-from otel_slurm.config.patterns import is_pattern, matcher, pattern_weight, split_names
-from otel_slurm.config.schema import AttributeTables
+from otel_slurm.config.patterns import pattern_weight
 from otel_slurm.engine.family import Family, FamilyContext
-from otel_slurm.engine.series import DeclaredMetric, Foldable, Item, Key, Point
+from otel_slurm.engine.series import DeclaredMetric, Foldable, Item, Point
 from otel_slurm.model.accounts import lineage
-from otel_slurm.model.names import NONE
-from otel_slurm.slurm.formats.hostlist import iter_hosts
 from otel_slurm.support.errors import ConfigError
+from otel_slurm.view.site_attributes import MOST_HOSTS, SiteAttributes, hosts_in
 
 family = Family("site", "Your own attributes, to join on. A metric is there once its table is set.")
 
@@ -24,7 +21,6 @@ NODE_INFO = family.info(
     "slurm.node.site.info", ("node",), "1 for each node, with those of `node_attributes`."
 )
 
-_MOST_HOSTS = 500_000  # in all tables together
 _MOST_HOST_CHARACTERS = 10_000_000
 
 
@@ -45,7 +41,7 @@ def describe_accounts(context: FamilyContext) -> Iterator[Item]:
     # While the tree cannot be read, accounts would lose what they inherit.
     if not context.settings.account_attributes or (shares and shares.error):
         return
-    tables = _Tables(context.settings.account_attributes, of_hosts=False)
+    tables = SiteAttributes(context.settings.account_attributes, of_hosts=False)
     parent_of = context.view.account_parents
 
     def points(account: str, has_jobs: bool) -> Iterator[Point]:
@@ -60,72 +56,22 @@ def describe_accounts(context: FamilyContext) -> Iterator[Item]:
 @family.reads("nodes", gives=[NODE_INFO])
 def describe_nodes(context: FamilyContext) -> Iterator[Item]:
     if context.settings.node_attributes:
-        tables = _Tables(context.settings.node_attributes, of_hosts=True)
+        tables = SiteAttributes(context.settings.node_attributes, of_hosts=True)
         nodes = {node.name: node for node in context.view.nodes}
         yield Foldable(nodes, lambda name, _: [(NODE_INFO, (name, *tables.pairs([name])), 1)])
-
-
-class _Table:
-    """One attribute's rules, of which the first that matches gives the value."""
-
-    def __init__(self, rules: Sequence[tuple[str, str]], of_hosts: bool) -> None:
-        self._values = [value for _, value in rules]
-        self._rule_by_name: dict[str, int] = {}
-        self._pattern_rules = []
-        self._fold = str if of_hosts else str.lower  # Slurm takes an account's name in any letter case
-        for position, (names, _) in enumerate(rules):
-            patterns = []
-            for name in _hosts(names) if of_hosts else split_names([names]):
-                if is_pattern(name):
-                    patterns.append(name)
-                else:
-                    self._rule_by_name.setdefault(self._fold(name), position)
-            if patterns:
-                self._pattern_rules.append((position, matcher(patterns, any_case=not of_hosts)))
-
-    def value(self, name: str) -> str | None:
-        by_name = self._rule_by_name.get(self._fold(name))
-        by_pattern = next((position for position, matches in self._pattern_rules if matches(name)), None)
-        positions = [position for position in (by_name, by_pattern) if position is not None]
-        return self._values[min(positions)] if positions else None
-
-
-_table = lru_cache(maxsize=256)(_Table)  # host lists are expanded once, and not at each reading
-
-
-class _Tables:
-    """The rules of all the attributes of accounts, or of nodes."""
-
-    def __init__(self, tables: AttributeTables, of_hosts: bool) -> None:
-        self._tables = {name: _table(tuple(rules.items()), of_hosts) for name, rules in tables.items()}
-
-    def pairs(self, names: Sequence[str]) -> Key:
-        """Each attribute's name, then its value for the first of `names` that has one."""
-        pairs: list[str] = []
-        for attribute, table in self._tables.items():
-            pairs += attribute, next(filter(None, map(table.value, names)), NONE)
-        return tuple(pairs)
-
-
-def _hosts(host_list: str) -> Iterator[str]:
-    """The names in a host list. Brackets are Slurm's ranges, as in gpu[01-16], and not a shell's sets."""
-    try:
-        return map(str.strip, iter_hosts(host_list, _MOST_HOSTS))
-    except ValueError as error:
-        raise ConfigError(f"node_attributes: {host_list[:80]!r} is not a host list: {error}") from None
 
 
 def _check_host_lists(config: Config) -> None:
     """Refuses a host list that is wrong, and lists that together would fill the memory."""
     tables = (table for each in config.with_clusters() for table in each.node_attributes.values())
-    names = (name for table in tables for host_list in table for name in _hosts(host_list))
+    names = (name for table in tables for host_list in table for name in hosts_in(host_list))
     characters = patterns = 0
     for count, name in enumerate(names, 1):
         characters, patterns = characters + len(name), patterns + pattern_weight(name)
         if len(name) > LONGEST_NAME:
             raise ConfigError(f"node_attributes holds a name of more than {LONGEST_NAME} characters")
-        if count > _MOST_HOSTS or characters > _MOST_HOST_CHARACTERS or patterns > MOST_PATTERNS:
+        if count > MOST_HOSTS or characters > _MOST_HOST_CHARACTERS or patterns > MOST_PATTERNS:
             raise ConfigError(
-                f"node_attributes is too long: all its tables together may name {_MOST_HOSTS:,} nodes in "
+                f"node_attributes is too long: all its tables together may name {MOST_HOSTS:,} nodes in "
                 f"10 MB, of which {MOST_PATTERNS:,} may be patterns; write n* for a range such as n[0-99999]"
             )

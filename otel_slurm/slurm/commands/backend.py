@@ -258,5 +258,7 @@ def _is_broken(reply: Reply, complaints: Sequence[str]) -> bool:
 def _failure(reply: Reply, complaints: Sequence[str] = ()) -> SourceError:
     # Harmless lines come first, and could push the cause out of the message.
     told = reply.stderr if reply.status else "\n".join(complaints) or reply.stderr
-    said = one_line(told or reply.body) or "no output"
+    # Some commands print their error as output. A list that broke off is not quoted: it names jobs and users.
+    is_message = reply.request[0] in ("scontrol", "sdiag") and reply.body.strip().count(b"\n") < 3
+    said = one_line(told or (reply.body if is_message else "")) or "no message"
     return cause_of(said)(f"{reply.request[0]} failed with status {reply.status}: {said}")

@@ -1,6 +1,8 @@
 """Jobs that come, change and go, in a made-up tree."""
 
 import shutil
+import time
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -27,7 +29,7 @@ def test_a_node_without_jobs_is_up_and_a_host_without_slurm_is_not(tree, open_re
 def test_busy_cpus_are_cpu_time_over_the_time_between_readings(tree, open_reader, monkeypatch):
     clock = [1000]
     monkeypatch.setattr(
-        "otel_slurm.node.job_sampler.time", type("Clock", (), {"monotonic": lambda: clock[0]})
+        "otel_slurm.node.job_sampler.time", SimpleNamespace(monotonic=lambda: clock[0], time=time.time)
     )
     tree.add_job(1)
     tree.write(1, "cpu.stat", "usage_usec 500000000\n")

@@ -1,12 +1,11 @@
 """Turns what history found in one reading into events."""
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from datetime import timedelta
 from operator import attrgetter, itemgetter
 from typing import TypeVar
 
-from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.config.events import Events
 from otel_slurm.events.declarations import JOB_ENDED, JOB_STARTED, OUTAGE_ENDED, OUTAGE_STARTED, DeclaredEvent
 from otel_slurm.events.records import Event, Severity
@@ -14,7 +13,7 @@ from otel_slurm.history.changes import Changes
 from otel_slurm.model.names import ANY
 from otel_slurm.model.nodes import Outage
 from otel_slurm.model.runs import Run
-from otel_slurm.model.snapshot import Snapshot, SourceName
+from otel_slurm.model.snapshot import SourceName
 from otel_slurm.support.text import printable
 from otel_slurm.view.cluster import ClusterView
 
@@ -44,22 +43,20 @@ def event_sources(settings: Events) -> list[SourceName]:
 
 
 def find_events(
-    snapshot: Snapshot,
-    site: ClusterSettings,
+    view: ClusterView,
     changes: Changes,
     settings: Events,
     job_names: Mapping[int, str],
+    excluded_nodes: Set[str],
 ) -> Iterator[Event]:
     """Yields the events of the changes, oldest first, without those of excluded jobs and nodes.
 
     They are made one by one, since a reading may hold the endings of a whole cluster.
     """
-    view = ClusterView(snapshot, site)
     describe = _Describer(view, settings, job_names)
-    is_included = site.queue_of
-    hidden: set[str] = set()  # the nodes that are only in excluded pools
-    if site.excludes_pools and (changes.outages_started or changes.outages_ended):
-        hidden = {node.name for node in snapshot.nodes} - {node.name for node in view.nodes}
+    is_included = view.settings.queue_of
+    outages_started = (outage for outage in changes.outages_started if outage.node not in excluded_nodes)
+    outages_ended = (outage for outage in changes.outages_ended if outage.node not in excluded_nodes)
 
     def by_time(
         subjects: Iterable[Subject], time: str, event_of: Callable[[Subject, int], Event]
@@ -68,10 +65,10 @@ def find_events(
         return (event_of(subject, when) for when, subject in sorted(timed, key=itemgetter(0)))
 
     return heapq.merge(
-        by_time((o for o in changes.outages_started if o.node not in hidden), "start", describe.outage_start),
+        by_time(outages_started, "start", describe.outage_start),
         by_time(filter(is_included, changes.runs_started), "start", describe.job_start),
         by_time(filter(is_included, changes.runs_ended), "end", describe.job_end),
-        by_time((o for o in changes.outages_ended if o.node not in hidden), "end", describe.outage_end),
+        by_time(outages_ended, "end", describe.outage_end),
         key=attrgetter("time"),
     )
 

@@ -9,8 +9,11 @@ from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.events.cluster_events import find_events
 from otel_slurm.events.records import Event, pack
 from otel_slurm.history.changes import Changes
+from otel_slurm.history.outages import DAY
+from otel_slurm.model.node_states import FAULT_STATES, node_state
 from otel_slurm.model.snapshot import Snapshot
 from otel_slurm.state.tables import Table, Tables
+from otel_slurm.view.cluster import ClusterView, excludes_node
 
 _EVENTS_PER_BATCH = 1000
 
@@ -30,9 +33,11 @@ class EventStream:
         self._left_over = left_over_events(tables)
         self._batches: list[bytes] = []
         self._job_names: ChainMap[int, str] = ChainMap()
+        self._last_faulty: dict[str, float] = {}  # when each excluded node was last listed as out of service
 
     def take_over(self, previous: "EventStream") -> None:
-        """Keeps the names of jobs that are gone, through a reload or a rollback."""
+        """Keeps what is known of jobs and nodes that are gone, through a reload or a rollback."""
+        self._last_faulty = previous._last_faulty
         if self._settings.job_names:
             self._job_names = previous._job_names
 
@@ -41,7 +46,8 @@ class EventStream:
         left_over = [self._left_over.pop(id) for id in list(self._left_over.rows)]
         if self._settings.job_names and snapshot.has("job_names"):
             self._learn_names(snapshot, changes)
-        events = chain(left_over, find_events(snapshot, self._site, changes, self._settings, self._job_names))
+        view, excluded = ClusterView(snapshot, self._site), self._excluded_nodes(snapshot, changes)
+        events = chain(left_over, find_events(view, changes, self._settings, self._job_names, excluded))
         observed = snapshot.time + snapshot.replay_shift
         self._batches = list(pack(events, self._batch_size, observed, self._one_of_several))
 
@@ -56,6 +62,22 @@ class EventStream:
         """
         batches, self._batches = self._batches, []
         return batches
+
+    def _excluded_nodes(self, snapshot: Snapshot, changes: Changes) -> set[str]:
+        """Names the nodes whose outages get no event.
+
+        Deleting a node ends its outage, and Slurm no longer tells its pools then, so it is remembered.
+        """
+        site, now = self._site, snapshot.time
+        if not site.excludes_pools:
+            return set()
+        faulty = (node for node in snapshot.nodes if node_state(node) in FAULT_STATES)
+        self._last_faulty = {name: time for name, time in self._last_faulty.items() if now - time < DAY}
+        self._last_faulty |= {node.name: now for node in faulty if excludes_node(site, node)}
+        if not (changes.outages_started or changes.outages_ended):
+            return set()
+        deleted = self._last_faulty.keys() - {node.name for node in snapshot.nodes}
+        return deleted | {node.name for node in snapshot.nodes if excludes_node(site, node)}
 
     def _learn_names(self, snapshot: Snapshot, changes: Changes) -> None:
         """Keeps the names of the listed jobs, and of those that left the list with their ending unknown."""

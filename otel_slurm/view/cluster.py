@@ -23,6 +23,13 @@ from otel_slurm.view.node import NodeView
 _NAMED_BY_SLURM = re.compile(r"(.+)_\d+")
 
 
+def excludes_node(settings: ClusterSettings, node: Node) -> bool:
+    """Whether all of the node's pools are excluded. A node without one is excluded only by include_pools."""
+    if not node.partitions:
+        return not settings.keeps_nodes_without_pool
+    return all(map(settings.excludes_pool, node.partitions))
+
+
 class ClusterView:
     """A snapshot without the pools, queues and users that the settings exclude.
 
@@ -75,13 +82,8 @@ class ClusterView:
         nodes = with_claims(self._snapshot)
         if not self.settings.excludes_pools:
             return nodes
-        pooled = ((node, self.settings.pools(node.partitions)) for node in nodes)
-        spares = self.settings.keeps_nodes_without_pool
-        return [
-            replace(node, partitions=pools)
-            for node, pools in pooled
-            if pools or (spares and not node.partitions)
-        ]
+        shown = (node for node in nodes if not excludes_node(self.settings, node))
+        return [replace(node, partitions=self.settings.pools(node.partitions)) for node in shown]
 
     @cached_property
     def alike_nodes(self) -> list[tuple[Node, int]]:

@@ -137,6 +137,17 @@ def test_exclusions_and_the_queue_setting_apply():
     assert {e.attributes["node"] for e in of_outage(nodes=("n1", "d1"), exclude_pools=["debug"])} == {"n1"}
 
 
+def test_a_node_of_an_excluded_pool_is_not_named_when_it_is_deleted_during_its_outage():
+    events = Events(exclude_pools=["debug"])
+    events(jobs=[], nodes=[node("n1"), node("d1", partitions=("debug",))])
+    down = [node("n1", "down"), node("d1", "down", partitions=("debug",))]
+    found = events(NOW + 60, jobs=[], nodes=down) + events(NOW + 120, jobs=[], nodes=[])
+    assert [(event.name, event.attributes["node"]) for event in found] == [
+        ("slurm.node.outage.started", "n1"),
+        ("slurm.node.outage.ended", "n1"),
+    ]
+
+
 def test_without_users_nobody_is_named():
     settings = {"events": EventSettings(users=False), "queue": "user"}
     events = of_runs(record(user="annabel"), **settings) + of_outage(**settings)

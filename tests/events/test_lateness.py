@@ -9,9 +9,11 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from otel_slurm.events import stream
 from otel_slurm.events.records import Event, pack
 from otel_slurm.export.otlp.logs import LOGS
+from otel_slurm.history.changes import Changes
 from otel_slurm.model.delivery import AgentStatus, DeliveryCounts
 from otel_slurm.model.nodes import Outage
 from otel_slurm.model.scheduler import Diag
+from otel_slurm.model.snapshot import Snapshot
 from otel_slurm.state.file import StateFile
 from otel_slurm.state.tables import Tables
 from tests.support.events import Events, record
@@ -143,4 +145,4 @@ def test_a_fault_in_finding_events_is_left_to_the_reading_s_transaction(monkeypa
     monitor = Events().monitor
     monkeypatch.setattr(stream, "find_events", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        monitor.events.read(snapshot=None, changes=None)
+        monitor.events.read(Snapshot(cluster="test", time=NOW), Changes())

@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LISTEN ?= 127.0.0.1:9464
 # Live tests mostly wait for Slurm, so more of them run at once than there are cores.
 LIVE_WORKERS ?= 5
 
@@ -8,7 +9,8 @@ LIVE_WORKERS ?= 5
 
 demo: $(VENV)/.agent
 	$(BIN)/otel-slurm once --demo
-	$(BIN)/otel-slurm run --demo
+	@printf '\nThe agent now runs on this recorded cluster. Open http://$(LISTEN)/ for its status page; Ctrl-C stops it.\n'
+	@$(BIN)/otel-slurm run --demo --listen $(LISTEN) --log-level warning
 
 test: test-fast test-live
 

@@ -132,7 +132,7 @@ def _commands() -> Iterator[str]:
     yield (
         "Every command exits with status 2 for a wrong flag or setting, and with 1 when it cannot do its\n"
         "work, as when jobs or nodes cannot be read or a finding of `check` is `FAIL`. Either way it names\n"
-        "the cause. The log goes to standard error."
+        "the cause. The log goes to standard error. SIGTERM or Ctrl-C ends an agent with status 0."
     )
     for name, command in by_name.items():
         usage = command.collect_usage_pieces(click.Context(command))
@@ -142,7 +142,10 @@ def _commands() -> Iterator[str]:
         if own := [f for f in command.params if isinstance(f, click.Option) and f.opts[0] not in shared]:
             yield _flags(own)
     yield "## Flags of every command"
-    yield "Flags override the environment, which overrides [the config file](settings.md)."
+    yield (
+        "Flags override the environment, which overrides [the config file](settings.md).\n"
+        "A flag that is repeatable also takes names with commas between them."
+    )
     yield _flags([flag for flag in by_name["run"].params if flag.opts[0] in shared])
 
 

@@ -79,7 +79,7 @@ def test_the_documented_joins_give_what_squeue_does(slurm, tmp_path, needs_prome
         for branch, accounts in BRANCHES.items()
     }
     assert in_squeue == {"science": 38, "physics": 30, "lasers": 24, "chem": 6, "arts": 10}
-    manual = (ROOT / "docs/reference/settings.md").read_text()
+    manual = (ROOT / "docs/guides/select.md").read_text()
     by_department, by_ancestor = re.findall(r"```promql\n(.*?)```", manual, re.DOTALL)
     config = "[attributes]\nsite = 'north'\n[account_attributes.department]\nscience = 'S'\nchem = 'C'"
     with RunningAgent(tmp_path, config=config, env=slurm.env) as agent:

@@ -3,25 +3,22 @@
 import re
 import shlex
 
-import pytest
-
 from tests.examples.test_deployment import setting
 from tests.support.agent import ROOT, RunningAgent, cli
 from tests.support.receiver import Receiver
 from tests.support.stand_in import StandIn
 
 
-def documented(page):
+def documented():
     """The properties that the command gives to systemd-run, and the program with its arguments."""
-    text = (ROOT / "docs" / page).read_text().replace("\\\n", "")
+    text = (ROOT / "docs/start.md").read_text().replace("\\\n", "")
     words = shlex.split(re.search(r"^sudo systemd-run .*", text, re.MULTILINE)[0])
     properties = dict(words[at + 1].split("=", 1) for at, word in enumerate(words) if word == "-p")
     return properties, words[words.index(shlex.split(setting("ExecStart"))[0]) :]
 
 
-@pytest.mark.parametrize("page", ["start.md", "troubleshoot.md"])
-def test_the_command_has_the_units_user_variables_state_and_settings(page):
-    properties, command = documented(page)
+def test_the_command_has_the_units_user_variables_state_and_settings():
+    properties, command = documented()
     names = (
         "User",
         "Environment",
@@ -36,7 +33,7 @@ def test_the_command_has_the_units_user_variables_state_and_settings(page):
 
 def test_it_reports_the_services_state_and_destination(tmp_path):
     """systemd is not running here, so the test sets the variables that the properties stand for."""
-    properties, (_, *arguments) = documented("troubleshoot.md")
+    properties, (_, *arguments) = documented()
     source, installed = re.search(
         r"install .* (examples/\S+) (/etc/\S+)", (ROOT / "docs/start.md").read_text()
     ).groups()

@@ -13,7 +13,7 @@ from otel_slurm.support.text import printable, redact
 from otel_slurm.version import __version__
 
 # Each is a function in the module of the same name, in this folder.
-_COMMANDS = ("check", "inventory", "job", "node", "once", "record", "run")
+_COMMANDS = ("check", "inventory", "job", "node", "once", "record", "report", "run")
 
 
 class _LazyGroup(click.Group):

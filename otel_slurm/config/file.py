@@ -19,6 +19,7 @@ from otel_slurm.support.errors import ConfigError
 
 MAX_CONFIG_BYTES = 1024 * 1024
 _PATH_KEY = re.compile(r".*_file|.*_root|.*_dir|slurm_conf|replay")
+_EXPECTED_AMOUNT = "Expected a number such as 0.05, with a point and without a currency"
 _SECRET_KEYS = ("token", "password")
 
 
@@ -34,6 +35,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         return config
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$.")
+        problem = re.sub("Invalid decimal string|Expected `decimal[^`]*`", _EXPECTED_AMOUNT, problem)
         problem = problem.replace("`", "").replace(" | null", "").replace("object", "table")
         raise ConfigError(f"{path}: {place[:-1] + ': ' if place else ''}{problem}") from None
     except tomli.TOMLDecodeError as error:

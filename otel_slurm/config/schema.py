@@ -19,6 +19,7 @@ from otel_slurm.config.limits import (
     convert_fields,
 )
 from otel_slurm.config.node import NodeSettings
+from otel_slurm.config.prices import Price
 from otel_slurm.support.errors import ConfigError
 
 Protocol = Literal["http/protobuf", "grpc"]
@@ -384,6 +385,7 @@ class Config(Struct, frozen=True, kw_only=True):
     destinations: Sequence[Destination] = ()
     grafana_cloud: GrafanaCloud | None = None
     prometheus: Prometheus | None = None
+    prices: Sequence[Price] = ()
 
     def __post_init__(self) -> None:
         convert_fields(self)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from otel_slurm.config import Cluster, Config
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.config.schema import changed
+from otel_slurm.explain.measured import GpuTime, Window
 from otel_slurm.model.cluster import License, Partition, Reservation
 from otel_slurm.model.job_records import JobId, JobRecord, PastRun, PendingJobs, RunningUse
 from otel_slurm.model.scheduling import Bounds, JobOptions, PartitionRules, QosRules, SchedulerSettings
@@ -23,7 +24,7 @@ from otel_slurm.support.errors import NotOffered, SourceError
 from otel_slurm.view.cluster import ClusterView
 
 if TYPE_CHECKING:
-    from otel_slurm.explain.store import GpuTime, PrometheusStore
+    from otel_slurm.explain.store import PrometheusStore
 
 log = logging.getLogger(__name__)
 
@@ -102,11 +103,15 @@ class Lookup:
     def scheduler_settings(self) -> SchedulerSettings | None:
         return self._ask("settings", None, self._backend.scheduler_settings, optional=True)
 
-    def measured_gpus(self, job_id: int, start: int, end: int) -> "list[GpuTime] | None":
-        return self._ask_store(("gpus", job_id, start), lambda store: store.gpu_times(job_id, start, end))
+    def measured_gpus(self, window: Window) -> list[GpuTime]:
+        found = self._ask_store(("gpus", window), lambda store: store.gpu_times([window]))
+        if found is not None and window.job_id not in found:
+            self.note_unknown("store", "the store has no series of this job's GPUs")
+        return (found or {}).get(window.job_id, [])
 
-    def measured_memory(self, job_id: int, start: int, end: int) -> int | None:
-        return self._ask_store(("memory", job_id, start), lambda store: store.peak_memory(job_id, start, end))
+    def measured_memory(self, window: Window) -> int | None:
+        found = self._ask_store(("memory", window), lambda store: store.peak_memory([window]))
+        return (found or {}).get(window.job_id)
 
     def running_use(self, job_id: int) -> RunningUse | None:
         use = self._ask("use", job_id, lambda poll: self._backend.running_use(job_id, poll))

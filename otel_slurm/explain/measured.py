@@ -1,6 +1,8 @@
 """Adds to a run what the node agents measured of it."""
 
-from otel_slurm.explain.lookup import Lookup
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from otel_slurm.explain.report import GpuUse, RunReport
 from otel_slurm.model.runs import Run
 
@@ -9,20 +11,33 @@ _IDLE_BELOW = 0.01
 _LEAST_MEASURED = 0.5  # of the run, before a GPU is called idle
 
 
-def add_measured(report: RunReport, run: Run, next_start: int | None, lookup: Lookup) -> None:
+class Window(NamedTuple):
+    """When one run's series were written."""
+
+    job_id: int
+    start: int
+    end: int
+
+
+class GpuTime(NamedTuple):
+    node: str
+    uuid: str
+    busy: float
+    measured: float
+
+
+def measured_window(run: Run, next_start: int | None, now: int) -> Window:
     """`next_start` is that of the job's next run, whose series have the same names."""
     assert run.start
-    end = (run.end or int(lookup.now)) + _LAST_READING
-    period = run.id, run.start, min(end, next_start or end)
-    report.memory_without_cache = lookup.measured_memory(*period)
-    if not run.resources.get("gpu") or (times := lookup.measured_gpus(*period)) is None:
-        return
-    if not times:
-        lookup.note_unknown("store", "the store has no series of this job's GPUs")
-        return
-    for gpu in times:
+    end = (run.end or now) + _LAST_READING
+    return Window(run.id, run.start, min(end, next_start or end))
+
+
+def add_measured(report: RunReport, memory: int | None, gpus: Sequence[GpuTime]) -> None:
+    report.memory_without_cache = memory
+    for gpu in gpus:
         mean = min(1.0, gpu.busy / gpu.measured)
-        idle = mean < _IDLE_BELOW and gpu.measured >= _LEAST_MEASURED * run.elapsed
+        idle = mean < _IDLE_BELOW and gpu.measured >= _LEAST_MEASURED * (report.elapsed or 0)
         report.gpus.append(
             GpuUse(
                 node=gpu.node,
@@ -32,5 +47,6 @@ def add_measured(report: RunReport, run: Run, next_start: int | None, lookup: Lo
                 idle=idle,
             )
         )
-    mean = sum(gpu.busy for gpu in times) / sum(gpu.measured for gpu in times)
-    report.gpu_utilization = round(min(1.0, mean), 3)
+    if gpus:
+        mean = sum(gpu.busy for gpu in gpus) / sum(gpu.measured for gpu in gpus)
+        report.gpu_utilization = round(min(1.0, mean), 3)

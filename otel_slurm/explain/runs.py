@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from otel_slurm.explain.advice import advise
 from otel_slurm.explain.endings import meaning_of
 from otel_slurm.explain.lookup import Lookup
-from otel_slurm.explain.measured import add_measured
+from otel_slurm.explain.measured import add_measured, measured_window
 from otel_slurm.explain.report import RunReport
 from otel_slurm.history.followed import run_of
 from otel_slurm.model import words
@@ -39,7 +39,9 @@ def run_reports(runs: Sequence[Run], memory_per: str, lookup: Lookup, measure: b
     for position, run in enumerate(started):
         report, later = run_report(run, memory_per), started[position + 1 :]
         if measure and len(later) < _RUNS_MEASURED:
-            add_measured(report, run, later[0].start if later else None, lookup)
+            window = measured_window(run, later[0].start if later else None, int(lookup.now))
+            memory = lookup.measured_memory(window)
+            add_measured(report, memory, lookup.measured_gpus(window) if run.resources.get("gpu") else [])
         report.start, report.end = lookup.shown_time(run.start), lookup.shown_time(run.end)
         report.advice = list(advise(report))
         reports.append(report)

@@ -1,13 +1,13 @@
-"""Asks a Prometheus for what the node agents measured of a run."""
+"""Asks a Prometheus for what the node agents measured of runs."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 import msgspec
 import requests
 from msgspec import Struct
 
 from otel_slurm.config.schema import Prometheus
+from otel_slurm.explain.measured import GpuTime, Window
 from otel_slurm.export.authorization import request_headers
 from otel_slurm.support.errors import ConfigError, SourceError
 from otel_slurm.support.http import DeadlineAdapter, new_session, read_body, root_cause
@@ -19,21 +19,6 @@ _BUSY = "slurm_node_job_gpu_busy_time_seconds_total"
 _MEASURED = "slurm_node_job_gpu_measured_time_seconds_total"
 _MEMORY = "slurm_node_job_memory_usage_peak_bytes"
 _LONGEST_ANSWER = 16 * MIB
-
-
-class _Window(NamedTuple):
-    """When one run's series were written."""
-
-    job_id: int
-    start: int
-    end: int
-
-
-class GpuTime(NamedTuple):
-    node: str
-    uuid: str
-    busy: float
-    measured: float
 
 
 class _Series(Struct):
@@ -56,26 +41,35 @@ class PrometheusStore:
         self._settings = settings
         self._cluster = cluster
 
-    def gpu_times(self, job_id: int, start: int, end: int) -> list[GpuTime]:
-        window = _Window(job_id, start, end)
-        busy, measured = self._totals(_BUSY, window), self._totals(_MEASURED, window)
-        return [GpuTime(*gpu, busy[gpu], measured[gpu]) for gpu in sorted(busy) if measured.get(gpu)]
+    def gpu_times(self, windows: Sequence[Window]) -> dict[int, list[GpuTime]]:
+        """By job id, of which each window must have its own."""
+        busy, measured = self._totals(_BUSY, windows), self._totals(_MEASURED, windows)
+        times: dict[int, list[GpuTime]] = {}
+        for gpu in sorted(busy):
+            if measured.get(gpu):
+                times.setdefault(gpu[0], []).append(GpuTime(*gpu[1:], busy[gpu], measured[gpu]))
+        return times
 
-    def peak_memory(self, job_id: int, start: int, end: int) -> int | None:
-        """That of the fullest node, without cache."""
-        window = _Window(job_id, start, end)
-        found = self._query(f"max_over_time({_samples(_MEMORY, window)})", window)
-        return max((int(series.value[1]) for series in found), default=None)
+    def peak_memory(self, windows: Sequence[Window]) -> dict[int, int]:
+        """That of each job's fullest node, without cache."""
+        found = self._query("max by (cluster, job_id) (max_over_time({0}))", _MEMORY, windows)
+        return {_job_id(series): int(series.value[1]) for series in found}
 
-    def _totals(self, counter: str, window: _Window) -> Mapping[tuple[str, str], float]:
+    def _totals(self, counter: str, windows: Sequence[Window]) -> Mapping[tuple[int, str, str], float]:
         """A counter starts at 0 with the run, and again when its agent restarts."""
-        samples = _samples(counter, window)
-        total = f"(increase({samples}) and resets({samples}) > 0) or max_over_time({samples})"
-        found = self._query(f"max by (cluster, node, gpu_uuid) ({total})", window)
-        return {(s.metric.get("node", ""), s.metric.get("gpu_uuid", "")): s.value[1] for s in found}
+        total = "(increase({0}) and resets({0}) > 0) or max_over_time({0})"
+        found = self._query(f"max by (cluster, job_id, node, gpu_uuid) ({total})", counter, windows)
+        return {
+            (_job_id(s), s.metric.get("node", ""), s.metric.get("gpu_uuid", "")): s.value[1] for s in found
+        }
 
-    def _query(self, expression: str, window: _Window) -> list[_Series]:
-        body = self._get({"query": expression, "time": str(window.end)})
+    def _query(self, expression: str, metric: str, windows: Sequence[Window]) -> list[_Series]:
+        """Asks for all windows at once. `expression` has {0} for the samples of one."""
+        if not windows:
+            return []
+        latest = max(window.end for window in windows)
+        query = " or ".join(expression.format(_samples(metric, window, latest)) for window in windows)
+        body = self._send({"query": query, "time": str(latest)}, "GET" if len(windows) == 1 else "POST")
         try:
             found = msgspec.json.decode(body, type=_Answer, strict=False).data.result
         except (msgspec.DecodeError, UnicodeError, RecursionError):
@@ -87,7 +81,7 @@ class PrometheusStore:
             raise SourceError("several clusters had a job with this id; name yours with --cluster")
         return found
 
-    def _get(self, parameters: dict[str, str]) -> bytes:
+    def _send(self, parameters: dict[str, str], method: str) -> bytes:
         settings = self._settings
         url = settings.url.rstrip("/") + "/api/v1/query"
         try:
@@ -104,8 +98,9 @@ class PrometheusStore:
                     session.cert = (settings.cert_file, settings.key_file)
                 proxy = settings.proxy
                 session.proxies = {"all": proxy} if proxy else requests.utils.get_environ_proxies(url)
-                answer = session.get(
-                    url, params=parameters, headers=headers, timeout=settings.timeout, stream=True
+                in_url, in_body = (parameters, None) if method == "GET" else (None, parameters)
+                answer = session.request(
+                    method, url, in_url, in_body, headers, timeout=settings.timeout, stream=True
                 )
                 body = read_body(answer, _LONGEST_ANSWER)
                 if connection.hung_up:
@@ -119,5 +114,11 @@ class PrometheusStore:
         return body
 
 
-def _samples(name: str, window: _Window) -> str:
-    return f'{name}{{job_id="{window.job_id:d}"}}[{max(1, window.end - window.start):d}s]'
+def _samples(name: str, window: Window, now: int) -> str:
+    offset = f" offset {now - window.end:d}s" if window.end < now else ""
+    return f'{name}{{job_id="{window.job_id:d}"}}[{max(1, window.end - window.start):d}s]{offset}'
+
+
+def _job_id(series: _Series) -> int:
+    text = series.metric.get("job_id", "")
+    return int(text) if text.isdecimal() else 0

@@ -51,6 +51,9 @@ class Run(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
             yield "billing", self.billing
 
 
+AnyRun = TypeVar("AnyRun", bound=Run)
+
+
 class AccountingQuery(NamedTuple):
     """What history wants of the accounting database in one reading."""
 

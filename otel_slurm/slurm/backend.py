@@ -27,6 +27,7 @@ class PollContext:
     # Another source's value; None if it failed. A second argument is the most seconds to wait.
     wait_for: Callable[..., Any] = lambda *_: None
     began: float = field(default_factory=time.monotonic)
+    most_memory: int | None = None  # a command that takes more bytes is ended
 
     @property
     def now(self) -> float:

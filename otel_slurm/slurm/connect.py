@@ -21,7 +21,7 @@ def connect(config: Config, cluster: Cluster, user_names: bool) -> tuple[JobBack
     if cluster.replay:
         recording = Recording.load(cluster.replay, config.max_reply_mib * MIB)
         return _backend(Replay(recording), config, cluster, True, recording), recording.time
-    return _backend(_transport(config, cluster), config, cluster, user_names), None
+    return _backend(open_transport(config, cluster), config, cluster, user_names), None
 
 
 def backend_settings(config: Config, cluster: Cluster, user_names: bool) -> object:
@@ -34,11 +34,11 @@ def connect_recording(config: Config, cluster: Cluster) -> tuple[Backend, Record
     """The recording fills as the backend is read."""
     uid = Caller.current(cluster.slurm_conf).uid
     recording = Recording("rest" if cluster.rest else "commands", time.time(), uid, {}, {})
-    recorder = Recorder(_transport(config, cluster), recording)
+    recorder = Recorder(open_transport(config, cluster), recording)
     return _backend(recorder, config, cluster, user_names=True), recording
 
 
-def _transport(config: Config, cluster: Cluster) -> Transport:
+def open_transport(config: Config, cluster: Cluster) -> Transport:
     withhold_secret_variables(config)
     max_bytes = config.max_reply_mib * MIB
     if not cluster.rest:

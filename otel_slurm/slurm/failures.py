@@ -34,6 +34,10 @@ class TokenProblem(SourceError):
     remedy = "get a new token with `scontrol token`, or set token_file or token_command so that it is renewed"
 
 
+class QueryTooWide(SourceError):
+    remedy = "raise MaxQueryTimeRange in slurmdbd.conf, or give the user AdminLevel=Operator"
+
+
 # Slurm has no exit status for a cause, only these words.
 _CAUSES: dict[str, type[SourceError]] = {
     "unable to contact slurm controller": ControllerUnreachable,
@@ -42,6 +46,7 @@ _CAUSES: dict[str, type[SourceError]] = {
     "invalid user id": UnknownUser,
     "malformed rpc of type response_assoc_mgr_info": UnknownUser,  # older releases answer with no content
     "configuration source": NoSlurmConf,
+    "too wide of a date range": QueryTooWide,
 }
 
 

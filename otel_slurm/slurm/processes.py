@@ -10,6 +10,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Generator, Iterator, Mapping
+from pathlib import Path
 
 from otel_slurm.slurm.backend import PollContext
 from otel_slurm.slurm.transport import Reply, Stream, TimedOut, TooLarge
@@ -19,6 +20,7 @@ from otel_slurm.support.units import MIB
 _START_KEPT = 16 * 1024
 _SMALL_READ = 32 * 1024
 _LARGEST_READ = 96 * 1024  # from 128 KiB on, each piece would get fresh pages from the kernel
+_MEMORY_CHECK = 0.01  # seconds; sacct can take a gigabyte in one
 
 _starting = threading.Semaphore(8)  # a command takes five more descriptors while it starts
 _WANTED_DESCRIPTORS = 8192  # children inherit the limit, and some close every descriptor below it
@@ -31,6 +33,10 @@ _one_ended = threading.Condition()
 
 class OutOfDescriptors(SourceError):
     remedy = "raise the agent's limit on open files (LimitNOFILE, or `ulimit -n`)"
+
+
+class TooMuchMemory(SourceError):
+    pass
 
 
 def raise_descriptor_limit() -> None:
@@ -132,7 +138,9 @@ class Processes:
             while selector.get_map():
                 if poll.remaining() <= 0:
                     raise TimedOut(name, poll)
-                for key, _ in selector.select(poll.remaining()):
+                if poll.most_memory and _memory_of(process) > poll.most_memory:
+                    raise TooMuchMemory(f"{name} needs more than {poll.most_memory // MIB} MiB of memory")
+                for key, _ in selector.select(_MEMORY_CHECK if poll.most_memory else poll.remaining()):
                     if not (chunk := os.read(key.fd, _LARGEST_READ)):
                         selector.unregister(key.fileobj)
                     if len(key.data) < _START_KEPT:
@@ -144,6 +152,11 @@ class Processes:
                         if len(chunk) < _SMALL_READ:
                             time.sleep(0.002)  # squeue writes 4 KiB at a time; waking for each costs more
         return bytes(stdout), bytes(stderr)
+
+
+def _memory_of(process: subprocess.Popen[bytes]) -> int:
+    resident_pages = Path(f"/proc/{process.pid}/statm").read_text().split()[1]
+    return int(resident_pages) * resource.getpagesize()
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from otel_slurm.model.jobs import Job
-from otel_slurm.model.runs import Run
+from otel_slurm.model.runs import AnyRun, Run
 from otel_slurm.slurm.backend import Parsed
 
 STEPS_REPLY = "accounting_steps"  # in a recording; further batches add .2, .3 and so on
@@ -30,8 +30,8 @@ class UseFetcher:
         self._final: dict[tuple[int, int, int | None], Run] = {}
 
     def add_use(
-        self, listed: Parsed[list[Run]], ask: Callable[[StepsQuery], Parsed[list[Run]]]
-    ) -> Parsed[list[Run]]:
+        self, listed: Parsed[list[AnyRun]], ask: Callable[[StepsQuery], Parsed[list[Run]]]
+    ) -> Parsed[list[AnyRun]]:
         """The listed runs with their use. `ask` gives the runs of some jobs, with what their steps used."""
         started = {_key(run): run for run in listed.value if run.start}
         self._final = {key: run for key, run in self._final.items() if key in started}
@@ -75,7 +75,7 @@ def _without_lost_use(runs: Iterable[Run]) -> Iterator[Run]:
         yield replace(run, **dict.fromkeys(_USE_BY_STEPS)) if follows_loss else run
 
 
-def _with_use(run: Run, measured: Run | None) -> Run:
+def _with_use(run: AnyRun, measured: Run | None) -> AnyRun:
     if not measured:
         return run
     use = {name: getattr(measured, name) for name in _USE_BY_STEPS}

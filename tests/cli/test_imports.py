@@ -22,6 +22,7 @@ def slow_libraries_in(log):
         ("job 16 --demo", set()),
         ("inventory --demo", set()),
         ("once --demo --format json", set()),
+        ("report --demo --format json", set()),
         ("once --demo", {"rich"}),
         ("once --demo --format prometheus", {"opentelemetry", "prometheus_client"}),
     ],
@@ -41,5 +42,5 @@ def test_an_agent_that_pushes_by_http_loads_no_grpc(tmp_path):
 
 def test_the_help_lists_every_command_and_a_typo_gets_the_nearest():
     listed = re.findall(r"^  (\w+) ", cli("--help").stdout.partition("Commands:")[2], re.MULTILINE)
-    assert listed == ["check", "inventory", "job", "node", "once", "record", "run"]
+    assert listed == ["check", "inventory", "job", "node", "once", "record", "report", "run"]
     assert cli("runn").stderr == "otel-slurm: No such command 'runn'. Did you mean 'run'?\n"

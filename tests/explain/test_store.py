@@ -14,7 +14,8 @@ GPU_JOB = 10
 
 
 def series(cluster, value):
-    return {"metric": {"cluster": cluster, "node": "gpu01", "gpu_uuid": "GPU-1"}, "value": [0, str(value)]}
+    labels = {"cluster": cluster, "job_id": str(GPU_JOB), "node": "gpu01", "gpu_uuid": "GPU-1"}
+    return {"metric": labels, "value": [0, str(value)]}
 
 
 def vector(*found):

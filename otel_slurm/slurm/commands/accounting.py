@@ -1,12 +1,12 @@
 """Reads ended runs from sacct."""
 
 import pwd
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from otel_slurm.model.names import NONE
-from otel_slurm.model.runs import Run
+from otel_slurm.model.runs import AnyRun, Run
 from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.commands.tables import parse_table, unguessable_delimiter
 from otel_slurm.slurm.formats import values
@@ -33,15 +33,15 @@ def window_command(start: int, end: int, version: str | None) -> tuple[str, ...]
 
     With the end states and both times, sacct gives the runs that ended in between, and no others.
     """
-    return _command((f"--starttime=uts{start}", f"--endtime=uts{end}", _END_STATES), False, version)
+    return command((f"--starttime=uts{start}", f"--endtime=uts{end}", _END_STATES), version)
 
 
 def jobs_command(job_ids: Iterable[int | str], version: str | None) -> tuple[str, ...]:
-    return _command(by_id(job_ids), False, version)
+    return command(by_id(job_ids), version)
 
 
 def steps_command(query: StepsQuery, version: str | None) -> tuple[str, ...]:
-    return _command((*by_id(query.jobs), f"--starttime=uts{query.since}", _END_STATES), True, version)
+    return command((*by_id(query.jobs), f"--starttime=uts{query.since}", _END_STATES), version, steps=True)
 
 
 def ids_command(job_ids: Iterable[str]) -> tuple[str, ...]:
@@ -66,9 +66,11 @@ def by_id(job_ids: Iterable[int | str]) -> tuple[str, ...]:
     return f"--jobs={','.join(map(str, job_ids))}", f"--endtime=uts{FAR_FUTURE}"
 
 
-def _command(selection: tuple[str, ...], steps: bool, version: str | None) -> tuple[str, ...]:
+def command(
+    selection: Sequence[str], version: str | None, more_columns: Sequence[str] = (), steps: bool = False
+) -> tuple[str, ...]:
     newer = [column for column, since in _NEWER_COLUMNS.items() if (version or "") >= since]
-    columns = ",".join([COLUMNS, *newer, *([STEP_COLUMNS] if steps else [])])
+    columns = ",".join([COLUMNS, *newer, *more_columns, *([STEP_COLUMNS] if steps else [])])
     return (
         "sacct",
         "--allusers",
@@ -101,7 +103,7 @@ def parse_runs(output: Output) -> Parsed[list[Run]]:
         job, is_step, _ = row["JobIDRaw"].partition(".")
         if not is_step:
             finish_run()
-            if run := _run(row):
+            if run := _ended_run(row):
                 runs.append(run)
                 job_row.update(row)
         elif job == job_row.get("JobIDRaw"):
@@ -143,12 +145,20 @@ def parse_step(row: dict[str, str]) -> Step:
     )
 
 
-def _run(row: dict[str, str]) -> Run | None:
-    end = values.timestamp(row["End"])
-    # A state may go on, as in "CANCELLED by 0".
-    state = values.shared(row["State"].partition(" ")[0].lower()) or None
-    if not end or state not in (*END_STATES, None):
-        return None
+def _ended_run(row: dict[str, str]) -> Run | None:
+    has_ended = values.timestamp(row["End"]) and _state(row["State"]) in (*END_STATES, None)
+    return build_run(row, Run) if has_ended else None
+
+
+@lru_cache(maxsize=256)
+def _state(text: str) -> str | None:
+    """Slurm's text may go on, as in "CANCELLED by 0"."""
+    return values.shared(text.partition(" ")[0].lower()) or None
+
+
+def build_run(row: dict[str, str], kind: type[AnyRun], **more: Any) -> AnyRun:
+    """Makes a Run of a row, or a subclass of it that has `more` fields."""
+    end, state = values.timestamp(row["End"]), _state(row["State"])
     # For a job that never ran, some releases give a start, and some an allocation.
     ran = bool(values.timestamp(row["Start"]) and row["AllocTRES"]) and row["NodeList"] != NO_NODES
     start = values.timestamp(row["Start"]) if ran else None
@@ -157,9 +167,9 @@ def _run(row: dict[str, str]) -> Run | None:
     array_id, array_task, tasks = _array(row["JobID"])
     exit_code, signal = exit_status(row["ExitCode"] if ran else "")
     minutes = row["TimelimitRaw"]
-    return Run(
+    return kind(
         id=values.count(row["JobIDRaw"]),
-        submit=submit or start or end,
+        submit=submit or start or end or 0,
         account=values.shared(row["Account"] or NONE),
         partition=values.shared(row["Partition"].partition(",")[0] or NONE),
         qos=values.shared(row["QOS"] or NONE),
@@ -183,6 +193,7 @@ def _run(row: dict[str, str]) -> Run | None:
         signal=signal,
         failed_node=values.name(row.get("FailedNode")) or None,
         cancelled_by=_cancelled_by(row),
+        **more,
     )
 
 

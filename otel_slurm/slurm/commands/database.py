@@ -10,7 +10,7 @@ from otel_slurm.model.cluster import SlurmSettings
 from otel_slurm.model.job_records import JobId
 from otel_slurm.model.jobs import Job
 from otel_slurm.model.nodes import Outage
-from otel_slurm.model.runs import AccountedRuns, Run
+from otel_slurm.model.runs import AccountedRuns, AnyRun, Run
 from otel_slurm.slurm.backend import Parsed, PollContext, joined
 from otel_slurm.slurm.commands import accounting, outages
 from otel_slurm.slurm.failures import AccessDenied
@@ -26,7 +26,7 @@ Pull = Callable[[str, tuple[str, ...], PollContext, Callable[[Output], Parsed[li
 # slurmdbd's own settings follow those of slurm.conf, so the last of each is the one that counts.
 DATABASE_SETTING = re.compile(r"^(PrivateData|SlurmUser|SLURMDBD_VERSION) *= *(.*)", re.MULTILINE)
 OPERATOR = re.compile(r"^(Operator|Administrator)$", re.MULTILINE)
-_SHOWS_WRONG_PRIVATE_DATA = "26.05"  # from then on, sacctmgr prints slurm.conf's value as slurmdbd's
+SHOWS_WRONG_PRIVATE_DATA = "26.05"  # from then on, sacctmgr prints slurm.conf's value as slurmdbd's
 _WORDS_OF_HISTORY = {"jobs", "events", "usage"}  # the others hide nothing that the agent reads from slurmdbd
 _PRIVACY_KEPT_SECONDS = 300
 _JOBS_PER_QUERY = 1000  # whose steps are asked for
@@ -60,9 +60,9 @@ class Database:
             with contextlib.suppress(NotOffered):  # by a recording
                 found = joined(found, self._ask_sacct("accounting_jobs", command, poll))
         if query.steps:
-            found = self._with_use(found, version, poll)
+            found = self.with_use(found, version, poll)
         shortfalls = found.shortfalls | self._privacy("jobs", poll)
-        if self._uid != 0 and (version or "") >= _SHOWS_WRONG_PRIVATE_DATA:
+        if self._uid != 0 and (version or "") >= SHOWS_WRONG_PRIVATE_DATA:
             shortfalls |= self._hidden_records.shortfalls(
                 found.value, lambda jobs: self._recorded(jobs, poll), poll
             )
@@ -70,7 +70,7 @@ class Database:
 
     def runs_of_job(self, job: JobId, version: str | None, poll: PollContext) -> Parsed[list[Run]]:
         listed = self._ask_sacct("accounting", accounting.jobs_command([str(job)], version), poll)
-        return self._with_use(listed, version, poll)
+        return self.with_use(listed, version, poll)
 
     def outages(self, poll: PollContext) -> Parsed[list[Outage]]:
         cluster = self._slurm_settings(poll).name
@@ -84,9 +84,9 @@ class Database:
         found.shortfalls |= self._privacy("events", poll)
         return found
 
-    def _with_use(
-        self, listed: Parsed[list[Run]], version: str | None, poll: PollContext
-    ) -> Parsed[list[Run]]:
+    def with_use(
+        self, listed: Parsed[list[AnyRun]], version: str | None, poll: PollContext
+    ) -> Parsed[list[AnyRun]]:
         return self._use.add_use(
             listed, lambda query: self._ask_sacct(query.name, accounting.steps_command(query, version), poll)
         )
@@ -104,7 +104,7 @@ class Database:
         return self._settings
 
     def _privacy(self, kind: str, poll: PollContext) -> dict[str, str]:
-        if (self._settings.version or "") >= _SHOWS_WRONG_PRIVATE_DATA:
+        if (self._settings.version or "") >= SHOWS_WRONG_PRIVATE_DATA:
             return {}
         with self._lock:
             if time.monotonic() >= self._hidden_until:
@@ -116,7 +116,7 @@ class Database:
     def _read_privacy(self, poll: PollContext) -> None:
         reply = self._ask("database_config", ("sacctmgr", "show", "config"), poll)
         settings = dict(DATABASE_SETTING.findall(reply.text))
-        if settings.get("SLURMDBD_VERSION", "") >= _SHOWS_WRONG_PRIVATE_DATA:  # the controller did not tell
+        if settings.get("SLURMDBD_VERSION", "") >= SHOWS_WRONG_PRIVATE_DATA:  # the controller did not tell
             return
         words = private_words(settings.get("PrivateData", "")) & _WORDS_OF_HISTORY
         is_slurm_user = self._uid == 0 or settings.get("SlurmUser", "").endswith(f"({self._uid})")

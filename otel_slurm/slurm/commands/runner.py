@@ -11,7 +11,7 @@ from otel_slurm.slurm.transport import Reply, Stream
 from otel_slurm.support.errors import SetupError
 
 _SCRUBBED = (
-    *("SQUEUE_", "SINFO_", "SACCT_", "SCONTROL_", "SSHARE_", "SSTAT_"),  # filter or multiply rows, silently
+    *("SQUEUE_", "SINFO_", "SACCT_", "SCONTROL_", "SSHARE_", "SSTAT_", "SREPORT_"),  # filter or multiply rows
     "SLURM_CLUSTERS",
     "SLURM_JWT",  # would replace munge: it expires, slurmd refuses it, and it may be another cluster's
 )
@@ -54,9 +54,10 @@ class Runner:
 
     def stream(self, name: str, request: tuple[str, ...], poll: PollContext) -> Stream:
         program = f"{self._folder}/{request[0]}" if self._folder else request[0]
-        return Stream(
-            request, self._processes.output(program, request, poll, slurm_environment(self._cluster))
-        )
+        environment = slurm_environment(self._cluster)
+        if request[0] == "sreport":  # it rounds to local hours, which are not UTC's in every zone
+            environment["TZ"] = os.environ.get("TZ", ":/etc/localtime")
+        return Stream(request, self._processes.output(program, request, poll, environment))
 
     def close(self) -> None:
         self._processes.close()

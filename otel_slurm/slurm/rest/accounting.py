@@ -1,13 +1,14 @@
 """Reads finished runs from the accounting database."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 from msgspec import Struct
 
 from otel_slurm.model.jobs import FINISHED_STATES
 from otel_slurm.model.names import NONE
-from otel_slurm.model.runs import AccountingQuery, Run
+from otel_slurm.model.runs import AccountingQuery, AnyRun, Run
 from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.formats.job_fields import looks_like_cron
@@ -18,6 +19,8 @@ from otel_slurm.slurm.rest import fields
 from otel_slurm.slurm.rest.fields import ExitCode, Number, Words, decode_rows
 from otel_slurm.slurm.rest.replies import Envelope, rows
 from otel_slurm.support.errors import SourceError
+
+Record = TypeVar("Record", bound="RestRun")
 
 
 class Tres(Struct):
@@ -41,6 +44,7 @@ class Times(Struct, frozen=True):
     start: Number = None
     end: Number = None
     elapsed: Number = None
+    suspended: Number = None
     limit: Number = None
     total: CpuTime = CpuTime()
 
@@ -100,25 +104,28 @@ class _Id(Struct):
 
 
 def window_path(version: int, cluster: str | None, query: AccountingQuery) -> str:
-    search: dict[str, object] = {"start_time": f"uts{query.start}", "end_time": f"uts{query.end}"}
-    if version >= 40:
-        search["state"] = [state.upper() for state in END_STATES]
-    else:  # it takes no other states; the backend asks for the other runs by job id
-        search["state"] = ",".join(FINISHED_STATES).upper()
+    # An old API takes no other states; the backend asks for the other runs by job id.
+    states = END_STATES if version >= 40 else FINISHED_STATES
+    return states_path(version, cluster, states, query.start, query.end)
+
+
+def states_path(version: int, cluster: str | None, states: Sequence[str], start: int, end: int) -> str:
+    search: dict[str, object] = {"start_time": f"uts{start}", "end_time": f"uts{end}"}
+    search["state"] = [state.upper() for state in states] if version >= 40 else ",".join(states).upper()
     # skip_steps also turns off two defaults, so they are asked for again. Before 24.05.4 such a query
     # returns no runs at all.
     if version >= 42:
         search |= dict.fromkeys(("skip_steps", "show_duplicates", "disable_truncate_usage_time"), "true")
-    return _search_path(search, cluster)
+    return search_path(search, cluster)
 
 
 def jobs_path(version: int, cluster: str | None, jobs: Sequence[str], since: int) -> str:
     """The runs of these jobs that had not ended before `since`, with their steps from then on."""
     times = {"start_time": f"uts{since}", "end_time": f"uts{FAR_FUTURE}"}
-    return _search_path({"step": jobs if version >= 40 else ",".join(jobs), **times}, cluster)
+    return search_path({"step": jobs if version >= 40 else ",".join(jobs), **times}, cluster)
 
 
-def _search_path(search: Mapping[str, object], cluster: str | None) -> str:
+def search_path(search: Mapping[str, object], cluster: str | None) -> str:
     return "/slurmdb/{}/jobs?" + urlencode(
         {**search, **({"cluster": cluster} if cluster else {})}, doseq=True
     )
@@ -134,17 +141,21 @@ def is_of_another_cluster(in_record: str | None, own: str | None) -> bool:
 
 
 def parse_runs(envelope: Envelope, cluster: str | None = None, with_steps: bool = False) -> Parsed[list[Run]]:
-    """Asked for a job id, or without a cluster's name, the database answers for all its clusters.
+    """The ended runs. Steps are read only `with_steps`, as old versions send them cut by the window."""
+    return parse_own_runs(envelope, cluster, RestRun, lambda run: _ended_run(run, with_steps))
 
-    Older versions send steps unasked, and cut by the window, so they are read only `with_steps`.
-    """
+
+def parse_own_runs(
+    envelope: Envelope, cluster: str | None, shape: type[Record], build: Callable[[Record], AnyRun | None]
+) -> Parsed[list[AnyRun]]:
+    """Asked for a job id, or without a cluster's name, the database answers for all its clusters."""
     clusters = set()
 
-    def own_run(run: RestRun) -> Run | None:
+    def own_run(run: Record) -> AnyRun | None:
         clusters.add(run.cluster)
-        return None if is_of_another_cluster(run.cluster, cluster) else _run(run, with_steps)
+        return None if is_of_another_cluster(run.cluster, cluster) else build(run)
 
-    found = decode_rows(rows(envelope.jobs, "jobs"), RestRun, own_run, all_may_be_bad=True)
+    found = decode_rows(rows(envelope.jobs, "jobs"), shape, own_run, all_may_be_bad=True)
     if not cluster and len(clusters) > 1:
         raise SourceError(
             "the database holds several clusters, and this API names its own only once it has a job"
@@ -160,12 +171,27 @@ def _amount(tres: tuple[Tres, ...], key: str, unlisted: int | None = None) -> in
     return next((fields.integer(item.count) for item in tres if item.key == key), unlisted)
 
 
-def _run(run: RestRun, with_steps: bool) -> Run | None:
-    end = fields.timestamp(run.time.end)
-    words = [word.lower() for word in fields.words(run.state.current)]
-    state = next((word for word in ("requeued", "resizing", *FINISHED_STATES) if word in words), None)
-    if not (end and state):
+def _ended_run(record: RestRun, with_steps: bool) -> Run | None:
+    if not (fields.timestamp(record.time.end) and _state(record) in END_STATES):
         return None
+    run = build_run(record, Run)
+    if not with_steps:
+        return run
+    steps = [_step(step) for step in record.steps or ()]
+    total_cpu = int(sum(step.cpu_time or 0 for step in steps) * 1000) / 1000  # as sacct prints it
+    return with_use(run, steps, total_cpu, _amount(record.tres.allocated, "energy"))
+
+
+def _state(record: RestRun) -> str | None:
+    """A record has a base state and flags, of which the flag says more."""
+    words = [word.lower() for word in fields.words(record.state.current)]
+    known = ("requeued", "resizing", *FINISHED_STATES, "revoked")
+    return next((word for word in (*known, *words) if word in words), None)
+
+
+def build_run(run: RestRun, kind: type[AnyRun], **more: Any) -> AnyRun:
+    """Makes a Run of a record, or a subclass of it that has `more` fields."""
+    end, state = fields.timestamp(run.time.end), _state(run)
     ran = bool(fields.timestamp(run.time.start) and run.tres.allocated) and run.nodes != NO_NODES
     start = fields.timestamp(run.time.start) if ran else None
     submit, eligible = fields.timestamp(run.time.submission), fields.timestamp(run.time.eligible)
@@ -178,9 +204,9 @@ def _run(run: RestRun, with_steps: bool) -> Run | None:
     # Before v0.0.40, where the code is a bare number, slurmrestd gives 0 whatever the job exited with.
     if state != "completed" and getattr(run.exit_code, "return_code", None) == 0:
         exit_code = None
-    whole = Run(
+    return kind(
         id=fields.required(run.job_id, "job_id"),
-        submit=submit or start or end,
+        submit=submit or start or end or 0,
         account=values.shared(run.account or NONE),
         partition=values.shared((run.partition or NONE).partition(",")[0]),
         qos=values.shared(run.qos or NONE),
@@ -204,12 +230,8 @@ def _run(run: RestRun, with_steps: bool) -> Run | None:
         signal=signal,
         failed_node=run.failed_node or None,
         cancelled_by=(run.kill_request_user or None) if state == "cancelled" else None,
+        **more,
     )
-    if not with_steps:
-        return whole
-    steps = [_step(step) for step in run.steps or ()]
-    total_cpu = int(sum(step.cpu_time or 0 for step in steps) * 1000) / 1000  # as sacct prints it
-    return with_use(whole, steps, total_cpu, _amount(run.tres.allocated, "energy"))
 
 
 def _count_tasks(tasks: str | None) -> int:

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from otel_slurm.model.accounts import Limit
 from otel_slurm.model.cluster import Partition, SlurmSettings
 from otel_slurm.model.jobs import Job
-from otel_slurm.model.runs import AccountedRuns, Run
+from otel_slurm.model.runs import AccountedRuns, AnyRun, Run
 from otel_slurm.model.scheduler import Controller
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.slurm.backend import Parsed, PollContext, joined
@@ -166,7 +166,7 @@ class RestBackend:
         earlier = {(run.id, run.submit): run for run in found.value if run.state in ("requeued", "resizing")}
         return Parsed([run for key, run in earlier.items() if key not in known], found.shortfalls)
 
-    def _with_use(self, listed: Parsed[list[Run]], poll: PollContext) -> Parsed[list[Run]]:
+    def _with_use(self, listed: Parsed[list[AnyRun]], poll: PollContext) -> Parsed[list[AnyRun]]:
         def ask(query: StepsQuery) -> Parsed[list[Run]]:
             envelope = self._by_id(query.name, query.jobs, query.since, poll)
             return accounting.parse_runs(envelope, self.cluster_name(), with_steps=True)

@@ -46,12 +46,19 @@ class RestClient(Transport):
             raise AuthError(f"its expiry time has passed, and slurmrestd answered {reply.status}")
         return reply
 
+    def user_name(self, poll: PollContext) -> str | None:
+        return self._user_of(self._token.get(poll))
+
     def close(self) -> None:
         self._token.close()
         with self._lock:
             self._closed = True
             for connection in self._connections:
                 connection.hang_up()
+
+    def _user_of(self, token: str) -> str | None:
+        user = self._settings.user or claims(token).get("sun")
+        return user if isinstance(user, str) and user.isascii() and user.isprintable() else None
 
     def _get(self, path: str, token: str, poll: PollContext) -> Reply:
         with contextlib.suppress(_Dropped):
@@ -90,8 +97,7 @@ class RestClient(Transport):
 
     def _send(self, connection: DeadlineAdapter, path: str, token: str, timeout: float) -> requests.Response:
         headers = {"X-SLURM-USER-TOKEN": token, "Accept": "application/json"}
-        user = self._settings.user or claims(token).get("sun")  # 22.05 insists on a name
-        if isinstance(user, str) and user.isascii() and user.isprintable():
+        if user := self._user_of(token):  # 22.05 insists on a name
             headers["X-SLURM-USER-NAME"] = user
         with new_session(self._settings.ca_file) as session:
             request = session.prepare_request(requests.Request("GET", self._base + path, headers))

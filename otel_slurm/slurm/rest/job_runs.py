@@ -1,4 +1,4 @@
-"""Reads one job's runs from the accounting database, with what the job goes by."""
+"""Reads runs from the accounting database together with what their jobs go by, such as names."""
 
 from itertools import groupby
 
@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from otel_slurm.model.job_records import Identity, PastRun
 from otel_slurm.model.names import NONE
+from otel_slurm.model.periods import ListedRun
 from otel_slurm.model.runs import Run
 from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.formats.job_options import memory_unit_in, output_path
@@ -36,6 +37,27 @@ class _Names(Struct):
     working_directory: str | None = None
 
 
+class _NamedRun(accounting.RestRun):
+    name: str | None = None
+    het: _Heterogeneous = _Heterogeneous()
+    required: _Required = _Required()
+    submit_line: str | None = None
+
+
+def parse_listed_runs(envelope: Envelope, cluster: str | None) -> Parsed[list[ListedRun]]:
+    def build(record: _NamedRun) -> ListedRun:
+        return accounting.build_run(
+            record,
+            ListedRun,
+            shown_id=str(_identity(fields.required(record.job_id, "job_id"), record)),
+            suspended=fields.integer(record.time.suspended) or 0,
+            name=record.name,
+            memory_per=_memory_per(record),
+        )
+
+    return accounting.parse_own_runs(envelope, cluster, _NamedRun, build)
+
+
 def parse_past_runs(envelope: Envelope, cluster: str | None) -> Parsed[list[PastRun]]:
     """The database answers for all its clusters."""
     named = [(decode_object(row, _Names, "job"), row) for row in rows(envelope.jobs, "jobs")]
@@ -55,13 +77,21 @@ def parse_past_runs(envelope: Envelope, cluster: str | None) -> Parsed[list[Past
 
 
 def _named(run: Run, names: _Names) -> PastRun:
-    tasks = _task_list(names.array.task or "") if run.array_task is None else str(run.array_task)
-    identity = Identity(run.id, run.array_id, tasks, fields.integer(names.het.job_id) or None, names.name)
+    identity = _identity(run.id, names)
     output = output_path(names.stdout or "", names.working_directory or "", identity, run.user)
-    per_cpu = fields.integer(names.required.memory_per_cpu)
-    return PastRun(
-        identity, run, output, memory_unit_in(names.submit_line or "") or ("cpu" if per_cpu else "")
-    )
+    return PastRun(identity, run, output, _memory_per(names))
+
+
+def _identity(job_id: int, record: _Names | _NamedRun) -> Identity:
+    array_id = fields.integer(record.array.job_id) or None
+    task = fields.integer(record.array.task_id) if array_id else None
+    tasks = _task_list(record.array.task or "") if task is None else str(task)
+    return Identity(job_id, array_id, tasks, fields.integer(record.het.job_id) or None, record.name)
+
+
+def _memory_per(record: _Names | _NamedRun) -> str:
+    per_cpu = fields.integer(record.required.memory_per_cpu)
+    return memory_unit_in(record.submit_line or "") or ("cpu" if per_cpu else "")
 
 
 def _open_run(row: msgspec.Raw) -> Run:

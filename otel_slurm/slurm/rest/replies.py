@@ -11,7 +11,7 @@ from otel_slurm.support.errors import SourceError
 from otel_slurm.support.text import one_line
 
 _AUTH_WORDS = re.compile(r"authenticat|token|jwt|credential", re.IGNORECASE)
-_OTHER_CAUSE = re.compile(r"Unable to contact slurm controller|permission denied", re.IGNORECASE)
+_OTHER_CAUSE = re.compile(r"Unable to contact slurm controller|permission denied|Too wide", re.IGNORECASE)
 _NOTHING_FOUND = 9003
 # slurmrestd answers these with a list even if it is empty, so "no content" is somebody else's answer.
 _NEVER_WITHOUT_CONTENT = re.compile(r"/slurm/[^/]+/(jobs|nodes|partitions)")
@@ -69,9 +69,13 @@ class Envelope(Struct):
     associations: list[msgspec.Raw] | None = None
     qos: list[msgspec.Raw] | None = None
     old_qos: list[msgspec.Raw] | None = field(name="QOS", default=None)
+    clusters: list[msgspec.Raw] | None = None
+    users: list[msgspec.Raw] | None = None
+    tres: list[msgspec.Raw] | None = field(name="TRES", default=None)
     shares: msgspec.Raw = msgspec.Raw(b"null")
     statistics: msgspec.Raw = msgspec.Raw(b"null")
     slurm_conf: msgspec.Raw = msgspec.Raw(b"null")
+    slurmdbd_conf: msgspec.Raw = msgspec.Raw(b"null")
 
     @property
     def release(self) -> Release:

@@ -1,0 +1,1 @@
+"""The generated history that `report --demo` shows."""

@@ -1,0 +1,1 @@
+"""Writes a report for a terminal, as CSV, as JSON or as HTML."""

@@ -1,0 +1,85 @@
+"""A report's connection to Slurm, and its list of what could not be known."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+from otel_slurm.model.cluster import SlurmSettings
+from otel_slurm.model.nodes import Node
+from otel_slurm.model.periods import DatabaseFacts
+from otel_slurm.model.snapshot import SourceName
+from otel_slurm.slurm.backend import PollContext, describe
+from otel_slurm.slurm.clock import SlurmClock
+from otel_slurm.slurm.period_backend import PeriodBackend
+from otel_slurm.slurm.transport import TimedOut
+from otel_slurm.support.errors import AgentError, NotOffered, SourceError
+
+Value = TypeVar("Value")
+
+_UNTOLD = DatabaseFacts(False, is_coordinator=True, private_data=None, retention=None, tracks_gpus=None)
+
+
+class Source:
+    """Accounting must answer. The controller only adds to that, so a report also works while it is down."""
+
+    def __init__(self, backend: PeriodBackend, timeout: float) -> None:
+        self.backend = backend
+        self.unknown: dict[str, str] = {}  # a sentence for each thing that is missing or in doubt
+        self.controller_error: str | None = None
+        self.backlog = 0  # messages that the controller has not yet handed to slurmdbd
+        self._timeout = timeout
+        self._clock = SlurmClock()
+        try:
+            diag = self.ask(lambda poll: backend.read("diag", poll), timeout=timeout / 5)
+            self.backlog = int(diag.value.stats.get("dbd_agent_queue_size") or 0)
+        except (SourceError, NotOffered) as error:
+            self.controller_error = str(error)
+        self.now = int(self._clock.at(time.monotonic()))
+
+    def ask(
+        self, query: Callable[[PollContext], Value], timeout: float = 0, most_memory: int | None = None
+    ) -> Value:
+        """Each query has the whole timeout to itself."""
+        try:
+            return query(PollContext(timeout or self._timeout, self._clock, most_memory=most_memory))
+        except (ValueError, LookupError) as error:
+            raise SourceError(f"Slurm's reply is unreadable: {describe(error)}") from None
+
+    def note(self, subject: str, sentence: str) -> None:
+        self.unknown.setdefault(subject, sentence)
+
+    @cached_property
+    def facts(self) -> DatabaseFacts:
+        try:
+            return self.ask(self.backend.facts)
+        except (NotOffered, TimedOut) as error:
+            raise AgentError(f"a report needs Slurm's accounting, which cannot be read: {error}") from None
+        except SourceError as error:
+            self.note("settings", f"slurmdbd's settings could not be read: {error}")
+            return _UNTOLD
+
+    @cached_property
+    def settings(self) -> SlurmSettings:
+        return self._from_controller("config") or SlurmSettings()
+
+    @cached_property
+    def nodes(self) -> Sequence[Node] | None:
+        """As they are today. None if the controller does not show them."""
+        return self._from_controller("nodes") or None
+
+    @cached_property
+    def account_parents(self) -> Mapping[str, str]:
+        return self.ask(self.backend.account_parents)
+
+    @property
+    def cluster_name(self) -> str | None:
+        return self.backend.cluster_name() or self.settings.name
+
+    def _from_controller(self, name: SourceName) -> Any:
+        if not self.controller_error:
+            try:
+                return self.ask(lambda poll: self.backend.read(name, poll)).value
+            except (SourceError, NotOffered):
+                pass  # whoever needs it says what is unknown without it
+        return None

@@ -1,0 +1,157 @@
+"""Asks sacct, sacctmgr and sreport about a past period."""
+
+import pwd
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import get_args
+
+from otel_slurm.model.nodes import Outage
+from otel_slurm.model.periods import (
+    Charge,
+    ClusterSize,
+    DatabaseFacts,
+    ListedRun,
+    RecordKind,
+    Retention,
+    RunKey,
+    RunsQuery,
+)
+from otel_slurm.slurm.backend import Parsed, PollContext
+from otel_slurm.slurm.commands import accounting, outages
+from otel_slurm.slurm.commands.database import OPERATOR, SHOWS_WRONG_PRIVATE_DATA
+from otel_slurm.slurm.commands.one_job import CommandJobBackend
+from otel_slurm.slurm.commands.tables import parse_table
+from otel_slurm.slurm.formats import values
+from otel_slurm.slurm.formats.job_options import memory_unit_in
+from otel_slurm.slurm.formats.tres import split_tres
+from otel_slurm.slurm.privacy import private_words
+from otel_slurm.slurm.run_use import accounting_id
+from otel_slurm.support.errors import SourceError
+
+_SETTING = re.compile(r"^(\w+) *= *(.*)", re.MULTILINE)
+_RETENTION = re.compile(r"(\d+) (hours|days|months)")
+_SACCTMGR = ("sacctmgr", "--noheader", "--parsable2", "show")
+
+
+class CommandPeriodBackend(CommandJobBackend):
+    runs_per_query = 20_000
+    _name: str | None = None  # the cluster's
+
+    def facts(self, poll: PollContext) -> DatabaseFacts:
+        self._version = self._sacct_version(poll)
+        # slurmdbd's own settings follow those of slurm.conf, so the last of each is the one that counts.
+        settings = dict(_SETTING.findall(self._ask("database_config", (*_SACCTMGR, "config"), poll).text))
+        user = self._show(poll, "user", f"users={self._caller.name}", "withcoord", "format=AdminLevel,Coord")
+        level, accounts = user[0] if user else ("", "")
+        tells_private_data = settings.get("SLURMDBD_VERSION", "") < SHOWS_WRONG_PRIVATE_DATA
+        kept = {
+            kind: _RETENTION.match(settings.get(f"Purge{kind}After", "")) for kind in get_args(RecordKind)
+        }
+        return DatabaseFacts(
+            is_privileged=self._caller.uid == 0
+            or settings.get("SlurmUser", "").endswith(f"({self._caller.uid})")
+            or bool(OPERATOR.match(level)),
+            is_coordinator=bool(accounts),
+            private_data=private_words(settings.get("PrivateData", "")) if tells_private_data else None,
+            retention={kind: Retention(int(match[1]), match[2]) for kind, match in kept.items() if match},
+            tracks_gpus=["gres", "gpu"] in self._show(poll, "tres", "format=Type,Name"),
+            longest_query=values.optional_duration(settings.get("MaxQueryTimeRange")),
+        )
+
+    def runs(self, query: RunsQuery, poll: PollContext) -> Parsed[list[ListedRun]]:
+        selection = (
+            f"--starttime=uts{query.start}",
+            f"--endtime=uts{query.end}",
+            f"--state={','.join(query.states)}",
+        )
+        # Text may hold a line break, so it must not be the last column.
+        columns = ("JobName", "SubmitLine", "Suspended") if query.with_text else ("Suspended",)
+        command = accounting.command((*_users(query.users), *selection), self._version, columns)
+        parse = partial(parse_table, first_column="JobIDRaw", parse=_listed_run, all_may_be_bad=True)
+        found: Parsed[list[ListedRun]] = self._pull("accounting", command, poll, parse)
+        return self._flag_unknown_error("accounting", found)
+
+    def with_use(self, runs: list[ListedRun], poll: PollContext) -> Parsed[list[ListedRun]]:
+        return self._database.with_use(Parsed(runs), self._version, poll)
+
+    def suspended_before(
+        self, runs: Sequence[ListedRun], moment: int, poll: PollContext
+    ) -> Mapping[RunKey, int]:
+        selection = (
+            f"--jobs={','.join(map(accounting_id, runs))}",
+            f"--starttime=uts{min(run.start or run.submit for run in runs)}",
+            f"--endtime=uts{moment}",
+            "--truncate",
+        )
+        command = accounting.command(selection, self._version, ("Suspended",))
+        found = parse_table(self._ask("suspensions", command, poll), "JobIDRaw", _listed_run)
+        return {run.key: run.suspended for run in found.value}
+
+    def outages(self, start: int, end: int, poll: PollContext) -> Parsed[list[Outage]]:
+        command = (*outages.outages_command(self._own_name(poll), start), f"end=uts{end}")
+        return outages.parse_outages(self._ask("outages", command, poll))
+
+    def sizes(self, since: int, poll: PollContext) -> list[ClusterSize]:
+        selection = ("event=cluster", f"clusters={self._own_name(poll)}", f"start=uts{since}")
+        sizes = []
+        for start, end, state, text in self._show(
+            poll, "event", *selection, "format=TimeStart,TimeEnd,StateRaw,TRES"
+        ):
+            if state == "0":  # the others say that the controller was down
+                tres = split_tres(text)
+                cpus, gpus = values.quantity(tres.get("cpu", "0")), tres.get("gres/gpu")
+                gpu_count = None if gpus is None else values.quantity(gpus)
+                sizes.append(ClusterSize(int(start), values.timestamp(end), cpus, gpu_count))
+        return sizes
+
+    def account_parents(self, poll: PollContext) -> Mapping[str, str]:
+        selection = (f"clusters={self._own_name(poll)}", "withdeleted")
+        rows = self._show(poll, "association", *selection, "format=Account,User,ParentName")
+        return {row[0]: row[2] for row in rows if len(row) == 3 and not row[1]}
+
+    def has_reservations(self, start: int, end: int, poll: PollContext) -> bool:
+        selection = (f"clusters={self._own_name(poll)}", f"start=uts{start}", f"end=uts{end}")
+        return bool(self._show(poll, "reservation", *selection, "format=TimeStart"))
+
+    def charges(self, start: int, end: int, poll: PollContext) -> list[Charge]:
+        command = (
+            *("sreport", "--noheader", "--parsable2", "--local", "-t", "seconds", "--tres=cpu,gres/gpu"),
+            *("cluster", "AccountUtilizationByUser", f"start=uts{start}", f"end=uts{end}"),
+            "format=Accounts,Login,TresName,Used",
+        )
+        rows = (line.rsplit("|", 3) for line in self._ask("charges", command, poll).text.splitlines())
+        return [
+            Charge(account, user, tres.removeprefix("gres/"), int(used)) for account, user, tres, used in rows
+        ]
+
+    def _show(self, poll: PollContext, entity: str, *words: str) -> list[list[str]]:
+        reply = self._ask(f"database_{entity}", (*_SACCTMGR, entity, *words), poll)
+        return [line.split("|") for line in reply.text.splitlines()]
+
+    def _own_name(self, poll: PollContext) -> str:
+        """slurm.conf has the name even while the controller is down, but not every host has that file."""
+        self._name = self._name or self.cluster_name() or self.read("config", poll).value.name
+        if not self._name:
+            raise SourceError("sacctmgr was not run, because the cluster's name could not be read")
+        return self._name
+
+
+def _users(names: Sequence[str]) -> tuple[str, ...]:
+    """sacct's option for these users. It would refuse a name that this host does not know, so then none."""
+    try:
+        return (f"--uid={','.join(str(pwd.getpwnam(name).pw_uid) for name in names)}",) if names else ()
+    except (KeyError, ValueError):
+        return ()
+
+
+def _listed_run(row: dict[str, str]) -> ListedRun:
+    suspended = row["Suspended"]
+    return accounting.build_run(
+        row,
+        ListedRun,
+        shown_id=row["JobID"],
+        suspended=0 if suspended == "00:00:00" else int(values.duration(suspended)),
+        name=row.get("JobName"),
+        memory_per=memory_unit_in(row["SubmitLine"]) if "SubmitLine" in row else "",
+    )

@@ -111,7 +111,7 @@ def _alerts() -> Iterator[str]:
                 (
                     f"`{rule['alert']}`",
                     rule["labels"]["severity"],
-                    conditions[rule["alert"]],
+                    conditions[rule["alert"]][0].upper() + conditions[rule["alert"]][1:],
                     rule.get("for", ""),
                     re.sub(r"{{ \$labels\.(\w+) }}", lambda m: m[1].upper(), rule["annotations"]["action"]),
                 )

@@ -31,11 +31,12 @@ def pending_jobs(slurm):
     return len(slurm.run("squeue --all --array --noheader --states=pending").splitlines())
 
 
-@pytest.mark.parametrize("block", blocks_in("console", "README.md"), ids=lambda block: block.split()[2])
+@pytest.mark.parametrize("block", blocks_in("console", "README.md"), ids=["job", "report"])
 def test_the_readme_shows_what_the_program_prints(block):
-    command, *shown = without_dates(block).splitlines()
-    done = cli(*block.splitlines()[0].split()[2:])
-    assert command.startswith("$ .venv/bin/otel-slurm ") and done.returncode == 0, done.stderr
+    variables, arguments = re.match(r"\$ (.*)\.venv/bin/otel-slurm (.*)", block).groups()
+    done = cli(*arguments.split(), env=dict(word.split("=") for word in variables.split()))
+    assert done.returncode == 0, done.stderr
+    shown = without_dates(block).splitlines()[1:]
     printed = "".join(f"{line.rstrip()}\n" for line in without_dates(done.stdout).splitlines())
     pattern = "".join(r"(.*\n)+" if line == "..." else re.escape(line) + r"\n" for line in shown)
     assert re.fullmatch(pattern, printed), printed

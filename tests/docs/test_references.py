@@ -24,6 +24,7 @@ TABLES = {
     "[events]": schema.Events,
     "[node]": schema.NodeSettings,
     "[prometheus]": schema.Prometheus,
+    "[[prices]]": schema.Price,
 }
 MANUAL = [page for page in PAGES if page.name not in ("CHANGELOG.md", "CONTRIBUTING.md")]
 

@@ -15,6 +15,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import requests
 
@@ -57,6 +58,28 @@ _PER_ACCOUNT = (
 )
 
 
+class Visit(NamedTuple):
+    size: int
+    seconds: float
+
+
+def visit_status_page(agent: RunningAgent) -> Visit:
+    began = time.perf_counter()
+    response = get(f"{agent.url}/")
+    seconds = time.perf_counter() - began
+    if "Jobs running" not in response.text:
+        raise SystemExit(f"the status page has no reading:\n{response.text}")
+    return Visit(len(response.content), seconds)
+
+
+def print_visits(visits: list[Visit]) -> None:
+    """The first request also loads Jinja2 and compiles the templates."""
+    first, *later = (round(1000 * visit.seconds) for visit in visits)
+    print_heading("Status page kB", "First request ms", "Later, median ms", "Later, longest ms")
+    times = [round(statistics.median(later)), max(later)] if later else ["", ""]
+    print_row([round(max(visit.size for visit in visits) / 1000), first, *times])
+
+
 class Bench:
     def __init__(self, cluster: BusyCluster, folder: Path, interval: float, peer_gap: float) -> None:
         self._cluster, self._folder, self._interval, self._peer_gap = cluster, folder, interval, peer_gap
@@ -78,7 +101,10 @@ class Bench:
             self._folder, "--log-level", "debug", *flags, config=config, env=self._cluster.env
         )
 
-    def agent(self, name: str, *flags: object, count: int = _READINGS) -> Page:
+    def agent(
+        self, name: str, *flags: object, count: int = _READINGS, visits: list[Visit] | None = None
+    ) -> Page:
+        """With `visits`, it also asks for the status page after each reading, and adds what it saw."""
         with self._start_agent(*flags) as agent:
             # The first reading builds every series, and the second the counters'.
             wait_for_readings(agent, 2)
@@ -88,6 +114,8 @@ class Bench:
                 if readings(agent) > (done := next(expected)):
                     raise SystemExit("the churn and the floor took longer than --interval; raise it")
                 wait_for_readings(agent, done + 1)
+                if visits is not None:  # so that the page's cost is a part of the reading's
+                    visits.append(visit_status_page(agent))
 
             return self._measure(name, agent, f"{agent.url}/metrics", next_reading, count)
 
@@ -194,9 +222,9 @@ def measure(cluster: BusyCluster, folder: Path, options: argparse.Namespace) -> 
                 *("", "CPU s", "Floor s", "Times the floor", "RPCs", "Job lists", "Scrape ms"),
                 *("Peak MiB", "With commands, MiB", "Series"),
             )
-        page = None
+        page, visits = None, list[Visit]()
         if "reading" in parts:
-            page = bench.agent("otel-slurm", *push, count=options.readings)
+            page = bench.agent("otel-slurm", *push, count=options.readings, visits=visits)
         if "variants" in parts:
             grpc = ("--otlp-endpoint", sink.grpc_url, "--otlp-protocol", "grpc")
             bench.agent("with OTLP/gRPC", *grpc)
@@ -204,6 +232,7 @@ def measure(cluster: BusyCluster, folder: Path, options: argparse.Namespace) -> 
         for peer in options.peer:
             bench.peer(*peer)
         if page:
+            print_visits(visits)
             _print_what_is_kept(page)
         if "clusters" in parts:
             bench.several_clusters(*push)

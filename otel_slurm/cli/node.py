@@ -16,6 +16,7 @@ from otel_slurm.cli.run import run_until_stopped
 from otel_slurm.cli.single import read_once
 from otel_slurm.config import Config
 from otel_slurm.config.schema import changed
+from otel_slurm.overview.node import node_overview
 from otel_slurm.runtime import problem_log
 from otel_slurm.runtime.agent import Plan
 from otel_slurm.runtime.node import open_node, push_offset
@@ -83,7 +84,7 @@ def _once(config: Config, output: str) -> int:
     if output == "table":
         from otel_slurm.cli.node_table import print_node  # rich is too large to load in every agent
 
-        print_node(ClusterView(snapshot, monitor.settings), backend.node_name)
+        print_node(node_overview(ClusterView(snapshot, monitor.settings), backend.node_name))
     else:
         print_readings([monitor], [reading], output)
     return int(not snapshot.has("cgroups"))

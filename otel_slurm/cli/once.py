@@ -11,6 +11,7 @@ from otel_slurm.cli.options import with_config
 from otel_slurm.cli.single import essential_error, read_once
 from otel_slurm.config import Config
 from otel_slurm.engine.metric_set import MetricSet
+from otel_slurm.overview.cluster import cluster_overview
 from otel_slurm.runtime.monitor import ClusterMonitor
 from otel_slurm.runtime.opening import open_for_one_reading
 from otel_slurm.support.text import printable
@@ -32,7 +33,7 @@ def once(config: Config, output: str) -> int:
         from otel_slurm.cli.table import print_overview
 
         for monitor, snapshot in zip(monitors, snapshots, strict=True):
-            print_overview(ClusterView(snapshot, monitor.settings))
+            print_overview(cluster_overview(ClusterView(snapshot, monitor.settings)))
     else:
         print_readings(monitors, metric_sets, output)
     return int(any(map(essential_error, snapshots)))

@@ -13,6 +13,16 @@ class DeliveryCounts(NamedTuple):
     backlog: int = 0
 
 
+class DestinationStatus(NamedTuple):
+    """How the readings, or the events, of all clusters fare at one destination."""
+
+    name: str
+    counted: str  # "readings" or "events"
+    counts: DeliveryCounts
+    problem: str  # of the last attempt; empty if it worked, or if there has been none
+    remedy: str
+
+
 class AgentStatus(NamedTuple):
     readings: Mapping[str, DeliveryCounts]  # both by destination
     events: Mapping[str, DeliveryCounts]

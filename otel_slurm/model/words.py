@@ -21,6 +21,19 @@ def size(amount: float) -> str:
     return f"{amount:.0f} B"
 
 
+def size_rounded_down(amount: int) -> str:
+    """For an amount that a job may ask for, which must not come out larger than it is."""
+    return f"{amount // 2**30:,} GiB" if amount >= 10 * 2**30 else f"{amount // 2**20:,} MiB"
+
+
+def age(seconds: float | None) -> str:
+    """In one unit, such as 90 min."""
+    if seconds is None:
+        return "?"
+    unit, length = next((each for each in _DURATION_UNITS if seconds >= 2 * each[1]), ("s", 1))
+    return f"{max(0, seconds) // length:.0f} {unit}"
+
+
 def duration(seconds: float) -> str:
     """The two largest units, such as 1 d 4 h."""
     left = max(0, round(seconds))
@@ -70,6 +83,11 @@ def with_gpu_types(resources: Mapping[str, int], gpus: Mapping[str, int]) -> dic
     """The GPUs are split into gpu:TYPE for each known type, and gpu for the rest."""
     others = {name: number for name, number in resources.items() if name != "gpu" or not gpus}
     return others | {typed("gpu", gpu_type): number for gpu_type, number in gpus.items()}
+
+
+def gpu_choices(gpus: Mapping[str, int]) -> list[str]:
+    """Such as "3 of any type" and "1 a100"."""
+    return [f"{number:,} {'of any type' if kind == ANY else kind}" for kind, number in gpus.items()]
 
 
 def listed(names: Sequence[str], most: int = 4) -> str:

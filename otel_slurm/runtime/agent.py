@@ -13,6 +13,7 @@ from otel_slurm.runtime.cluster_loop import ClusterLoop
 from otel_slurm.runtime.deliveries import Deliveries, Senders, open_senders
 from otel_slurm.runtime.monitor import ClusterMonitor
 from otel_slurm.runtime.state import open_state, uses_default_directory
+from otel_slurm.runtime.status_page import StatusPage
 from otel_slurm.state.default_directory import note_settings
 from otel_slurm.support.errors import AgentError, ConfigError
 
@@ -40,7 +41,7 @@ class Agent:
         self._page = Page() if config.server.enabled else None
         self._places_on_page = itertools.count()
         self._loops = {monitor.name: self._new_loop(monitor) for monitor in plan.monitors}
-        self._server = MetricsServer(config.server, self._page, self._is_healthy) if self._page else None
+        self._server = self._new_server(self._page) if self._page else None
         self._deliveries = Deliveries(self._state.file)
         self._deliveries.update(config, senders)
         self._push_offset = plan.push_offset
@@ -48,7 +49,7 @@ class Agent:
     def start(self) -> None:
         if self._server:
             self._server.start()
-            log.info("serving %s", self._server.url)
+            log.info("serving %s; the status page is at %s", self._server.url, self._server.root_url)
         for loop in self._loops.values():
             loop.start(self._deliveries.current(), self._push_offset)
 
@@ -100,6 +101,13 @@ class Agent:
                 loops[monitor.name].change_to(monitor, self._deliveries.current())
             else:
                 loops[monitor.name].start(self._deliveries.current(), plan.push_offset)
+
+    def _new_server(self, page: Page) -> MetricsServer:
+        status_page = StatusPage(
+            lambda: [loop.status() for loop in self._loops.values()],
+            lambda: [delivery.status() for delivery in self._deliveries.current()],
+        )
+        return MetricsServer(self._config.server, page, self._is_healthy, status_page.render)
 
     def _new_loop(self, monitor: ClusterMonitor) -> ClusterLoop:
         monitor.keep_in(self._state)

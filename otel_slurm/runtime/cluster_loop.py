@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from otel_slurm.config.cautions import SHORTEST_INTERVAL
+from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.export.collection import Collection
 from otel_slurm.export.otlp.delivery import Delivery
 from otel_slurm.export.otlp.logs import LOGS
@@ -14,8 +15,10 @@ from otel_slurm.export.otlp.metrics import METRICS, MetricsEncoder
 from otel_slurm.export.otlp.signal import Signal
 from otel_slurm.export.prometheus.page import Page
 from otel_slurm.model.delivery import AgentStatus, DeliveryCounts
+from otel_slurm.overview.status import Reading, Status
 from otel_slurm.runtime.bridge import open_bridge
 from otel_slurm.runtime.monitor import ClusterMonitor
+from otel_slurm.runtime.status_page import ReadingDraft
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +43,8 @@ class ClusterLoop:
         self._publishing = threading.Lock()
         self._reading = threading.Lock()
         self._last_reading = time.monotonic()
+        self._shown: Reading | None = None  # on the status page
+        self._has_failed = False
 
     def start(self, deliveries: Sequence[Delivery], push_offset: float) -> None:
         self._deliveries = deliveries
@@ -60,6 +65,20 @@ class ClusterLoop:
     def is_stuck(self) -> bool:
         config = self._monitor.config
         return time.monotonic() - self._last_reading > 3 * config.interval + config.timeout + 30
+
+    def status(self) -> Status:
+        """For the status page. Any thread may call it."""
+        shown, monitor = self._shown, self._monitor
+        age = time.monotonic() - shown.monotonic_time if shown else 0
+        return Status(
+            monitor.name,
+            monitor.config.interval,
+            shown,
+            age,
+            self._has_failed,
+            self.is_stuck(),
+            self._reload_worked,
+        )
 
     def take_last_reading(self, seconds: float) -> None:
         """Before a clean stop, where the monitor knows something that no later agent could find out."""
@@ -123,6 +142,7 @@ class ClusterLoop:
         except Exception:
             log.exception("a reading failed; please report this")
             with self._publishing:
+                self._has_failed = True
                 self._publish_nothing(deliveries)  # old numbers must not pass for new ones
 
     def _take_reading(self, deliveries: Sequence[Delivery]) -> None:
@@ -133,20 +153,33 @@ class ClusterLoop:
             if self._stopping.is_set():  # stopping kills the queries, which is no fault of Slurm's
                 return
             event_queues = [delivery.send_queue for delivery in _of(LOGS, deliveries)]
-            metric_set = self._monitor.save(self._monitor.evaluate(snapshot, status), event_queues)
             private_data, awaits_settings = snapshot.private_data, "config" in snapshot.pending
+            draft = ReadingDraft(self._monitor, knows_privacy=private_data is not None)
+            evaluated = self._monitor.evaluate(snapshot, status, draft.observe if self._page else None)
+            metric_set = self._monitor.save(evaluated, event_queues)
             del snapshot  # the job list is the largest thing in memory
             collection = self._bridge.collect(metric_set, with_page=bool(self._page))
             self._push(collection, deliveries)
             if self._page and not awaits_settings:  # their PrivateData decides who may see the page
                 self._page.publish(self._place_on_page, collection.page, private_data)
+                self._show(draft, metric_set)  # only now, as /metrics decides who may see both
         self._last_reading = time.monotonic()
         log.debug("%s: read %d series", metric_set.cluster, sum(metric_set.series_by_family.values()))
+
+    def _show(self, draft: ReadingDraft, metric_set: MetricSet) -> None:
+        """Gives the reading to the status page. A bug in that must not cost the reading."""
+        try:
+            self._shown, self._has_failed = draft.finish(metric_set), False
+        except Exception:
+            if not self._has_failed:
+                log.exception("the status page cannot show this reading; please report this")
+            self._shown, self._has_failed = None, True
 
     def _counts(self, deliveries: Sequence[Delivery]) -> dict[str, DeliveryCounts]:
         return {each.destination.name: each.send_queue.counts(self._monitor.name) for each in deliveries}
 
     def _publish_nothing(self, deliveries: Sequence[Delivery]) -> None:
+        self._shown = None  # first, since the cluster's PrivateData goes with its part of /metrics
         if self._page:
             self._page.publish(self._place_on_page, {})
         self._push(Collection(self._bridge.resource, []), deliveries)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from otel_slurm.config import Cluster, Config
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.engine.evaluator import Evaluator
-from otel_slurm.engine.family import Family
+from otel_slurm.engine.family import Family, FamilyContext
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.events.stream import EventStream
 from otel_slurm.families.cluster.agent import INCOMPLETE
@@ -19,6 +19,8 @@ from otel_slurm.history.changes import Changes
 from otel_slurm.history.history import History
 from otel_slurm.model.delivery import AgentStatus
 from otel_slurm.model.snapshot import Shortfall, Snapshot
+from otel_slurm.overview.cluster import CAPACITY_METRICS, cluster_overview
+from otel_slurm.overview.status import Overview
 from otel_slurm.runtime.outbox import Outbox
 from otel_slurm.runtime.poller import Poller
 from otel_slurm.runtime.privacy import limit_saved_names, recall_database_privacy
@@ -27,6 +29,7 @@ from otel_slurm.runtime.state import AgentState
 from otel_slurm.state.published import PublishedCopy
 from otel_slurm.state.store import StateError
 from otel_slurm.state.tables import Tables
+from otel_slurm.view.cluster import ClusterView
 
 if TYPE_CHECKING:  # the queue loads the SDK, which the short commands do without
     from otel_slurm.export.otlp.send_queue import SendQueue
@@ -34,6 +37,7 @@ if TYPE_CHECKING:  # the queue loads the SDK, which the short commands do withou
 log = logging.getLogger(__name__)
 
 _SINGLE_READING_LOOK_BACK = 3600  # seconds of accounting, for the efficiency family
+_MOST_POOLS_SHOWN = 30  # on the status page
 _LONGEST_CATCH_UP = 900  # seconds for which counters are withheld, if nothing shows the state to be a backup
 _BUG = "this is a bug in otel-slurm; counters wait until a reading works again. Please report it"
 _HISTORY_FAILED = Shortfall("history", "internal_error", _BUG)
@@ -43,6 +47,8 @@ _CATCHING_UP = Shortfall(
     "catching_up",
     "counters are withheld until the jobs, and what accounting recorded since the state was saved, are read",
 )
+
+Observer = Callable[[FamilyContext, MetricSet], None]  # is shown a reading while its view still exists
 
 
 class _Counting(NamedTuple):
@@ -149,21 +155,29 @@ class ClusterMonitor:
         self._was_interrupted = self._closed
         return snapshot
 
-    def evaluate(self, snapshot: Snapshot, agent: AgentStatus | None = None) -> MetricSet:
+    def evaluate(
+        self, snapshot: Snapshot, agent: AgentStatus | None = None, observe: Observer | None = None
+    ) -> MetricSet:
         """Gives the reading's series. Its gauges are right even if counting has failed."""
         self._is_half_done = True
         try:
-            metric_set = self._count(snapshot, agent)
+            metric_set = self._count(snapshot, agent, observe)
             self._is_half_done = self._a_counting_family_failed(metric_set)
         except Exception:
             self.problems.of_bug(snapshot.cluster)
             metric_set = self.evaluator.evaluate(
-                snapshot, Changes(shortfalls=[_HISTORY_FAILED]), agent, withhold=True
+                snapshot, Changes(shortfalls=[_HISTORY_FAILED]), agent, withhold=True, observe=observe
             )
         if not self._was_interrupted:  # closing kills the queries, which is no fault of Slurm's
             self.problems.of_sources(metric_set.cluster, metric_set.status, metric_set.shortfalls)
             self.problems.of_budget(metric_set)
         return metric_set
+
+    def overview(self, view: ClusterView, metric_set: MetricSet) -> Overview:
+        """What the status page keeps of a reading."""
+        published = set(self.metrics).difference(metric_set.dropped)
+        has_capacity = published >= CAPACITY_METRICS and not CAPACITY_METRICS.isdisjoint(metric_set.series)
+        return cluster_overview(view, metric_set.series if has_capacity else None, _MOST_POOLS_SHOWN)
 
     def save(self, metric_set: MetricSet, event_queues: Sequence[SendQueue] = ()) -> MetricSet:
         """Saves history, counters and events together, and gives what may be published.
@@ -236,7 +250,7 @@ class ClusterMonitor:
         self._is_behind, self._catch_up_began = True, None
         return True
 
-    def _count(self, snapshot: Snapshot, agent: AgentStatus | None) -> MetricSet:
+    def _count(self, snapshot: Snapshot, agent: AgentStatus | None, observe: Observer | None) -> MetricSet:
         evaluator, history, events, published = self._counting
         changes = history.update(snapshot) if history and self._is_identified else Changes()
         may_be_backup = bool(published and published.state_may_be_older)
@@ -248,7 +262,9 @@ class ClusterMonitor:
         changes.shortfalls += [*self._state.shortfalls, *withheld_for]
         if events:
             events.read(snapshot, changes)
-        metric_set = evaluator.evaluate(snapshot, changes, agent, withhold=bool(withheld_for))
+        metric_set = evaluator.evaluate(
+            snapshot, changes, agent, withhold=bool(withheld_for), observe=observe
+        )
         if has_caught_up and published and published.state_may_be_older:
             if later := published.as_tables():
                 evaluator.take_up_later(later)

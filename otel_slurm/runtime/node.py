@@ -15,15 +15,18 @@ from otel_slurm.families.catalogue import choose_node_families
 from otel_slurm.model.delivery import AgentStatus
 from otel_slurm.model.snapshot import Snapshot, SourceName
 from otel_slurm.node.backend import NodeBackend
-from otel_slurm.runtime.monitor import ClusterMonitor
+from otel_slurm.overview.node import NodeOverview, node_overview
+from otel_slurm.runtime.monitor import ClusterMonitor, Observer
 from otel_slurm.runtime.poller import Poller
 from otel_slurm.slurm.conf_file import find_slurm_conf, read_cluster_name
 from otel_slurm.slurm.privacy import PrivacyWatch
 from otel_slurm.support.errors import ConfigError
+from otel_slurm.view.cluster import ClusterView
 from otel_slurm.view.node import NodeView
 
 # Not the cluster agent's, so that the two can push from one host without overwriting each other.
 SERVICE_NAME = "otel-slurm-node"
+_MOST_JOBS_SHOWN = 64  # on the status page
 
 
 class NodeMonitor(ClusterMonitor):
@@ -46,13 +49,18 @@ class NodeMonitor(ClusterMonitor):
     def events(self) -> EventStream | None:
         return self._events
 
-    def evaluate(self, snapshot: Snapshot, agent: AgentStatus | None = None) -> MetricSet:
+    def evaluate(
+        self, snapshot: Snapshot, agent: AgentStatus | None = None, observe: Observer | None = None
+    ) -> MetricSet:
         if self._events:
             jobs = NodeView(snapshot, self.settings).named_jobs
             gpus = self.backend.gpus_of_ended_jobs
             ended = find_node_events(snapshot.cluster, jobs, gpus, self.settings, self.config.events)
             self._events.add(ended, snapshot.time, SERVICE_NAME)
-        return super().evaluate(snapshot, agent)
+        return super().evaluate(snapshot, agent, observe)
+
+    def overview(self, view: ClusterView, metric_set: MetricSet) -> NodeOverview:
+        return node_overview(view, self.backend.node_name, _MOST_JOBS_SHOWN)
 
     def start(self) -> None:
         self.backend.start_sampling()

@@ -28,12 +28,15 @@ def _environment() -> Environment:
     )
     environment.globals.update(version=__version__, zip=zip)
     environment.filters.update(
+        age=words.age,
         amounts=words.amounts,
         counted=words.counted,
         duration=words.duration,
+        gpu_choices=words.gpu_choices,
         listed=words.listed,
         moment=words.moment,
         size=words.size,
+        size_rounded_down=words.size_rounded_down,
         number=_number,
         percent=_percent,
     )

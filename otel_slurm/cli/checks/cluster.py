@@ -10,6 +10,7 @@ from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.config.unmatched import known_queues, mismatches
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.model.snapshot import Snapshot
+from otel_slurm.overview.trust import budget_flags
 from otel_slurm.runtime.monitor import ClusterMonitor
 from otel_slurm.runtime.opening import open_for_one_reading
 from otel_slurm.support.errors import AgentError, SetupError
@@ -135,9 +136,4 @@ def series_findings(metric_set: MetricSet, max_series: int) -> Iterator[Finding]
     counts = metric_set.series_by_family
     by_family = ", ".join(f"{family} {count}" for family, count in counts.items())
     yield Finding("ok", f"{sum(counts.values())} series of {max_series}: {by_family}")
-    for family, setting in metric_set.limited_by.items():
-        yield Finding(
-            "warn", f"the family {family} has more series than fit", f"raise {setting}, or disable a family"
-        )
-    for metric in metric_set.dropped:
-        yield Finding("warn", f"{metric.name} does not fit at all", "raise max_series, or disable a family")
+    yield from (Finding("warn", *flag) for flag in budget_flags(metric_set))

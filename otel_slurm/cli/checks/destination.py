@@ -11,7 +11,7 @@ from otel_slurm.export.collection import Collection
 from otel_slurm.export.otlp.destination import attempt, open_sender
 from otel_slurm.export.otlp.logs import LOGS, encode_events
 from otel_slurm.export.otlp.metrics import METRICS, encode_batches
-from otel_slurm.export.otlp.sender import Accepted, Rejected, Retryable
+from otel_slurm.export.otlp.sender import Accepted, remedy_for
 from otel_slurm.export.otlp.signal import Signal
 from otel_slurm.export.resource import agent_resource
 from otel_slurm.families.cluster.agent import SERIES
@@ -37,18 +37,8 @@ def _try(destination: Destination, signal: Signal, request: bytes, what: str) ->
         if outcome.warning:
             return Finding("warn", f"{accepted}, and said: {outcome.warning}")
         return Finding("ok", accepted)
-    if isinstance(outcome, Retryable):
-        remedy = (
-            "start the receiver; check the endpoint, its port (usually 4318 for HTTP, 4317 for gRPC) and TLS"
-        )
-    elif isinstance(outcome, Rejected):
-        remedy = "the receiver objects to the data: check its limits, and this host's clock"
-    elif signal is LOGS:
-        remedy = "check that the receiver takes logs at logs_path, and that the credentials may write them"
-    else:
-        remedy = "check the credentials and the endpoint against the receiver's own settings"
     where = destination.endpoint if signal is METRICS else f"{destination.endpoint} ({signal.name})"
-    return Finding("FAIL", f"{where}: {outcome.reason}", remedy)
+    return Finding("FAIL", f"{where}: {outcome.reason}", remedy_for(outcome, signal))
 
 
 def _test_point(cluster: str) -> bytes:

@@ -2,6 +2,7 @@
 
 import logging
 import random
+import re
 import threading
 from typing import NamedTuple
 
@@ -10,15 +11,26 @@ from otel_slurm.export.otlp.destination import attempt
 from otel_slurm.export.otlp.hold import EMPTY_REQUEST, Hold
 from otel_slurm.export.otlp.metrics import METRICS
 from otel_slurm.export.otlp.send_queue import QueueEntry, Screen, SendQueue
-from otel_slurm.export.otlp.sender import Accepted, DestinationFault, Outcome, Rejected, Retryable, Sender
+from otel_slurm.export.otlp.sender import (
+    Accepted,
+    DestinationFault,
+    Failure,
+    Outcome,
+    Rejected,
+    Retryable,
+    Sender,
+    remedy_for,
+)
 from otel_slurm.export.otlp.signal import Signal
+from otel_slurm.model.delivery import DestinationStatus
 from otel_slurm.state.requests import RequestStore
-from otel_slurm.support.text import without_numbers
+from otel_slurm.support.text import redact, without_numbers
 
 log = logging.getLogger(__name__)
 _FIRST_PAUSE = 1
 _LONGEST_PAUSE = 30
 _LONGEST_RETRY_AFTER = 3600
+_URL_PATH = re.compile(r"(://[^/\s]*)/\S*[^\s:;,]")
 
 
 class Backoff:
@@ -65,6 +77,7 @@ class Delivery:
         self._hold = Hold(interval)
         self._closing = threading.Event()
         self._woken = threading.Event()  # ends a pause
+        self._failure: Failure | None = None  # of the last entry that was tried
         self._logged_problem: str | None = None
         self._logged_warning = ""
         self._start_thread()
@@ -97,6 +110,18 @@ class Delivery:
         self._thread.join(max(0, timeout))
         if unsent := self.send_queue.backlog():
             log.warning("%s: stopping with %d %s unsent", self._name, unsent, self.signal.counted)
+
+    def status(self) -> DestinationStatus:
+        """For the status page. It waits for no lock, and leaves to the log what the page must not show."""
+        failure, problem = self._failure, ""
+        if isinstance(failure, Rejected):  # the reason may quote the data
+            problem = f"it rejected {self.signal.entry}, and the agent's log has its reason"
+        elif failure:  # some services have a key in the URL's path
+            problem = _URL_PATH.sub(r"\1", redact(failure.reason))
+        remedy = remedy_for(failure, self.signal) if failure else ""
+        return DestinationStatus(
+            self.destination.name, self.signal.counted, self.send_queue.totals(), problem, remedy
+        )
 
     def _start_thread(self) -> None:
         self._has_ended = False
@@ -143,15 +168,16 @@ class Delivery:
             self._backoff.reset()
             if isinstance(outcome, DestinationFault):
                 entry.rejected = entry.count
-                self._log_fault(outcome)
+                self._note_fault(outcome)
                 return _Pause(self._hold.after_fault(outcome))
             self._hold.release()
             if isinstance(outcome, Rejected):
                 entry.rejected = min(entry.count, max(1, outcome.items or entry.count))
-                self._log_problem(f"rejected {self.signal.entry}: {outcome.reason}")
+                self._note_failure(outcome, f"rejected {self.signal.entry}")
             else:
                 self._log_warning(outcome)
         if not entry.rejected:
+            self._failure = None
             self._log_problem(None)
         return None
 
@@ -178,16 +204,20 @@ class Delivery:
         if isinstance(outcome, Retryable):
             return self._retry_later(outcome)
         if isinstance(outcome, DestinationFault) and self._hold.is_confirmed_by(outcome):
-            self._log_fault(outcome)
+            self._note_fault(outcome)
             return _Pause(self._backoff.next_pause(None))
         return None
 
     def _retry_later(self, failure: Retryable) -> _Pause:
-        self._log_problem(f"is unreachable, so {self.signal.counted} are queued: {failure.reason}")
+        self._note_failure(failure, f"is unreachable, so {self.signal.counted} are queued")
         return _Pause(self._backoff.next_pause(failure.retry_after), requested=bool(failure.retry_after))
 
-    def _log_fault(self, fault: DestinationFault) -> None:
-        self._log_problem(f"rejected {self.signal.entry}, so later ones are queued: {fault.reason}")
+    def _note_fault(self, fault: DestinationFault) -> None:
+        self._note_failure(fault, f"rejected {self.signal.entry}, so later ones are queued")
+
+    def _note_failure(self, failure: Failure, consequence: str) -> None:
+        self._failure = failure
+        self._log_problem(f"{consequence}: {failure.reason}")
 
     def _log_warning(self, outcome: Accepted) -> None:
         kind = without_numbers(outcome.warning)

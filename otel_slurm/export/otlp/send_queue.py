@@ -171,12 +171,15 @@ class SendQueue:
             return DeliveryCounts(*(self._counts[cluster, field] for field in DeliveryCounts._fields))
 
     def backlog(self) -> int:
-        return self.total("backlog")
-
-    def total(self, field: str) -> int:
-        """One field of DeliveryCounts, for all clusters."""
         with self._changed:
-            return sum(count for (_, counted), count in self._counts.items() if counted == field)
+            return self.totals().backlog
+
+    def totals(self) -> DeliveryCounts:
+        """The counts of all clusters. It takes no lock, since the lock's holder may wait for the disk."""
+        totals: Counter[str] = Counter()
+        for (_, field), count in dict(self._counts).items():
+            totals[field] += count
+        return DeliveryCounts(**totals)
 
     def _passes_screen(self, entry: QueueEntry) -> bool:
         """Cuts the entry down to what the screen allows. If that is nothing, the entry is removed."""
@@ -213,7 +216,7 @@ class SendQueue:
                 log.warning(
                     "%s: the queue is full and drops its oldest, %d %s so far; see %s",
                     self._name,
-                    self.total("dropped"),
+                    self.totals().dropped,
                     self._signal.counted,
                     self._signal.size_setting,
                 )

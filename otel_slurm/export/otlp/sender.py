@@ -49,13 +49,26 @@ class Retryable:
     retry_after: float | None = None
 
 
-Outcome = Accepted | Rejected | DestinationFault | Retryable
+Failure = Rejected | DestinationFault | Retryable
+Outcome = Accepted | Failure
 
 
 class Sender(Protocol):
     def send(self, gzipped: bytes) -> Outcome: ...
 
     def close(self) -> None: ...
+
+
+def remedy_for(failure: Failure, signal: Signal) -> str:
+    if isinstance(failure, Retryable):
+        return (
+            "start the receiver; check the endpoint, its port (usually 4318 for HTTP, 4317 for gRPC) and TLS"
+        )
+    if isinstance(failure, Rejected):
+        return "the receiver objects to the data: check its limits, and this host's clock"
+    if signal.name == "logs":
+        return "check that the receiver takes logs at logs_path, and that the credentials may write them"
+    return "check the credentials and the endpoint against the receiver's own settings"
 
 
 def read_response(body: bytes, signal: Signal) -> Outcome:

@@ -19,7 +19,8 @@ def heeds_private_data(settings: Server) -> bool:
 
 
 def refusal(private_data: Collection[str]) -> str:
-    return f"/metrics is refused, because Slurm has PrivateData={','.join(sorted(private_data))}"
+    words = ",".join(sorted(private_data))
+    return f"/metrics is refused, and so is the status page, because Slurm has PrivateData={words}"
 
 
 def only_health(sections: Sections) -> Sections:

@@ -1,4 +1,4 @@
-"""The /metrics server. It serves bytes that are ready, from one thread, and never waits for Slurm."""
+"""The server of /metrics and the status page. It has one thread, and never waits for Slurm."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ from otel_slurm.config.schema import split_address
 from otel_slurm.export.authorization import authorization
 from otel_slurm.export.prometheus.clients import Clients, Terms
 from otel_slurm.export.prometheus.page import Page
-from otel_slurm.export.prometheus.routes import Routes
+from otel_slurm.export.prometheus.routes import RenderStatus, Routes
 from otel_slurm.support.errors import ConfigError, SetupError
 from otel_slurm.support.tls import load_certificate
 
@@ -35,9 +35,16 @@ class PortInUse(SetupError):
 class MetricsServer:
     """Holds its port from when it is created until `stop`, or the end of its `with` block."""
 
-    def __init__(self, settings: Server, page: Page, is_healthy: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        settings: Server,
+        page: Page,
+        is_healthy: Callable[[], bool],
+        render_status: RenderStatus = lambda cluster: None,
+    ) -> None:
         self.page = page
         self._is_healthy = is_healthy
+        self._render_status = render_status
         self._terms = self._checked_terms(settings)
         self._socket = _listen(settings.listen)
         self.server_address: tuple[str, int] = self._socket.getsockname()[:2]
@@ -47,9 +54,13 @@ class MetricsServer:
 
     @property
     def url(self) -> str:
+        return f"{self.root_url}metrics"
+
+    @property
+    def root_url(self) -> str:
         host, port = self.server_address
         scheme = "https" if self._terms.tls else "http"
-        return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}/metrics"
+        return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}/"
 
     def start(self) -> None:
         self._thread.start()
@@ -81,7 +92,7 @@ class MetricsServer:
             tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             load_certificate(tls, settings.cert_file, settings.key_file)
         credentials = authorization(settings) or ""  # raises if a secret is missing
-        routes = Routes(settings, self.page, self._is_healthy)
+        routes = Routes(settings, self.page, self._is_healthy, self._render_status)
         return Terms(settings, routes, tls, _HEADER_BYTES + len(credentials))
 
     def _run(self) -> None:

@@ -127,7 +127,7 @@ def _pools(view: ClusterView, points: Points, jobs_are_known: bool, most: int | 
 def _largest_job(most_idle: Sequence[tuple[Key, float]]) -> LargestJob:
     amounts = {key[1]: int(amount) for key, amount in most_idle}
     gpus = [(key[2], int(amount)) for key, amount in most_idle if key[1] == "gpu"]
-    gpus.sort(key=lambda each: (each[0] != ANY, not each[1]))
+    gpus.sort(key=lambda each: (each[0] != ANY, -each[1], each[0]))
     return LargestJob(amounts.get("cpu", 0), amounts.get("memory", 0), dict(gpus))
 
 

@@ -22,7 +22,7 @@ class LargestJob(NamedTuple):
 
     cpus: int
     memory: int
-    gpus: Mapping[str, int]  # by type; ANY, if it is there, comes first
+    gpus: Mapping[str, int]  # by type, the most first; ANY stands for a job that names no type
 
 
 class Pool(NamedTuple):

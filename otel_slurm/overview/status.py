@@ -42,6 +42,7 @@ class Status(NamedTuple):
     """As it is when the page is asked for."""
 
     name: str  # in the settings; empty if they give none
+    is_replay: bool
     interval: float
     reading: Reading | None
     age: float  # of the reading

@@ -1,6 +1,6 @@
 """Whether a reading's numbers can be trusted: how each source did, and what is known to be incomplete."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from otel_slurm.engine.metric_set import MetricSet
@@ -27,14 +27,16 @@ class Flag(NamedTuple):
 
 class Trust(NamedTuple):
     sources: Sequence[SourceReport]
+    unanswered: Sequence[str]  # the sources whose first query is still under way
     flags: Sequence[Flag]
+    cuts: Sequence[Flag]  # of the series; the page's own numbers are whole all the same
 
     @property
     def failed(self) -> list[SourceReport]:
         return [source for source in self.sources if source.error]
 
 
-def trust_in(metric_set: MetricSet, may_quote: bool) -> Trust:
+def trust_in(metric_set: MetricSet, unanswered: Iterable[str], may_quote: bool) -> Trust:
     """Without `may_quote`, messages stay in the log, since they can hold a name that is to be hidden."""
 
     def report(name: SourceName, status: SourceStatus) -> SourceReport:
@@ -48,7 +50,7 @@ def trust_in(metric_set: MetricSet, may_quote: bool) -> Trust:
         for source, reason, remedy in metric_set.shortfalls
     ]
     sources = [report(name, metric_set.status[name]) for name in SOURCES if name in metric_set.status]
-    return Trust(sources, [*dict.fromkeys(flags), *budget_flags(metric_set)])
+    return Trust(sources, sorted(unanswered), list(dict.fromkeys(flags)), list(budget_flags(metric_set)))
 
 
 def budget_flags(metric_set: MetricSet) -> Iterator[Flag]:

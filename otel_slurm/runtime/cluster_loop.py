@@ -69,15 +69,15 @@ class ClusterLoop:
     def status(self) -> Status:
         """For the status page. Any thread may call it."""
         shown, monitor = self._shown, self._monitor
-        age = time.monotonic() - shown.monotonic_time if shown else 0
         return Status(
-            monitor.name,
-            monitor.config.interval,
-            shown,
-            age,
-            self._has_failed,
-            self.is_stuck(),
-            self._reload_worked,
+            name=monitor.name,
+            is_replay=bool(monitor.cluster.replay),
+            interval=monitor.config.interval,
+            reading=shown,
+            age=time.monotonic() - shown.monotonic_time if shown else 0,
+            has_failed=self._has_failed,
+            is_stuck=self.is_stuck(),
+            reload_worked=self._reload_worked,
         )
 
     def take_last_reading(self, seconds: float) -> None:
@@ -154,7 +154,7 @@ class ClusterLoop:
                 return
             event_queues = [delivery.send_queue for delivery in _of(LOGS, deliveries)]
             private_data, awaits_settings = snapshot.private_data, "config" in snapshot.pending
-            draft = ReadingDraft(self._monitor, knows_privacy=private_data is not None)
+            draft = ReadingDraft(self._monitor, snapshot)
             evaluated = self._monitor.evaluate(snapshot, status, draft.observe if self._page else None)
             metric_set = self._monitor.save(evaluated, event_queues)
             del snapshot  # the job list is the largest thing in memory

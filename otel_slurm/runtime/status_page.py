@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from otel_slurm.engine.family import FamilyContext
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.model.delivery import DestinationStatus
+from otel_slurm.model.snapshot import Snapshot
 from otel_slurm.overview.node import NodeOverview
 from otel_slurm.overview.rows import first_rows
 from otel_slurm.overview.status import Overview, Reading, Status, names_in
@@ -22,8 +23,9 @@ _REFRESH_SECONDS = (5, 30)  # the shortest and the longest
 class ReadingDraft:
     """Gathers what the page keeps of one reading, while that is taken."""
 
-    def __init__(self, monitor: ClusterMonitor, knows_privacy: bool) -> None:
-        self._monitor, self._knows_privacy = monitor, knows_privacy
+    def __init__(self, monitor: ClusterMonitor, snapshot: Snapshot) -> None:
+        self._monitor = monitor
+        self._knows_privacy, self._unanswered = snapshot.private_data is not None, snapshot.pending
         self._overview: Overview | None = None
         self._bug = ""  # as text, since an exception's frames would keep the job list alive
 
@@ -39,7 +41,7 @@ class ReadingDraft:
         if self._bug:
             raise RuntimeError(self._bug)
         may_quote = self._knows_privacy and not self._monitor.settings.excluded_values
-        trust, names = trust_in(metric_set, may_quote), names_in(self._monitor.metrics)
+        trust, names = trust_in(metric_set, self._unanswered, may_quote), names_in(self._monitor.metrics)
         return Reading(metric_set.cluster, time.time(), time.monotonic(), trust, names, self._overview)
 
 

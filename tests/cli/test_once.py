@@ -18,6 +18,7 @@ def test_the_demo_needs_no_slurm():
 def test_the_table_shows_capacity_and_who_waits_and_why():
     rows = [line.split() for line in cli("once", "--demo", env=NO_SLURM).stdout.splitlines()]
     assert ["cpu", "47", "64", "153", "264"] in rows
+    assert ["a100", "3", "1", "4"] in rows
     assert ["chem", "batch", "JobHeldUser", "1,000", "2,000", "0"] in [row[:6] for row in rows]
     assert ["account", "partition", "reason", "jobs", "CPUs", "GPUs", "oldest"] in rows
     assert ["batch", "-", "24", "118", "GiB"] in rows  # the largest job that fits

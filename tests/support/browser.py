@@ -84,6 +84,10 @@ class Chromium:
         self._events.clear()
         went = self._call("Page.navigate", url=target.as_uri() if isinstance(target, Path) else target)
         assert "errorText" not in went, went
+        return self.next_load()
+
+    def next_load(self):
+        """Waits until the open page has loaded, or has loaded itself again."""
         while not self._seen("Page.loadEventFired"):
             self._events.append(self._receive())
         root = "document.documentElement"
@@ -92,6 +96,7 @@ class Chromium:
         )
         urls = [event["request"]["url"] for event in self._seen("Network.requestWillBeSent")]
         complaints = [event["entry"]["text"] for event in self._seen("Log.entryAdded")]
+        self._events.clear()
         return Loaded(*shown, [url for url in urls if not url.startswith("data:")], complaints)
 
     def evaluate(self, expression):

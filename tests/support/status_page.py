@@ -17,7 +17,7 @@ CONTROLS = "\x1b[2J\u202etxt"
 LONG = "w" * 120
 
 
-class StatusPage(HTMLParser):
+class ParsedPage(HTMLParser):
     """Has the `text`, the `rows` of tables and the `bars`. A row or a headline figure is a list of cells."""
 
     def __init__(self, html):
@@ -64,7 +64,7 @@ def status_page(agent, words="Sources", query="", **options):
         except requests.ConnectionError:
             return None
         assert response.status_code == 200, f"{response.text}\n{agent.log}"
-        page = StatusPage(response.text)
+        page = ParsedPage(response.text)
         return page if words in page.text else None
 
     return agent.wait_until(load, f"a page that says {words!r}")

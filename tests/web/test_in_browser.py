@@ -63,7 +63,9 @@ def test_the_demo(chromium, tmp_path):
 
 def test_a_node(chromium, tmp_path):
     tree, env = node_with_gpus(tmp_path)
-    with RunningNodeAgent(tmp_path, "--config", tree.config_file, "--interval", 1, env=env) as agent:
+    with RunningNodeAgent(tmp_path, "--config", tree.config_file, env=env) as agent:
+        status_page(agent)
+        agent.reload()  # for a second reading, which has the busy CPUs
         status_page(agent, "0.0 of 1 busy")
         page = look_at(chromium, f"{agent.url}/", tmp_path)
     assert page.title == "n1 · otel-slurm"
@@ -74,14 +76,24 @@ def test_a_failed_controller_and_a_failing_destination(chromium, tmp_path):
     slurm = StandIn(tmp_path)
     with (
         Receiver(usual=(401, {}, b"unknown token")) as receiver,
-        RunningAgent(tmp_path, "--otlp-endpoint", receiver.url, config=FAST, env=slurm.env) as agent,
+        RunningAgent(tmp_path, "--otlp-endpoint", receiver.url, env=slurm.env) as agent,
     ):
         status_page(agent, "HTTP 401")
         stop_controller(slurm)
+        agent.reload()  # for a reading at once
         status_page(agent, "9 of 10 sources failed")
         page = look_at(chromium, f"{agent.url}/", tmp_path)
     assert "Remedy: start slurmctld" in page.text
     assert "Jobs pending\n?" in page.text
+
+
+def test_it_refreshes_itself(chromium, tmp_path):
+    slurm = StandIn(tmp_path)
+    with RunningAgent(tmp_path, config=FAST, env=slurm.env) as agent:
+        status_page(agent)
+        assert "Jobs running\n7" in chromium.load(f"{agent.url}/").text
+        slurm.set_jobs([])
+        agent.wait_until(lambda: "No job is running" in chromium.next_load().text, "a refresh")
 
 
 def test_several_clusters(chromium, tmp_path):

@@ -1,9 +1,14 @@
 """What the page at / says, and to whom. The right values are those of tests/support/workload.py."""
 
+import json
 import re
+import zipfile
 
 import pytest
 
+from otel_slurm.overview.status import Names, Reading, Status
+from otel_slurm.overview.trust import Trust
+from otel_slurm.runtime.status_page import StatusPage
 from tests.support.agent import RECORDINGS, RunningAgent, get, session
 from tests.support.node_agent import RunningNodeAgent
 from tests.support.receiver import OK, Receiver
@@ -13,9 +18,8 @@ from tests.support.status_page import DOWN, FAST, node_with_gpus, status_page, s
 ACCOUNTS = ("physics", "chem", " ml ")
 
 
-def set_private_data(slurm):
-    config = DEMO_RECORDING.replies["config"].text
-    slurm.answer("config", re.sub(r"(?m)^(PrivateData *= *).*", r"\1jobs", config))
+def with_private_jobs(config):
+    return re.sub(r"(?m)^(PrivateData *= *).*", r"\1jobs", config)
 
 
 @pytest.mark.parametrize("recording", ["22.05-commands", "26.05-v0.0.45"])
@@ -25,7 +29,7 @@ def test_the_workload(tmp_path, recording):
     assert f"the status page is at {agent.url}/\n" in agent.log
     assert page.row("CPUs allocated") == ["18%", "153 of 264 idle"]
     assert page.bars[:2] == ["47 allocated, 153 idle, 64 unavailable", "4 allocated, 4 idle"]
-    assert page.row("Jobs running") == ["7", "of 3 accounts"]
+    assert page.row("Jobs running") == ["7", "from 3 accounts"]
     assert page.row("Jobs pending") == ["1,005", "3 for lack of capacity"]
     assert page.row("Nodes out of service") == ["2", "of 7 nodes"]
     assert [page.row(pool)[-1] for pool in ("batch", "debug", "gpu")] == ["1,003", "1", "2"]
@@ -87,7 +91,7 @@ def test_a_failed_source_is_no_empty_cluster(tmp_path):
 
 def test_it_has_the_credentials_and_the_refusal_of_metrics(tmp_path):
     slurm = StandIn(tmp_path)
-    set_private_data(slurm)
+    slurm.answer("config", with_private_jobs(DEMO_RECORDING.replies["config"].text))
     with RunningAgent(tmp_path, config=FAST, env=slurm.env | {"PASSWORD": "only-for-this-test"}) as agent:
         agent.wait_until(lambda: "serving" in agent.log and get(f"{agent.url}/readyz").ok, "a reading")
         refused = get(f"{agent.url}/")
@@ -133,10 +137,50 @@ def test_it_names_only_what_metrics_names_and_follows_a_reload(tmp_path):
         status_page(agent, "The last reload failed")
 
 
-def test_a_flag_comes_with_its_remedy(tmp_path):
-    with RunningAgent(tmp_path, "--demo", config="max_faults = 1") as agent:
+def test_jobs_that_are_hidden_from_the_agent_are_unknown_and_the_flag_has_a_remedy(tmp_path):
+    with (
+        zipfile.ZipFile(RECORDINGS / "26.05-commands.zip") as real,
+        zipfile.ZipFile(tmp_path / "private.zip", "w") as private,
+    ):
+        files = {name: real.read(name).decode() for name in real.namelist()}
+        manifest = json.loads(files["manifest.json"]) | {"uid": 4321}
+        # Slurm's answer has no record of this user, so it is no operator.
+        manifest["replies"]["admin_level"] = manifest["replies"]["limits"]
+        files |= {"manifest.json": json.dumps(manifest), "admin_level.txt": files["limits.txt"]}
+        files["config.txt"], files["jobs.txt"] = with_private_jobs(files["config.txt"]), ""
+        for name, text in files.items():
+            private.writestr(name, text)
+    config = "[server]\nignore_private_data = true"
+    with RunningAgent(tmp_path, "--replay", tmp_path / "private.zip", config=config) as agent:
         page = status_page(agent, "Some numbers are incomplete")
-    assert "the family faults has more series than fit: raise max_faults" in page.text
+    assert page.row("Jobs running") == ["?", "hidden by PrivateData"]
+    assert re.search(r"jobs is incomplete \(private_data\): .*Operator", page.text)
+    assert "No job" not in page.text
+
+
+def test_a_cardinality_limit_is_told_but_raises_no_alarm(tmp_path):
+    with RunningAgent(tmp_path, "--demo", "--max-series", 700) as agent:
+        page = status_page(agent, "Every source answers")
+    assert re.search(r"less detail than this page: .* does not fit .* raise max_series", page.text)
+    assert page.row("CPUs allocated") == ["18%", "153 of 264 idle"]
+    assert "Replayed from a recording" in page.text
+
+
+def test_a_source_that_has_not_answered_yet(tmp_path):
+    slurm, gate = StandIn(tmp_path), tmp_path / "gate"
+    slurm.behave("shares", f"until [ -e {gate} ]; do sleep 0.1; done")
+    with RunningAgent(tmp_path, env=slurm.env) as agent:
+        try:
+            assert "shares has not answered yet" in status_page(agent, "Waiting for 1 source").text
+        finally:
+            gate.touch()
+
+
+def test_readings_that_have_stopped():
+    reading = Reading("big", 0, 0, Trust([], [], [], []), Names(True, True, True, False), None)
+    stuck = Status("", False, 60, reading, age=600, has_failed=False, is_stuck=True, reload_worked=True)
+    html = StatusPage(lambda: [stuck], list).render("").decode()
+    assert all(words in html for words in ("Read 10 min ago", "Readings have stopped", "restart the agent"))
 
 
 def test_a_destination_is_shown_as_it_is_now_and_without_its_secrets(tmp_path):

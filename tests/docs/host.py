@@ -1,4 +1,13 @@
-"""A host on which to run the commands of the docs, with its paths and ports moved to the test's own."""
+"""A host on which to run the commands of the docs, with its paths and ports moved to the test's own.
+
+These commands cannot run in a test:
+
+    sudo          The test's user owns the moved paths, so the rest of the command runs without it.
+    useradd       It would change this machine. The test's user stands in, and the unit must name the new one.
+    systemctl     It needs systemd. The installed unit's ExecStart and ExecReload run as plain processes.
+    systemd-run   It needs systemd. Its program runs with the service's variables.
+    make test     It would run this test again, so make only prints its commands.
+"""
 
 import configparser
 import contextlib
@@ -15,14 +24,6 @@ from pathlib import Path
 from tests.support.agent import ROOT
 from tests.support.daemons import SYSTEM_PATH, Daemon, free_port
 
-# What cannot run in a test, with the reason and what is done instead.
-NOT_RUN = {
-    "sudo": "the test's own user owns the moved paths, so the rest of the command runs without it",
-    "useradd": "it would change this machine; the test's user stands in, and the unit must name the new one",
-    "systemctl": "systemd does not run here; the installed unit's ExecStart and ExecReload run as processes",
-    "systemd-run": "systemd does not run here; its program runs with the unit's state directory",
-    "make test": "it would run this test again; make only prints its commands",
-}
 _CHECKOUT = ("otel_slurm", "examples", "pyproject.toml", "README.md", "Makefile")
 _MOVED = (
     "/opt/otel-slurm",

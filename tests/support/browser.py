@@ -105,10 +105,10 @@ class Chromium:
         assert "exceptionDetails" not in answer, answer
         return answer["result"].get("value")
 
-    def screenshot(self, path, height=None):
+    def screenshot(self, path, height=None, scale=1):
         """Saves the open page as a PNG: all of it, or its first `height` pixels."""
         width, whole = self.evaluate("[innerWidth, document.documentElement.scrollHeight]")
-        clip = {"x": 0, "y": 0, "width": width, "height": height or whole, "scale": 1}
+        clip = {"x": 0, "y": 0, "width": width, "height": height or whole, "scale": scale}
         picture = self._call("Page.captureScreenshot", captureBeyondViewport=True, clip=clip)
         Path(path).write_bytes(base64.b64decode(picture["data"]))
 

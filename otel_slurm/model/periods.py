@@ -25,14 +25,16 @@ class ListedRun(Run, frozen=True, kw_only=True, gc=False):
 class RunsQuery(NamedTuple):
     """Selects runs as `sacct --state` does.
 
-    An end state selects the runs that ended so between `start` and `end`. Pending, running and suspended
-    select those that were in that state at some time between them.
+    An end state selects the runs that ended so between `start` and `end`, and "running" those that ran at
+    some time between them. No state selects all that were eligible or ran then. Do not ask for pending or
+    suspended: for those, slurmdbd goes through every job that it has ever had.
     """
 
     states: tuple[str, ...]
     start: int
     end: int
     with_text: bool = False
+    only_started: bool = False  # leaves out the jobs that have no nodes yet
     users: tuple[str, ...] = ()  # only saves work; the answer may hold other users' runs too
 
 

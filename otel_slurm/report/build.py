@@ -63,8 +63,7 @@ def _batches(
     """Each run once: those that ended in the period, in pieces, and then those that outlasted it."""
 
     def read_lasting() -> list[ListedRun]:
-        waiting = reader.waiting_at_end() if subject.needs_waiting else []
-        return waiting + reader.running_at_end() if subject.needs_running else waiting
+        return reader.lasting(subject.needs_running, subject.needs_waiting)
 
     # These are read first, so that a run whose end is recorded meanwhile is in one list or both, not in none.
     lasting = {run.key: run for run in read_lasting()}

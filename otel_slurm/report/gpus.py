@@ -17,6 +17,7 @@ class GpuTracking:
         self._period = period
         self._untracked_pools: set[str] = set()  # in which a run was found
         self._has_early_run = False
+        self._sizes = source.ask_soon(partial(source.backend.sizes, period.start))
         # A TRES stays in the database after it has left AccountingStorageTRES, so both are asked.
         self._is_off = source.facts.tracks_gpus is False or source.settings.tracks_gpus is False
 
@@ -50,8 +51,7 @@ class GpuTracking:
     def sizes(self) -> Sequence[ClusterSize]:
         """The cluster's sizes from the period's start until today, oldest first. Empty if unknown."""
         with contextlib.suppress(SourceError, NotOffered):
-            found = self._source.ask(partial(self._source.backend.sizes, self._period.start))
-            return sorted(found, key=lambda size: size.start)
+            return sorted(self._sizes.result(), key=lambda size: size.start)
         return ()
 
     @cached_property

@@ -2,15 +2,20 @@
 
 A run has ended either within the period, or not yet at its end. The first kind is read by its end time,
 for which the database has an index, in pieces whose width follows the number of runs. The second kind
-takes two more queries.
+takes a query or two more.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from functools import partial
+from typing import NamedTuple
 
 from otel_slurm.model import words
 from otel_slurm.model.periods import ListedRun, RunsQuery
 from otel_slurm.report.period import DAY, Period
 from otel_slurm.report.source import Source
+from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.failures import QueryTooWide
 from otel_slurm.slurm.formats.runs import END_STATES
 from otel_slurm.slurm.processes import TooMuchMemory
@@ -18,82 +23,110 @@ from otel_slurm.slurm.transport import TimedOut, TooLarge
 from otel_slurm.support.errors import AgentError, NotOffered, SourceError
 from otel_slurm.support.units import MIB
 
-_FIRST_WIDTH = 900
-_GROWTH = 4
-_MOST_MEMORY = 200 * MIB  # for sacct, when a quiet piece is followed by a very busy one
-_EMPTY_BEFORE_WEEKS = 30  # pieces; a period may begin years before the cluster did
+_WIDEST = 7 * DAY
+_SECONDS_PER_RUN = 2  # on a very busy cluster, which the first piece must suit
+_GROWTH = 8
+_FEWEST_RUNS = 500
+_AT_ONCE = 2  # slurmdbd looks up one piece while the other is being parsed
+_MOST_MEMORY = 150 * MIB  # for sacct, when a quiet piece is followed by a very busy one
+
+
+class _Piece(NamedTuple):
+    period: Period
+    answer: Future[Parsed[list[ListedRun]]]
 
 
 class RunReader:
     def __init__(self, source: Source, period: Period, with_text: bool, users: Sequence[str]) -> None:
         self._source = source
         self._period = period
-        self._query = RunsQuery((), 0, 0, with_text, tuple(users))
-        self._widest = source.facts.longest_query or 7 * DAY
+        self._with_text = with_text
+        self._users = tuple(users)
+        self._widest = min(source.facts.longest_query or _WIDEST, _WIDEST)
+        self._runs_per_piece = source.backend.runs_per_query
+        self._width = min(_SECONDS_PER_RUN * self._runs_per_piece, self._widest)
+        self._has_timed_out = False
         self._unreadable: list[str] = []
 
-    def running_at_end(self) -> list[ListedRun]:
-        """The runs that had started and not ended at the period's end."""
+    def lasting(self, running: bool, waiting: bool) -> list[ListedRun]:
+        """The runs that were `running` at the period's end, and the eligible jobs `waiting` then."""
         end, now = self._period.end, self._source.now
-        found = self._at("running", end)
-        # Slurm's query for running jobs passes over those that are suspended now.
-        found += (run for run in self._at("suspended", now + 1) if not run.end)
-        lasting = (run for run in found if run.start and run.start < end <= (run.end or end))
-        return list({run.key: run for run in lasting}.values())
-
-    def waiting_at_end(self) -> list[ListedRun]:
-        """The jobs that were eligible, and had neither started nor ended, at the period's end."""
-        end = self._period.end
-        return [run for run in self._at("pending", end) if (run.start or run.end or end) >= end]
+        if waiting:
+            found = self._runs_of(self._ask(Period(end - 1, end)))
+        elif running:
+            found = self._runs_of(self._ask(Period(end - 1, end), ("running",)))
+            # That query passes over the runs that are suspended now, even if they ran then.
+            open_now = self._runs_of(self._ask(Period(now, now + 1), only_started=True))
+            found += (run for run in open_now if run.state == "suspended")
+        else:
+            return []
+        unfinished = {run.key: run for run in found if (run.end or end) >= end}
+        return [run for run in unfinished.values() if waiting or (run.start and run.start < end)]
 
     def ended(self, on_progress: Callable[[int], None], states: tuple[str, ...]) -> Iterator[list[ListedRun]]:
         """The runs that ended in the period, a piece at a time. `on_progress` gets each piece's seconds."""
-        start, width = self._period.start, _FIRST_WIDTH
-        empty_pieces, has_timed_out = 0, False
-        while start < self._period.end:
-            width = min(width, self._widest, DAY if empty_pieces < _EMPTY_BEFORE_WEEKS else 7 * DAY)
-            piece = Period(start, min(start + width, self._period.end))
-            try:
-                found = self._ask(states or END_STATES, piece, _MOST_MEMORY if piece.seconds > 1 else None)
-            except (QueryTooWide, TooMuchMemory, TooLarge, TimedOut) as error:
-                # A second timeout in a row means that slurmdbd is stuck, not that the piece is too large.
-                if piece.seconds == 1 or (has_timed_out and isinstance(error, TimedOut)):
-                    raise _failure(piece, error) from None
-                has_timed_out, width = isinstance(error, TimedOut), max(1, piece.seconds // 16)
-                if isinstance(error, QueryTooWide):
-                    self._widest = width = piece.seconds // 2
+        start, end = self._period
+        asked: deque[_Piece] = deque()
+        while asked or start < end:
+            while len(asked) < _AT_ONCE and start < end:
+                period = Period(start, min(start + self._width, end))
+                most_memory = _MOST_MEMORY if period.seconds > 1 else None
+                asked.append(self._ask(period, states or END_STATES, most_memory))
+                start = period.end
+            piece = asked.popleft()
+            if self._narrow_after(piece):
+                wait([later.answer for later in asked])
+                asked.clear()
+                start = piece.period.start
                 continue
-            except (SourceError, NotOffered) as error:
-                raise _failure(piece, error) from None
-            runs = [run for run in found if run.end and start <= run.end < piece.end]
+            runs = [run for run in self._runs_of(piece) if piece.period.holds(run.end)]
+            for_full_answer = piece.period.seconds * self._runs_per_piece // max(1, len(runs))
+            self._width = max(1, min(_GROWTH * piece.period.seconds, for_full_answer, self._widest))
             yield runs
-            on_progress(piece.seconds)
-            start, has_timed_out = piece.end, False
-            empty_pieces = 0 if runs else empty_pieces + 1
-            for_full_answer = width * self._source.backend.runs_per_query // max(1, len(runs))
-            width = max(1, min(_GROWTH * width, for_full_answer))
+            on_progress(piece.period.seconds)
 
-    def _at(self, state: str, moment: int) -> list[ListedRun]:
-        second = Period(moment - 1, moment)
+    def _narrow_after(self, piece: _Piece) -> bool:
+        """Waits for the piece. If it failed for being too large, later pieces will be smaller."""
+        error, seconds = piece.answer.exception(), piece.period.seconds
+        # A second timeout in a row means that slurmdbd is stuck, and not that the piece is too large.
+        is_stuck, self._has_timed_out = self._has_timed_out, isinstance(error, TimedOut)
+        if seconds == 1 or (is_stuck and self._has_timed_out):
+            return False
+        if isinstance(error, QueryTooWide):
+            self._widest = self._width = seconds // 2
+        elif isinstance(error, TooMuchMemory | TooLarge | TimedOut):
+            self._width = max(1, seconds // _GROWTH)
+            self._runs_per_piece = max(_FEWEST_RUNS, self._runs_per_piece * 2 // 3)
+        else:
+            return False
+        return True
+
+    def _ask(
+        self,
+        period: Period,
+        states: tuple[str, ...] = (),
+        most_memory: int | None = None,
+        only_started: bool = False,
+    ) -> _Piece:
+        query = RunsQuery(states, *period, self._with_text, only_started, self._users)
+        return _Piece(period, self._source.ask_soon(partial(self._source.backend.runs, query), most_memory))
+
+    def _runs_of(self, piece: _Piece) -> list[ListedRun]:
         try:
-            return self._ask((state,), second)
+            found = piece.answer.result()
         except (SourceError, NotOffered) as error:
-            raise _failure(second, error) from None
-
-    def _ask(self, states: tuple[str, ...], piece: Period, most_memory: int | None = None) -> list[ListedRun]:
-        source, query = self._source, self._query._replace(states=states, start=piece.start, end=piece.end)
-        found = source.ask(lambda poll: source.backend.runs(query, poll), most_memory=most_memory)
+            raise _failure(piece.period, error) from None
         if doubt := found.shortfalls.get("command_error"):
-            raise SourceError(doubt)
+            raise _failure(piece.period, doubt)
         if problem := found.shortfalls.get("bad_rows"):
-            self._unreadable.append(f"{words.moment(piece.start)}: {problem.rpartition('; ')[0]}")
-            source.unknown["unreadable_rows"] = (
+            self._unreadable.append(f"{words.moment(piece.period.start)}: {problem.rpartition('; ')[0]}")
+            self._source.unknown["unreadable_rows"] = (
                 "Some of accounting's rows are unreadable, and are not counted. "
                 f"From {words.listed(self._unreadable, most=3)}."
             )
         return found.value
 
 
-def _failure(piece: Period, error: AgentError) -> AgentError:
+def _failure(piece: Period, error: object) -> AgentError:
     when = f"from {words.moment(piece.start)} to {words.moment(piece.end)}"
     return AgentError(f"there is no report, because accounting could not be read {when}: {error}")

@@ -7,7 +7,7 @@ it counts as idle. So it is not worked out again here. It is what sreport charge
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from otel_slurm.model import words
@@ -42,13 +42,20 @@ class IdleReservations:
         self._hours = _whole_hours(period, source.now)
         self._held: dict[int, Counter[_Owner]] = defaultdict(Counter)  # by slice
         self._why_unknown: str | None = None
-        self.cuts: tuple[int, ...] = ()  # empty if sreport will not be asked
+        self._has_reservations = source.ask_soon(partial(source.backend.has_reservations, *period))
+
+    @cached_property
+    def cuts(self) -> tuple[int, ...]:
+        """Where the calendar must be cut. Empty if sreport will not be asked."""
         try:
-            if self._may_have_reservations():
+            if self._has_reservations.result():
                 self._check_comparable()
-                self.cuts = self._hours
+                return self._hours
+        except AccessDenied:
+            self._why_unknown = "PrivateData hides the reservations"
         except (SourceError, NotOffered) as error:
             self._why_unknown = str(error)
+        return ()
 
     def add(self, runs: Iterable[ListedRun], calendar: Calendar) -> None:
         for run in runs:
@@ -76,20 +83,13 @@ class IdleReservations:
             return None
         if behind := sorted({idle.account for idle in found if idle.seconds is None}):
             self._note(
-                f"Idle reserved time is unknown for the account {words.listed(behind)}, because sreport has less "
-                "for it than its runs held. slurmdbd may not have rolled up these hours yet."
+                f"Idle reserved time is unknown for the account {words.listed(behind)}, because sreport has "
+                "less for it than its runs held. slurmdbd may not have rolled up these hours yet."
             )
         elif self.cuts and self._hours != self._period:
             hours = f"{words.moment(self._hours.start)} to {words.moment(self._hours.end)}"
             self._note(f"Idle reserved time is that of the whole hours that sreport has, from {hours}.")
         return found
-
-    def _may_have_reservations(self) -> bool:
-        source = self._source
-        try:
-            return source.ask(partial(source.backend.has_reservations, *self._period))
-        except AccessDenied:
-            raise SourceError("PrivateData hides them") from None
 
     def _check_comparable(self) -> None:
         """sreport and the runs must cover the same, or their difference would be more than idle time."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -30,6 +31,8 @@ class Source:
         self.backlog = 0  # messages that the controller has not yet handed to slurmdbd
         self._timeout = timeout
         self._clock = SlurmClock()
+        self._threads = ThreadPoolExecutor()  # they end when the backend is closed
+        self._facts = self.ask_soon(backend.facts)
         try:
             diag = self.ask(lambda poll: backend.read("diag", poll), timeout=timeout / 5)
             self.backlog = int(diag.value.stats.get("dbd_agent_queue_size") or 0)
@@ -46,13 +49,18 @@ class Source:
         except (ValueError, LookupError) as error:
             raise SourceError(f"Slurm's reply is unreadable: {describe(error)}") from None
 
+    def ask_soon(
+        self, query: Callable[[PollContext], Value], most_memory: int | None = None
+    ) -> Future[Value]:
+        return self._threads.submit(self.ask, query, most_memory=most_memory)
+
     def note(self, subject: str, sentence: str) -> None:
         self.unknown.setdefault(subject, sentence)
 
     @cached_property
     def facts(self) -> DatabaseFacts:
         try:
-            return self.ask(self.backend.facts)
+            return self._facts.result()
         except (NotOffered, TimedOut) as error:
             raise AgentError(f"a report needs Slurm's accounting, which cannot be read: {error}") from None
         except SourceError as error:

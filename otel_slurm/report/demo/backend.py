@@ -119,8 +119,8 @@ def _rounds(start: int, end: int) -> range:
 
 
 def _is_asked_for(run: ListedRun, query: RunsQuery) -> bool:
-    if query.states == ("pending",):
-        return run.submit < query.end <= (run.start or query.end)
+    if not query.states:
+        return run.submit < query.end <= (run.end or query.end)
     if query.states == ("running",):
         return run.start is not None and run.start < query.end <= (run.end or query.end)
     return run.state in query.states and run.end is not None and query.start <= run.end <= query.end

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -152,11 +153,17 @@ class Usage(Subject):
     needs_running = True
 
     def __init__(self, context: ReportContext) -> None:
-        keys = context.request.by or ["account"]
         self._context = context
+        self._keys = context.request.by or ["account"]
         self._idle = IdleReservations(context.source, context.period)
-        self._calendar = context.calendar(keys, self._idle.cuts)
-        self._sums = UsageSums(context, keys, self._calendar)
+
+    @cached_property
+    def _calendar(self) -> Calendar:
+        return self._context.calendar(self._keys, self._idle.cuts)
+
+    @cached_property
+    def _sums(self) -> UsageSums:
+        return UsageSums(self._context, self._keys, self._calendar)
 
     def add_unfiltered(self, runs: list[ListedRun]) -> None:
         if self._idle.cuts:
@@ -175,7 +182,7 @@ class Usage(Subject):
         table = self._sums.table()
         for resource, column in _IDLE_COLUMNS.items():
             for row in table.rows:
-                key = tuple(row[name] for name in self._sums.grouping.keys)
+                key = tuple(row[name] for name in self._keys)
                 row[column.key] = None if idle is None else known_sum(idle.get(key, {}).get(resource, ()))
             table.total[column.key] = (
                 None if idle is None else known_sum(row[column.key] for row in table.rows)
@@ -185,7 +192,7 @@ class Usage(Subject):
 
     def _idle_by_row(self) -> Mapping[Key, Mapping[str, list[int | None]]] | None:
         """Idle time has an account, maybe a user, and a day. For the other keys its value is `none`."""
-        found = self._idle.find(self._calendar, by_day="day" in self._sums.grouping.keys)
+        found = self._idle.find(self._calendar, by_day="day" in self._keys)
         if found is None:
             return None
         rows: dict[Key, dict[str, list[int | None]]] = defaultdict(lambda: defaultdict(list))

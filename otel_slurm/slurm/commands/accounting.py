@@ -3,6 +3,7 @@
 import pwd
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from otel_slurm.model.names import NONE
@@ -13,7 +14,7 @@ from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.formats.job_fields import exit_status, looks_like_cron, user_name
 from otel_slurm.slurm.formats.job_ids import count_tasks
 from otel_slurm.slurm.formats.runs import END_STATES, FAR_FUTURE, NO_NODES, Step, with_use
-from otel_slurm.slurm.formats.tres import accounted_resources, split_tres
+from otel_slurm.slurm.formats.tres import Resources, accounted_resources, split_tres
 from otel_slurm.slurm.run_use import StepsQuery
 from otel_slurm.slurm.transport import Output
 
@@ -25,6 +26,8 @@ COLUMNS = (
 )
 STEP_COLUMNS = "TotalCPU,TRESUsageInTot,TRESUsageInMax,NTasks,NNodes,ConsumedEnergyRaw"
 _END_STATES = "--state=CD,CA,F,TO,NF,PR,BF,DL,OOM,RQ,RS"
+_TIMES = itemgetter("Submit", "Eligible", "Start", "End")
+_OWNER = itemgetter("Account", "Partition", "QOS", "User", "UID")
 _NEWER_COLUMNS = {"FailedNode": "23.02", "Restarts": "24.11"}
 
 
@@ -156,24 +159,29 @@ def _state(text: str) -> str | None:
     return values.shared(text.partition(" ")[0].lower()) or None
 
 
-def build_run(row: dict[str, str], kind: type[AnyRun], **more: Any) -> AnyRun:
+def build_run(
+    row: dict[str, str],
+    kind: type[AnyRun],
+    parse_tres: Callable[[str], Resources] = accounted_resources,
+    **more: Any,
+) -> AnyRun:
     """Makes a Run of a row, or a subclass of it that has `more` fields."""
-    end, state = values.timestamp(row["End"]), _state(row["State"])
+    submit, eligible, start, end = map(values.timestamp, _TIMES(row))
     # For a job that never ran, some releases give a start, and some an allocation.
-    ran = bool(values.timestamp(row["Start"]) and row["AllocTRES"]) and row["NodeList"] != NO_NODES
-    start = values.timestamp(row["Start"]) if ran else None
-    submit, eligible = values.timestamp(row["Submit"]), values.timestamp(row["Eligible"])
-    held = accounted_resources(row["AllocTRES"] if ran else "")
+    ran = bool(start and row["AllocTRES"]) and row["NodeList"] != NO_NODES
+    start = start if ran else None
+    account, partition, qos, user = _owner(*_OWNER(row))
+    state, held = _state(row["State"]), parse_tres(row["AllocTRES"] if ran else "")
     array_id, array_task, tasks = _array(row["JobID"])
     exit_code, signal = exit_status(row["ExitCode"] if ran else "")
     minutes = row["TimelimitRaw"]
     return kind(
         id=values.count(row["JobIDRaw"]),
         submit=submit or start or end or 0,
-        account=values.shared(row["Account"] or NONE),
-        partition=values.shared(row["Partition"].partition(",")[0] or NONE),
-        qos=values.shared(row["QOS"] or NONE),
-        user=values.shared(user_name(row["User"], values.optional_count(row["UID"]))),
+        account=account,
+        partition=partition,
+        qos=qos,
+        user=user,
         state=state,
         array_id=array_id,
         array_task=array_task,
@@ -192,9 +200,15 @@ def build_run(row: dict[str, str], kind: type[AnyRun], **more: Any) -> AnyRun:
         exit_code=exit_code,
         signal=signal,
         failed_node=values.name(row.get("FailedNode")) or None,
-        cancelled_by=_cancelled_by(row),
+        cancelled_by=_cancelled_by(row) if state == "cancelled" else None,
         **more,
     )
+
+
+@lru_cache(maxsize=2048)
+def _owner(account: str, partitions: str, qos: str, user: str, uid: str) -> tuple[str, ...]:
+    names = account, partitions.partition(",")[0], qos, user_name(user, values.optional_count(uid))
+    return tuple(values.shared(name or NONE) for name in names)
 
 
 def _cancelled_by(row: dict[str, str]) -> str | None:

@@ -3,7 +3,8 @@
 import pwd
 import re
 from collections.abc import Mapping, Sequence
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
 from typing import get_args
 
 from otel_slurm.model.nodes import Outage
@@ -24,7 +25,8 @@ from otel_slurm.slurm.commands.one_job import CommandJobBackend
 from otel_slurm.slurm.commands.tables import parse_table
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.formats.job_options import memory_unit_in
-from otel_slurm.slurm.formats.tres import split_tres
+from otel_slurm.slurm.formats.runs import MOST_NODES
+from otel_slurm.slurm.formats.tres import accounted_resources, split_tres
 from otel_slurm.slurm.privacy import private_words
 from otel_slurm.slurm.run_use import accounting_id
 from otel_slurm.support.errors import SourceError
@@ -32,18 +34,24 @@ from otel_slurm.support.errors import SourceError
 _SETTING = re.compile(r"^(\w+) *= *(.*)", re.MULTILINE)
 _RETENTION = re.compile(r"(\d+) (hours|days|months)")
 _SACCTMGR = ("sacctmgr", "--noheader", "--parsable2", "show")
+# A month's jobs have many more shapes than the agent can afford to remember.
+_parse_tres = lru_cache(maxsize=20_000)(accounted_resources)
 
 
 class CommandPeriodBackend(CommandJobBackend):
-    runs_per_query = 20_000
+    runs_per_query = 15_000
     _name: str | None = None  # the cluster's
 
     def facts(self, poll: PollContext) -> DatabaseFacts:
         self._version = self._sacct_version(poll)
+        of_user = (f"users={self._caller.name}", "withcoord", "format=AdminLevel,Coord")
+        with ThreadPoolExecutor() as threads:  # older releases take a fifth of a second for any answer
+            user = threads.submit(self._show, poll, "user", *of_user)
+            tres = threads.submit(self._show, poll, "tres", "format=Type,Name")
+            config = self._ask("database_config", (*_SACCTMGR, "config"), poll)
         # slurmdbd's own settings follow those of slurm.conf, so the last of each is the one that counts.
-        settings = dict(_SETTING.findall(self._ask("database_config", (*_SACCTMGR, "config"), poll).text))
-        user = self._show(poll, "user", f"users={self._caller.name}", "withcoord", "format=AdminLevel,Coord")
-        level, accounts = user[0] if user else ("", "")
+        settings = dict(_SETTING.findall(config.text))
+        level, accounts = next(iter(user.result()), ("", ""))
         tells_private_data = settings.get("SLURMDBD_VERSION", "") < SHOWS_WRONG_PRIVATE_DATA
         kept = {
             kind: _RETENTION.match(settings.get(f"Purge{kind}After", "")) for kind in get_args(RecordKind)
@@ -55,7 +63,7 @@ class CommandPeriodBackend(CommandJobBackend):
             is_coordinator=bool(accounts),
             private_data=private_words(settings.get("PrivateData", "")) if tells_private_data else None,
             retention={kind: Retention(int(match[1]), match[2]) for kind, match in kept.items() if match},
-            tracks_gpus=["gres", "gpu"] in self._show(poll, "tres", "format=Type,Name"),
+            tracks_gpus=["gres", "gpu"] in tres.result(),
             longest_query=values.optional_duration(settings.get("MaxQueryTimeRange")),
         )
 
@@ -63,14 +71,15 @@ class CommandPeriodBackend(CommandJobBackend):
         selection = (
             f"--starttime=uts{query.start}",
             f"--endtime=uts{query.end}",
-            f"--state={','.join(query.states)}",
+            *([f"--state={','.join(query.states)}"] if query.states else []),
+            *([f"--nnodes=1-{MOST_NODES}"] if query.only_started else []),
         )
         # Text may hold a line break, so it must not be the last column.
         columns = ("JobName", "SubmitLine", "Suspended") if query.with_text else ("Suspended",)
         command = accounting.command((*_users(query.users), *selection), self._version, columns)
         parse = partial(parse_table, first_column="JobIDRaw", parse=_listed_run, all_may_be_bad=True)
-        found: Parsed[list[ListedRun]] = self._pull("accounting", command, poll, parse)
-        return self._flag_unknown_error("accounting", found)
+        name = f"accounting {query.start}"  # several are asked at once
+        return self._flag_unknown_error(name, self._pull(name, command, poll, parse))
 
     def with_use(self, runs: list[ListedRun], poll: PollContext) -> Parsed[list[ListedRun]]:
         return self._database.with_use(Parsed(runs), self._version, poll)
@@ -150,6 +159,7 @@ def _listed_run(row: dict[str, str]) -> ListedRun:
     return accounting.build_run(
         row,
         ListedRun,
+        _parse_tres,
         shown_id=row["JobID"],
         suspended=0 if suspended == "00:00:00" else int(values.duration(suspended)),
         name=row.get("JobName"),

@@ -118,6 +118,7 @@ def _names(text: str) -> tuple[str, ...]:
     return tuple(map(values.shared, values.names(text))) or (NONE,)
 
 
+@lru_cache(maxsize=256)
 def exit_status(text: str) -> tuple[int | None, int | None]:
     """The exit code and the signal, out of CODE:SIGNAL or the wait status that 22.05's squeue prints."""
     code, colon, signal = text.partition(":")

@@ -15,6 +15,7 @@ _ENDED_BY_ITSELF = ("completed", "failed", "out_of_memory")
 NO_NODES = "None assigned"
 # The end of a query by job id. Without one, the asking host's own clock would cut off jobs and steps.
 FAR_FUTURE = 4_000_000_000
+MOST_NODES = 1_000_000  # of a job, for a query that needs a range
 
 # Slurm's counters of use can wrap around below 0. These bounds are far above any real node.
 _MOST_CPUS_OF_A_NODE = 2048

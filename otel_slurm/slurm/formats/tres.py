@@ -89,10 +89,12 @@ def job_resources(request: Request, held: tuple[tuple[tuple[str, str], int], ...
 def accounted_resources(tres: str) -> Resources:
     """What a run held, by accounting's TRES string, which may also have burst buffers."""
     held = job_resources(Request(tres))
+    if "bb/" not in tres:
+        return held
     buffers = {
         key: values.quantity(text, MIB) for key, text in split_tres(tres).items() if key.startswith("bb/")
     }
-    return held._replace(amounts={**held.amounts, **buffers}) if buffers else held
+    return held._replace(amounts={**held.amounts, **buffers})
 
 
 @lru_cache(maxsize=1024)

@@ -53,6 +53,8 @@ def optional_count(text: str | None) -> int | None:
 
 @lru_cache(maxsize=256)  # so that the runs that ended together share the number
 def timestamp(text: str | None) -> int | None:
+    if text and len(text) == 10 and text < "4" and text.isdecimal():  # nearly all, and quicker
+        return int(text) or None
     return optional_count(text) or None
 
 

@@ -111,7 +111,8 @@ def window_path(version: int, cluster: str | None, query: AccountingQuery) -> st
 
 def states_path(version: int, cluster: str | None, states: Sequence[str], start: int, end: int) -> str:
     search: dict[str, object] = {"start_time": f"uts{start}", "end_time": f"uts{end}"}
-    search["state"] = [state.upper() for state in states] if version >= 40 else ",".join(states).upper()
+    if states:
+        search["state"] = [state.upper() for state in states] if version >= 40 else ",".join(states).upper()
     # skip_steps also turns off two defaults, so they are asked for again. Before 24.05.4 such a query
     # returns no runs at all.
     if version >= 42:

@@ -12,6 +12,7 @@ from otel_slurm.config import Rest
 from otel_slurm.model.jobs import FINISHED_STATES
 from otel_slurm.model.periods import DatabaseFacts, ListedRun, RecordKind, Retention, RunKey, RunsQuery
 from otel_slurm.slurm.backend import Parsed, PollContext
+from otel_slurm.slurm.formats.runs import MOST_NODES
 from otel_slurm.slurm.rest import accounting, fields, job_runs, limits
 from otel_slurm.slurm.rest.client import RestClient
 from otel_slurm.slurm.rest.fields import Words, decode_object
@@ -57,6 +58,8 @@ class RestPeriodBackend(RestJobBackend):
             # An old API refuses the states requeued and resizing. Those runs are among the ones that ran.
             query = query._replace(states=(*FINISHED_STATES, "running"), start=query.start - 1)
         path = accounting.states_path(version, cluster, query.states, query.start, query.end)
+        if query.only_started:
+            path += f"&nodes_min=1&nodes_max={MOST_NODES}"
         return job_runs.parse_listed_runs(self._from_database("accounting", path, poll), cluster)
 
     def with_use(self, runs: list[ListedRun], poll: PollContext) -> Parsed[list[ListedRun]]:

@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from otel_slurm.cli.options import only_cluster, question_with_config
-from otel_slurm.cli.single import exit_on_sigterm
+from otel_slurm.cli.signals import exit_on_sigterm
 from otel_slurm.config import Config
 from otel_slurm.explain.answer import explain
 from otel_slurm.explain.lookup import Lookup

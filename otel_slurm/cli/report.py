@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from otel_slurm.cli.options import DEMO, only_cluster, question_with_config
-from otel_slurm.cli.single import exit_on_sigterm
+from otel_slurm.cli.signals import exit_on_sigterm
 from otel_slurm.config import Cluster, Config
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.report.build import Progress, build_report

@@ -1,11 +1,9 @@
 """One reading of each cluster, for the commands that then end."""
 
 import contextlib
-import signal
-import sys
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from otel_slurm.cli.signals import exit_on_sigterm
 from otel_slurm.model.snapshot import ESSENTIAL, Snapshot
 from otel_slurm.runtime.monitor import ClusterMonitor
 from otel_slurm.runtime.poller import Poller
@@ -17,15 +15,6 @@ def read_once(*pollers: Poller | ClusterMonitor) -> list[Snapshot]:
         for poller in pollers:
             stack.callback(poller.close)
         return list(pool.map(lambda poller: poller.read(), pollers))
-
-
-@contextlib.contextmanager
-def exit_on_sigterm() -> Iterator[None]:
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def essential_error(snapshot: Snapshot) -> str | None:

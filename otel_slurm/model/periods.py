@@ -7,6 +7,8 @@ from otel_slurm.model.runs import Run
 
 RunKey = tuple[int, int]  # a run's job id and its submit time
 RecordKind = Literal["Job", "Step", "Event", "Usage"]  # as in slurmdbd's PurgeJobAfter
+# How much of each run is wanted: only who held what, where and when; its whole record; or its text too.
+Detail = Literal["amounts", "record", "text"]
 
 
 class ListedRun(Run, frozen=True, kw_only=True, gc=False):
@@ -14,7 +16,7 @@ class ListedRun(Run, frozen=True, kw_only=True, gc=False):
 
     shown_id: str = ""  # as squeue shows it, such as 12_3 or 12+1
     suspended: int = 0  # seconds
-    name: str | None = None  # this and the next are read only `with_text`
+    name: str | None = None  # this and the next are read only for the detail "text"
     memory_per: str = ""
 
     @property
@@ -33,7 +35,7 @@ class RunsQuery(NamedTuple):
     states: tuple[str, ...]
     start: int
     end: int
-    with_text: bool = False
+    detail: Detail = "record"
     only_started: bool = False  # leaves out the jobs that have no nodes yet
     users: tuple[str, ...] = ()  # only saves work; the answer may hold other users' runs too
 

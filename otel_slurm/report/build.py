@@ -29,8 +29,8 @@ def build_report(
     subject: Subject = getattr(module, request.subject.title())(context)
 
     users = context.selection.plain_users if subject.asks_by_user else ()
-    with_text = subject.needs_text or "name" in (*request.by, *request.filters)
-    reader = RunReader(source, context.period, with_text, users)
+    detail = "text" if "name" in (*request.by, *request.filters) else subject.detail
+    reader = RunReader(source, context.period, detail, users)
     doubts = Doubts(source, context.period, is_all_users=not users and not subject.only_states)
     for runs in _batches(context, subject, reader, on_progress):
         doubts.add(runs)

@@ -12,10 +12,10 @@ from functools import partial
 from typing import NamedTuple
 
 from otel_slurm.model import words
-from otel_slurm.model.periods import ListedRun, RunsQuery
+from otel_slurm.model.periods import Detail, ListedRun, RunsQuery
 from otel_slurm.report.period import DAY, Period
 from otel_slurm.report.source import Source
-from otel_slurm.slurm.backend import Parsed
+from otel_slurm.slurm.backend import Unparsed
 from otel_slurm.slurm.failures import QueryTooWide
 from otel_slurm.slurm.formats.runs import END_STATES
 from otel_slurm.slurm.processes import TooMuchMemory
@@ -27,20 +27,20 @@ _WIDEST = 7 * DAY
 _SECONDS_PER_RUN = 2  # on a very busy cluster, which the first piece must suit
 _GROWTH = 8
 _FEWEST_RUNS = 500
-_AT_ONCE = 2  # slurmdbd looks up one piece while the other is being parsed
+_AT_ONCE = 2  # much of a query's time is spent waiting
 _MOST_MEMORY = 150 * MIB  # for sacct, when a quiet piece is followed by a very busy one
 
 
 class _Piece(NamedTuple):
     period: Period
-    answer: Future[Parsed[list[ListedRun]]]
+    answer: Future[Unparsed[list[ListedRun]]]
 
 
 class RunReader:
-    def __init__(self, source: Source, period: Period, with_text: bool, users: Sequence[str]) -> None:
+    def __init__(self, source: Source, period: Period, detail: Detail, users: Sequence[str]) -> None:
         self._source = source
         self._period = period
-        self._with_text = with_text
+        self._detail = detail
         self._users = tuple(users)
         self._widest = min(source.facts.longest_query or _WIDEST, _WIDEST)
         self._runs_per_piece = source.backend.runs_per_query
@@ -65,20 +65,25 @@ class RunReader:
 
     def ended(self, on_progress: Callable[[int], None], states: tuple[str, ...]) -> Iterator[list[ListedRun]]:
         """The runs that ended in the period, a piece at a time. `on_progress` gets each piece's seconds."""
-        start, end = self._period
         asked: deque[_Piece] = deque()
-        while asked or start < end:
-            while len(asked) < _AT_ONCE and start < end:
-                period = Period(start, min(start + self._width, end))
+
+        def ask_from(start: int) -> None:
+            while len(asked) < _AT_ONCE and start < self._period.end:
+                period = Period(start, min(start + self._width, self._period.end))
                 most_memory = _MOST_MEMORY if period.seconds > 1 else None
                 asked.append(self._ask(period, states or END_STATES, most_memory))
                 start = period.end
+
+        ask_from(self._period.start)
+        while asked:
             piece = asked.popleft()
             if self._narrow_after(piece):
                 wait([later.answer for later in asked])
                 asked.clear()
-                start = piece.period.start
+                ask_from(piece.period.start)
                 continue
+            if not piece.answer.exception():  # slurmdbd works on while this piece is parsed
+                ask_from((asked[-1] if asked else piece).period.end)
             runs = [run for run in self._runs_of(piece) if piece.period.holds(run.end)]
             for_full_answer = piece.period.seconds * self._runs_per_piece // max(1, len(runs))
             self._width = max(1, min(_GROWTH * piece.period.seconds, for_full_answer, self._widest))
@@ -108,16 +113,14 @@ class RunReader:
         most_memory: int | None = None,
         only_started: bool = False,
     ) -> _Piece:
-        query = RunsQuery(states, *period, self._with_text, only_started, self._users)
+        query = RunsQuery(states, *period, self._detail, only_started, self._users)
         return _Piece(period, self._source.ask_soon(partial(self._source.backend.runs, query), most_memory))
 
     def _runs_of(self, piece: _Piece) -> list[ListedRun]:
         try:
-            found = piece.answer.result()
+            found = piece.answer.result()()
         except (SourceError, NotOffered) as error:
             raise _failure(piece.period, error) from None
-        if doubt := found.shortfalls.get("command_error"):
-            raise _failure(piece.period, doubt)
         if problem := found.shortfalls.get("bad_rows"):
             self._unreadable.append(f"{words.moment(piece.period.start)}: {problem.rpartition('; ')[0]}")
             self._source.unknown["unreadable_rows"] = (
@@ -127,6 +130,6 @@ class RunReader:
         return found.value
 
 
-def _failure(piece: Period, error: object) -> AgentError:
+def _failure(piece: Period, error: AgentError) -> AgentError:
     when = f"from {words.moment(piece.start)} to {words.moment(piece.end)}"
     return AgentError(f"there is no report, because accounting could not be read {when}: {error}")

@@ -58,6 +58,9 @@ class Parsed(Generic[Value]):
         return [Shortfall(source, reason, remedy) for reason, remedy in self.shortfalls.items()]
 
 
+Unparsed = Callable[[], Parsed[Value]]  # a reply that has arrived; calling it parses it
+
+
 class Backend(Protocol):
     def read(self, name: SourceName, poll: PollContext) -> Parsed[Any]:
         """The value of the Snapshot field `name`. Raises SourceError or NotOffered."""

@@ -7,7 +7,7 @@ from otel_slurm.config import Cluster, Config
 from otel_slurm.model.job_records import JobRecord
 from otel_slurm.model.nodes import Outage
 from otel_slurm.model.periods import Charge, ClusterSize, DatabaseFacts, ListedRun, RunKey, RunsQuery
-from otel_slurm.slurm.backend import Backend, Parsed, PollContext
+from otel_slurm.slurm.backend import Backend, Parsed, PollContext, Unparsed
 from otel_slurm.slurm.commands.backend import Caller
 from otel_slurm.slurm.commands.periods import CommandPeriodBackend
 from otel_slurm.slurm.connect import open_transport
@@ -20,7 +20,7 @@ class PeriodBackend(Backend, Protocol):
 
     def facts(self, poll: PollContext) -> DatabaseFacts: ...
 
-    def runs(self, query: RunsQuery, poll: PollContext) -> Parsed[list[ListedRun]]:
+    def runs(self, query: RunsQuery, poll: PollContext) -> Unparsed[list[ListedRun]]:
         """Whole runs, which are not cut to the query's times."""
 
     def with_use(self, runs: list[ListedRun], poll: PollContext) -> Parsed[list[ListedRun]]:

@@ -138,7 +138,8 @@ class Processes:
             while selector.get_map():
                 if poll.remaining() <= 0:
                     raise TimedOut(name, poll)
-                if poll.most_memory and _memory_of(process) > poll.most_memory:
+                # A command has all its rows in memory before it prints the first.
+                if poll.most_memory and not received and _memory_of(process) > poll.most_memory:
                     raise TooMuchMemory(f"{name} needs more than {poll.most_memory // MIB} MiB of memory")
                 for key, _ in selector.select(_MEMORY_CHECK if poll.most_memory else poll.remaining()):
                     if not (chunk := os.read(key.fd, _LARGEST_READ)):

@@ -14,7 +14,7 @@ from otel_slurm.model.periods import Charge, ClusterSize, DatabaseFacts, ListedR
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.report.demo.history import LENGTH, OUTAGES, generate_runs
 from otel_slurm.report.period import DAY
-from otel_slurm.slurm.backend import Backend, Parsed, PollContext
+from otel_slurm.slurm.backend import Backend, Parsed, PollContext, Unparsed
 
 _FIRST_MONDAY = 1_767_571_200  # 2026-01-05, in UTC
 _IDS_PER_ROUND = 10_000
@@ -45,8 +45,10 @@ class DemoBackend:
             True, is_coordinator=False, private_data=frozenset(), retention={}, tracks_gpus=True
         )
 
-    def runs(self, query: RunsQuery, poll: PollContext) -> Parsed[list[ListedRun]]:
-        return Parsed([run for run in self._around(query.start, query.end) if _is_asked_for(run, query)])
+    def runs(self, query: RunsQuery, poll: PollContext) -> Unparsed[list[ListedRun]]:
+        return lambda: Parsed(
+            [run for run in self._around(query.start, query.end) if _is_asked_for(run, query)]
+        )
 
     def with_use(self, runs: list[ListedRun], poll: PollContext) -> Parsed[list[ListedRun]]:
         return Parsed(runs)

@@ -104,7 +104,8 @@ class _Sums(Struct):
 
 
 class Efficiency(Subject):
-    needs_text = asks_by_user = True
+    asks_by_user = True
+    detail = "text"
     records = ("Job", "Step")
 
     def __init__(self, context: ReportContext, keys: Sequence[str] = ()) -> None:

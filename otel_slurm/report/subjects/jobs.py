@@ -41,7 +41,8 @@ _COLUMNS = [
 
 
 class Jobs(Subject):
-    needs_running = needs_text = asks_by_user = True
+    needs_running = asks_by_user = True
+    detail = "text"
     records = ("Job", "Step")
 
     def __init__(self, context: ReportContext) -> None:

@@ -34,7 +34,8 @@ _LOSS_COLUMNS = [
 
 
 class Overview(Subject):
-    needs_running = needs_waiting = needs_text = True
+    needs_running = needs_waiting = True
+    detail = "text"
     records = ("Job", "Step", "Event")
 
     def __init__(self, context: ReportContext) -> None:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from otel_slurm.model.periods import ListedRun, RecordKind
+from otel_slurm.model.periods import Detail, ListedRun, RecordKind
 from otel_slurm.report.table import Table
 
 
@@ -11,7 +11,7 @@ class Subject(ABC):
 
     needs_running = False  # the runs that outlasted the period
     needs_waiting = False  # the jobs that waited at its end
-    needs_text = False  # each job's name and options
+    detail: Detail = "record"
     only_states: tuple[str, ...] = ()  # if only runs that ended so matter
     # Whether accounting may select the users. It goes by today's uids, which is not safe enough for a bill.
     asks_by_user = False

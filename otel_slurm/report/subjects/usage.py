@@ -151,6 +151,7 @@ class UsageSums:
 
 class Usage(Subject):
     needs_running = True
+    detail = "amounts"
 
     def __init__(self, context: ReportContext) -> None:
         self._context = context

@@ -14,7 +14,7 @@ from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.formats.job_fields import exit_status, looks_like_cron, user_name
 from otel_slurm.slurm.formats.job_ids import count_tasks
 from otel_slurm.slurm.formats.runs import END_STATES, FAR_FUTURE, NO_NODES, Step, with_use
-from otel_slurm.slurm.formats.tres import Resources, accounted_resources, split_tres
+from otel_slurm.slurm.formats.tres import accounted_resources, split_tres
 from otel_slurm.slurm.run_use import StepsQuery
 from otel_slurm.slurm.transport import Output
 
@@ -36,15 +36,16 @@ def window_command(start: int, end: int, version: str | None) -> tuple[str, ...]
 
     With the end states and both times, sacct gives the runs that ended in between, and no others.
     """
-    return command((f"--starttime=uts{start}", f"--endtime=uts{end}", _END_STATES), version)
+    return command((f"--starttime=uts{start}", f"--endtime=uts{end}", _END_STATES), columns(version))
 
 
 def jobs_command(job_ids: Iterable[int | str], version: str | None) -> tuple[str, ...]:
-    return command(by_id(job_ids), version)
+    return command(by_id(job_ids), columns(version))
 
 
 def steps_command(query: StepsQuery, version: str | None) -> tuple[str, ...]:
-    return command((*by_id(query.jobs), f"--starttime=uts{query.since}", _END_STATES), version, steps=True)
+    selection = (*by_id(query.jobs), f"--starttime=uts{query.since}", _END_STATES)
+    return command(selection, f"{columns(version)},{STEP_COLUMNS}", steps=True)
 
 
 def ids_command(job_ids: Iterable[str]) -> tuple[str, ...]:
@@ -69,11 +70,12 @@ def by_id(job_ids: Iterable[int | str]) -> tuple[str, ...]:
     return f"--jobs={','.join(map(str, job_ids))}", f"--endtime=uts{FAR_FUTURE}"
 
 
-def command(
-    selection: Sequence[str], version: str | None, more_columns: Sequence[str] = (), steps: bool = False
-) -> tuple[str, ...]:
-    newer = [column for column, since in _NEWER_COLUMNS.items() if (version or "") >= since]
-    columns = ",".join([COLUMNS, *newer, *more_columns, *([STEP_COLUMNS] if steps else [])])
+def columns(version: str | None) -> str:
+    """Those that `build_run` reads."""
+    return ",".join([COLUMNS, *(name for name, since in _NEWER_COLUMNS.items() if (version or "") >= since)])
+
+
+def command(selection: Sequence[str], columns: str, steps: bool = False) -> tuple[str, ...]:
     return (
         "sacct",
         "--allusers",
@@ -149,29 +151,24 @@ def parse_step(row: dict[str, str]) -> Step:
 
 
 def _ended_run(row: dict[str, str]) -> Run | None:
-    has_ended = values.timestamp(row["End"]) and _state(row["State"]) in (*END_STATES, None)
+    has_ended = values.timestamp(row["End"]) and state_of(row["State"]) in (*END_STATES, None)
     return build_run(row, Run) if has_ended else None
 
 
 @lru_cache(maxsize=256)
-def _state(text: str) -> str | None:
+def state_of(text: str) -> str | None:
     """Slurm's text may go on, as in "CANCELLED by 0"."""
     return values.shared(text.partition(" ")[0].lower()) or None
 
 
-def build_run(
-    row: dict[str, str],
-    kind: type[AnyRun],
-    parse_tres: Callable[[str], Resources] = accounted_resources,
-    **more: Any,
-) -> AnyRun:
+def build_run(row: dict[str, str], kind: type[AnyRun], **more: Any) -> AnyRun:
     """Makes a Run of a row, or a subclass of it that has `more` fields."""
     submit, eligible, start, end = map(values.timestamp, _TIMES(row))
     # For a job that never ran, some releases give a start, and some an allocation.
     ran = bool(start and row["AllocTRES"]) and row["NodeList"] != NO_NODES
     start = start if ran else None
-    account, partition, qos, user = _owner(*_OWNER(row))
-    state, held = _state(row["State"]), parse_tres(row["AllocTRES"] if ran else "")
+    account, partition, qos, user = owner(*_OWNER(row))
+    state, held = state_of(row["State"]), accounted_resources(row["AllocTRES"] if ran else "")
     array_id, array_task, tasks = _array(row["JobID"])
     exit_code, signal = exit_status(row["ExitCode"] if ran else "")
     minutes = row["TimelimitRaw"]
@@ -206,7 +203,8 @@ def build_run(
 
 
 @lru_cache(maxsize=2048)
-def _owner(account: str, partitions: str, qos: str, user: str, uid: str) -> tuple[str, ...]:
+def owner(account: str, partitions: str, qos: str, user: str, uid: str) -> tuple[str, ...]:
+    """A run's account, partition, QOS and user."""
     names = account, partitions.partition(",")[0], qos, user_name(user, values.optional_count(uid))
     return tuple(values.shared(name or NONE) for name in names)
 

@@ -4,7 +4,7 @@ import pwd
 import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import partial
 from typing import get_args
 
 from otel_slurm.model.nodes import Outage
@@ -18,24 +18,21 @@ from otel_slurm.model.periods import (
     RunKey,
     RunsQuery,
 )
-from otel_slurm.slurm.backend import Parsed, PollContext
-from otel_slurm.slurm.commands import accounting, outages
+from otel_slurm.slurm.backend import Parsed, PollContext, Unparsed
+from otel_slurm.slurm.commands import listed_runs, outages, stderr
 from otel_slurm.slurm.commands.database import OPERATOR, SHOWS_WRONG_PRIVATE_DATA
 from otel_slurm.slurm.commands.one_job import CommandJobBackend
-from otel_slurm.slurm.commands.tables import parse_table
 from otel_slurm.slurm.formats import values
-from otel_slurm.slurm.formats.job_options import memory_unit_in
 from otel_slurm.slurm.formats.runs import MOST_NODES
-from otel_slurm.slurm.formats.tres import accounted_resources, split_tres
+from otel_slurm.slurm.formats.tres import split_tres
 from otel_slurm.slurm.privacy import private_words
 from otel_slurm.slurm.run_use import accounting_id
 from otel_slurm.support.errors import SourceError
+from otel_slurm.support.text import one_line
 
 _SETTING = re.compile(r"^(\w+) *= *(.*)", re.MULTILINE)
 _RETENTION = re.compile(r"(\d+) (hours|days|months)")
 _SACCTMGR = ("sacctmgr", "--noheader", "--parsable2", "show")
-# A month's jobs have many more shapes than the agent can afford to remember.
-_parse_tres = lru_cache(maxsize=20_000)(accounted_resources)
 
 
 class CommandPeriodBackend(CommandJobBackend):
@@ -67,19 +64,18 @@ class CommandPeriodBackend(CommandJobBackend):
             longest_query=values.optional_duration(settings.get("MaxQueryTimeRange")),
         )
 
-    def runs(self, query: RunsQuery, poll: PollContext) -> Parsed[list[ListedRun]]:
+    def runs(self, query: RunsQuery, poll: PollContext) -> Unparsed[list[ListedRun]]:
         selection = (
             f"--starttime=uts{query.start}",
             f"--endtime=uts{query.end}",
             *([f"--state={','.join(query.states)}"] if query.states else []),
             *([f"--nnodes=1-{MOST_NODES}"] if query.only_started else []),
         )
-        # Text may hold a line break, so it must not be the last column.
-        columns = ("JobName", "SubmitLine", "Suspended") if query.with_text else ("Suspended",)
-        command = accounting.command((*_users(query.users), *selection), self._version, columns)
-        parse = partial(parse_table, first_column="JobIDRaw", parse=_listed_run, all_may_be_bad=True)
-        name = f"accounting {query.start}"  # several are asked at once
-        return self._flag_unknown_error(name, self._pull(name, command, poll, parse))
+        command = listed_runs.command((*_users(query.users), *selection), query.detail, self._version)
+        reply = self._ask("accounting", command, poll)
+        if said := stderr.complaints(reply.stderr):
+            raise SourceError(f"rows may be missing, as sacct said: {one_line(said[0])}")
+        return partial(listed_runs.parse, reply, query.detail)
 
     def with_use(self, runs: list[ListedRun], poll: PollContext) -> Parsed[list[ListedRun]]:
         return self._database.with_use(Parsed(runs), self._version, poll)
@@ -93,8 +89,8 @@ class CommandPeriodBackend(CommandJobBackend):
             f"--endtime=uts{moment}",
             "--truncate",
         )
-        command = accounting.command(selection, self._version, ("Suspended",))
-        found = parse_table(self._ask("suspensions", command, poll), "JobIDRaw", _listed_run)
+        command = listed_runs.command(selection, "amounts", self._version)
+        found = listed_runs.parse(self._ask("suspensions", command, poll), "amounts")
         return {run.key: run.suspended for run in found.value}
 
     def outages(self, start: int, end: int, poll: PollContext) -> Parsed[list[Outage]]:
@@ -152,16 +148,3 @@ def _users(names: Sequence[str]) -> tuple[str, ...]:
         return (f"--uid={','.join(str(pwd.getpwnam(name).pw_uid) for name in names)}",) if names else ()
     except (KeyError, ValueError):
         return ()
-
-
-def _listed_run(row: dict[str, str]) -> ListedRun:
-    suspended = row["Suspended"]
-    return accounting.build_run(
-        row,
-        ListedRun,
-        _parse_tres,
-        shown_id=row["JobID"],
-        suspended=0 if suspended == "00:00:00" else int(values.duration(suspended)),
-        name=row.get("JobName"),
-        memory_per=memory_unit_in(row["SubmitLine"]) if "SubmitLine" in row else "",
-    )

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NoReturn, get_args
 from urllib.parse import quote, urlencode
 
@@ -11,7 +12,7 @@ from msgspec import Struct
 from otel_slurm.config import Rest
 from otel_slurm.model.jobs import FINISHED_STATES
 from otel_slurm.model.periods import DatabaseFacts, ListedRun, RecordKind, Retention, RunKey, RunsQuery
-from otel_slurm.slurm.backend import Parsed, PollContext
+from otel_slurm.slurm.backend import Parsed, PollContext, Unparsed
 from otel_slurm.slurm.formats.runs import MOST_NODES
 from otel_slurm.slurm.rest import accounting, fields, job_runs, limits
 from otel_slurm.slurm.rest.client import RestClient
@@ -52,7 +53,7 @@ class RestPeriodBackend(RestJobBackend):
             tracks_gpus=any(decode_object(row, accounting.Tres, "TRES").key == "gres/gpu" for row in tres),
         )
 
-    def runs(self, query: RunsQuery, poll: PollContext) -> Parsed[list[ListedRun]]:
+    def runs(self, query: RunsQuery, poll: PollContext) -> Unparsed[list[ListedRun]]:
         version, cluster = self._api.version(poll), self._own_name(poll)
         if version < 40 and "requeued" in query.states:
             # An old API refuses the states requeued and resizing. Those runs are among the ones that ran.
@@ -60,7 +61,7 @@ class RestPeriodBackend(RestJobBackend):
         path = accounting.states_path(version, cluster, query.states, query.start, query.end)
         if query.only_started:
             path += f"&nodes_min=1&nodes_max={MOST_NODES}"
-        return job_runs.parse_listed_runs(self._from_database("accounting", path, poll), cluster)
+        return partial(job_runs.parse_listed_runs, self._from_database("accounting", path, poll), cluster)
 
     def with_use(self, runs: list[ListedRun], poll: PollContext) -> Parsed[list[ListedRun]]:
         return self._with_use(Parsed(runs), poll)

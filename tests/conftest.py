@@ -19,6 +19,7 @@ _LONGEST_FIRST = (
     "live/test_history.py",
     "live/test_node.py",
     "live/test_clocks.py",
+    "live/test_report.py",
     "export/otlp/test_delivery.py",
     "live/test_reload.py",
     "examples/test_alerts.py",

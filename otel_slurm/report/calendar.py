@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import date
 from functools import partial
+from itertools import pairwise
 
 from otel_slurm.model import words
 from otel_slurm.model.periods import ListedRun, RunKey
@@ -26,7 +27,7 @@ class Calendar:
     def __init__(self, source: Source, period: Period, cuts: Iterable[int]) -> None:
         self._source = source
         self.cuts = sorted({period.start, *cuts, period.end})
-        self.slices = [Period(start, end) for start, end in zip(self.cuts, self.cuts[1:], strict=False)]
+        self.slices = [Period(start, end) for start, end in pairwise(self.cuts)]
         self.days = [date.fromtimestamp(piece.start).isoformat() for piece in self.slices]
         self._suspended: dict[tuple[RunKey, int], int] = {}  # seconds before a cut, for the present batch
         self._unplaced: list[str] = []

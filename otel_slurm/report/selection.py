@@ -30,7 +30,7 @@ def parse_filters(flags: Mapping[str, Sequence[str]]) -> Filters:
         if flag == "node":
             names = [node for name in names for node in _nodes_in(name)]
         elif flag == "name":
-            names += (item for item in given if item not in names)  # a job's name may hold a comma
+            names = list(given)  # a job's name may hold a comma
         elif flag == "state":
             for name in names:
                 if not any(map(matcher([name], any_case=True), _STATES)):
@@ -95,6 +95,7 @@ def _test(flag: str, names: Sequence[str], tree: AccountTree) -> Callable[[Liste
     if flag == "node":
         has_match = lru_cache(maxsize=4096)(lambda nodes: any(map(matches, iter_hosts(nodes))))
         return lambda run: has_match(run.nodes)
-    if flag == "name":  # such as step[1], which as a pattern would not match itself
+    if flag == "name":  # a name such as step[1] or a,b must match itself
+        matches = _matcher(flag, split_names(names))
         return lambda run: run.name in names or matches(run.name or "")
     return lambda run: matches(getattr(run, flag) or "")

@@ -113,10 +113,9 @@ def _figures(report: Report) -> list[tuple[str, str, str]]:
     if totals.get("usage", {}).get("gpu_seconds"):
         add("usage", "gpu_seconds", "GPU-hours", _hours, of_capacity("gpu_utilization"))
     add("usage", "cost", "Cost", "{:,.2f}".format)
-    for table in ("usage", "jobs"):
-        add(table, "runs", "Runs", "{:,}".format)
+    add("usage", "runs", "Runs", "{:,}".format)
     add("waits", "median_seconds", "Median wait", words.duration)
-    add("efficiency", "cpu_efficiency", "CPU time used", "{:.0%}".format, "of what ended runs held")
+    add("efficiency", "cpu_efficiency", "CPU time used", "{:.0%}".format, "of what runs held")
     if report.subject != "overview":
         add("waits", "p90_seconds", "90th percentile", words.duration)
         add("waits", "waiting_jobs", "Still waiting", "{:,}".format, "jobs at the period's end")

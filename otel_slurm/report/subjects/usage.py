@@ -15,6 +15,7 @@ from otel_slurm.model.runs import known_sum
 from otel_slurm.report.calendar import Calendar
 from otel_slurm.report.context import ReportContext
 from otel_slurm.report.grouping import UNKNOWN, Key, main_gpu_type
+from otel_slurm.report.period import HOUR
 from otel_slurm.report.prices import PriceList, exact_cost, rounded
 from otel_slurm.report.reservations import IdleReservations
 from otel_slurm.report.subjects.subject import Subject
@@ -58,6 +59,7 @@ class UsageSums:
         self._sums: dict[tuple[Key, int | None], _Sums] = defaultdict(_Sums)  # by row and price
         self._runs = 0
         self._has_untyped_gpus = False
+        self._counted_twice: list[ListedRun] = []
 
     def add(self, runs: Iterable[ListedRun]) -> None:
         for run in runs:
@@ -90,6 +92,8 @@ class UsageSums:
         lacks_gpus = self._context.gpus.is_unknown(run)
         main_type = UNKNOWN if lacks_gpus else main_gpu_type(run)
         self._has_untyped_gpus |= ANY in run.gpus
+        if run.start and run.start < run.submit and self._context.period.overlap(run.start, run.submit):
+            self._counted_twice.append(run)
         held, last_row = run.resources, None
         for number, seconds in parts:
             day = self._calendar.days[number]
@@ -139,6 +143,17 @@ class UsageSums:
                 "cost",
                 f"The cost is unknown for {words.listed(self._prices.unpriced())}, which no [[prices]] table "
                 f"can price. All other use costs {rest:,.2f}.",
+            )
+        if resized := self._counted_twice:
+            overlap = self._context.period.overlap
+            seconds = sum(
+                run.resources.get("cpu", 0) * overlap(run.start or 0, run.submit) for run in resized
+            )
+            source.note(
+                "resized_jobs",
+                f"Job {words.listed([run.shown_id for run in resized], most=20)} was resized, and this "
+                "release of Slurm records the new size from the job's start. "
+                f"So {seconds / HOUR:,.2f} CPU-hours from before the resize count twice, here as in sacct.",
             )
         needs_types = "gpu_type" in self.grouping.keys or any(p.gpu_type for p in self._prices.prices)
         if self._has_untyped_gpus and needs_types:

@@ -41,7 +41,7 @@ class Waits(Subject):
         for run in runs:
             eligible = run.eligible or run.submit
             if run.start and period.holds(run.start):
-                if (run.id, run.submit) not in self._resized:
+                if run.key not in self._resized and run.start >= run.submit:
                     self._started[self._key(run, run.start)][max(0, run.start - eligible)] += 1
             elif (run.start or run.end or period.end) >= period.end > eligible:
                 self._waiting[self._key(run, period.end)][period.end - eligible] += run.tasks

@@ -41,7 +41,7 @@ def board(uid, title, description, *lines):
             continue
         for panel in line:
             built.with_panel(panel.id(next(ids)).span(_GRID_WIDTH // len(line)))
-            queries += [target.expr for target in panel.build().targets]
+            queries += [target.expr for target in panel.build().targets or ()]
     everything = models.VariableOption(text="All", value="$__all")
     for name, (label, values) in _FILTERS.items():
         if any(f"${name}" in query for query in queries):

@@ -1,8 +1,8 @@
-"""The three kinds of panel: a number, a graph and a table."""
+"""The kinds of panel: a number, a graph, a table and a remark."""
 
 from typing import NamedTuple
 
-from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, timeseries
+from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, text, timeseries
 from grafana_foundation_sdk.builders.table import Panel as TablePanel
 from grafana_foundation_sdk.models import common as options
 from grafana_foundation_sdk.models import dashboard as models
@@ -105,6 +105,10 @@ def table(title, description, *columns):
         .with_transformation(models.DataTransformerConfig(id_val="organize", options=tidy))
         .sort_by([common.TableSortByFieldState().display_name(columns[0].title).desc(True)])
     )
+
+
+def remark(title, markdown):
+    return text.Panel().title(title).description(markdown).content(markdown).height(3)
 
 
 def _described(panel, title, description):

@@ -1,14 +1,16 @@
 """Finds the price of a run, and works out a cost."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from decimal import Decimal
 from fractions import Fraction
 
 from otel_slurm.config.patterns import matcher
-from otel_slurm.config.prices import Price
+from otel_slurm.config.prices import CONDITIONS, Price
 from otel_slurm.model.names import NONE
 from otel_slurm.report.grouping import UNKNOWN
 from otel_slurm.report.period import HOUR
+from otel_slurm.report.source import Source
+from otel_slurm.support.errors import NotOffered, SourceError
 
 
 class PriceList:
@@ -30,6 +32,16 @@ class PriceList:
             for (partition, qos, gpu_type), position in sorted(self._found.items())
             if position is None
         ]
+
+    def slips(self, source: Source) -> list[str]:
+        """The names in the prices that no run had and Slurm does not know, so that they may be mistyped."""
+        slips: list[str] = []
+        for position, condition in enumerate(CONDITIONS):
+            names = sorted({name for price in self.prices for name in price.patterns(condition) or ()})
+            if names := _matching_none(names, condition, {use[position] for use in self._found}):
+                names = _matching_none(names, condition, _known_names(source, condition))
+            slips += (f"{condition} {name!r}" for name in names)
+        return slips
 
     def _first_match(self, partition: str, qos: str, gpu_type: str) -> int | None:
         for position, price in enumerate(self.prices):
@@ -56,4 +68,23 @@ def rounded(cost: Fraction, places: int) -> Decimal:
 
 def _matches(price: Price, condition: str, name: str) -> bool:
     patterns = price.patterns(condition)
-    return patterns is None or matcher(patterns, any_case=condition != "partition")(name)
+    return patterns is None or _matcher(patterns, condition)(name)
+
+
+def _matcher(patterns: Sequence[str], condition: str) -> Callable[[str], bool]:
+    return matcher(patterns, any_case=condition != "partition")
+
+
+def _matching_none(patterns: Sequence[str], condition: str, names: Collection[str]) -> list[str]:
+    return [pattern for pattern in patterns if not any(map(_matcher([pattern], condition), names))]
+
+
+def _known_names(source: Source, condition: str) -> Collection[str]:
+    if condition == "partition":
+        return {pool for node in source.nodes or () for pool in node.partitions}
+    if condition == "gpu_type":
+        return {gres.type for node in source.nodes or () for gres in node.gres if gres.name == "gpu"}
+    try:
+        return source.ask(source.backend.qos_rules).keys()
+    except (SourceError, NotOffered):
+        return ()

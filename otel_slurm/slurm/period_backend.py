@@ -7,6 +7,7 @@ from otel_slurm.config import Cluster, Config
 from otel_slurm.model.job_records import JobRecord
 from otel_slurm.model.nodes import Outage
 from otel_slurm.model.periods import Charge, ClusterSize, DatabaseFacts, ListedRun, RunKey, RunsQuery
+from otel_slurm.model.scheduling import QosRules
 from otel_slurm.slurm.backend import Backend, Parsed, PollContext, Unparsed
 from otel_slurm.slurm.commands.backend import Caller
 from otel_slurm.slurm.commands.periods import CommandPeriodBackend
@@ -33,6 +34,8 @@ class PeriodBackend(Backend, Protocol):
 
     def records(self, number: int, poll: PollContext) -> Parsed[list[JobRecord]]:
         """What the controller holds under this job id."""
+
+    def qos_rules(self, poll: PollContext) -> dict[str, QosRules]: ...
 
     def outages(self, start: int, end: int, poll: PollContext) -> Parsed[list[Outage]]: ...
 

@@ -77,9 +77,8 @@ def _run_further_jobs(slurm):
     busy = f"srun -N2 {spin}; srun -N1 -n1 sleep 2"
     slurm.run(["salloc", "-A", "chem", "-N2", "-n2", "-w", "n[1-2]", "-J", "shell", "sh", "-c", busy], "bin")
     slurm.run(f"scontrol resume {slurm.running}")
-    slurm.wait_for(slurm.queued, "COMPLETED")
     slurm.run(f"scancel {slurm.resized}")
-    slurm.wait_for(slurm.resized, "CANCELLED")
+    slurm.wait_for(slurm.queued, "COMPLETED")
     time.sleep(7)  # 22.05 files a record up to 5 s late
 
 

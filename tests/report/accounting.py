@@ -72,6 +72,9 @@ class Accounting:
     def has_reservations(self, start, end, poll):
         return False
 
+    def qos_rules(self, poll):
+        return dict.fromkeys(("normal", "low", "high"))
+
     def sizes(self, since, poll):
         return []
 

@@ -53,7 +53,8 @@ def test_the_first_price_that_matches_holds(tmp_path):
         run(cpus=3, gpus=(("a100", 3), ("h100", 1)), partition="gpu"),
     )
     expected = {"0": "2.23", "1": "5.00", "2": "0.00", "3": "1.26", "4": "5.83", "total": "14.32"}
-    assert ({job: str(cost) for job, cost in costs.items()}, unknown) == (expected, {})
+    assert ({job: str(cost) for job, cost in costs.items()}, list(unknown)) == (expected, ["prices"])
+    assert "names the partition 'debug', which" in unknown["prices"]  # no run had it, and no controller tells
 
 
 def test_use_without_a_price_has_an_unknown_cost(tmp_path):
@@ -71,9 +72,15 @@ def test_money_is_decimal_and_rounded_once_for_each_row(tmp_path):
     assert usage(tmp_path, "[[prices]]\ncpu_hour = 0.1", *seconds, by=["user"])[0]["bin"] == Decimal("0.10")
 
 
+def test_a_mistyped_name_in_a_price_is_named(tmp_path):
+    prices = '[[prices]]\nqos = ["low.", "high"]\ncpu_hour = 1\n[[prices]]\ncpu_hour = 2'
+    costs, unknown = usage(tmp_path, prices, run(qos="low"))
+    assert (costs["total"], "names the qos 'low.', which" in unknown["prices"]) == (2, True)
+
+
 def test_gpus_without_a_type_are_named_where_prices_go_by_type(tmp_path):
     costs, unknown = usage(tmp_path, PRICES, run(gpus=(("any", 1),), partition="gpu"))
-    assert (costs["total"], list(unknown)) == (Decimal("2.50"), ["gpu_types"])
+    assert (costs["total"], "gpu_types" in unknown) == (Decimal("2.50"), True)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,5 @@
 from layout import board
-from panels import HOURS, RATIO, Column, graph, number, table
+from panels import HOURS, RATIO, Column, graph, number, remark, table
 from queries import TREE_OF_RANGE, by_branch, hours, per_second, top, total
 
 BY_ACCOUNT = "slurm_queue_resource_time_seconds_total"
@@ -50,6 +50,13 @@ DASHBOARD = board(
         ),
         number("CPU-hours lost", "In the chosen partitions, by all accounts.", lost_hours("cpu"), HOURS),
         number("GPU-hours lost", "In the chosen partitions, by all accounts.", lost_hours("gpu"), HOURS),
+    ],
+    [
+        remark(
+            "For a bill",
+            "These hours are Prometheus's estimates, and begin when the agent did. "
+            "`otel-slurm report usage --month last` gives the exact hours and cost from Slurm's accounting.",
+        )
     ],
     "By account, in all partitions",
     [

@@ -11,10 +11,12 @@ from otel_slurm.model.job_records import Identity, JobRecord
 from otel_slurm.model.jobs import Job
 from otel_slurm.model.nodes import Outage
 from otel_slurm.model.periods import Charge, ClusterSize, DatabaseFacts, ListedRun, RunKey, RunsQuery
+from otel_slurm.model.scheduling import QosRules
 from otel_slurm.model.snapshot import SourceName
 from otel_slurm.report.demo.history import LENGTH, OUTAGES, generate_runs
 from otel_slurm.report.period import DAY
 from otel_slurm.slurm.backend import Backend, Parsed, PollContext, Unparsed
+from otel_slurm.support.errors import NotOffered
 
 _FIRST_MONDAY = 1_767_571_200  # 2026-01-05, in UTC
 _IDS_PER_ROUND = 10_000
@@ -63,6 +65,9 @@ class DemoBackend:
         return Parsed(
             [JobRecord(job=job, identity=Identity(number), uid=None, reason_text="") for job in jobs]
         )
+
+    def qos_rules(self, poll: PollContext) -> dict[str, QosRules]:
+        raise NotOffered("the demo has only the QOS of its runs")
 
     def outages(self, start: int, end: int, poll: PollContext) -> Parsed[list[Outage]]:
         found = [

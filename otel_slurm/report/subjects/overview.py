@@ -14,7 +14,17 @@ from otel_slurm.report.subjects.waits import Waits
 from otel_slurm.report.table import Column, Row, Table, share
 from otel_slurm.support.errors import NotOffered, SourceError
 
-_LOSSES = ("failed", "timeout", "out_of_memory", "node_fail", "boot_fail", "preempted")
+# Not cancelled: interactive jobs often end that way, with their work done.
+_LOSSES = (
+    "failed",
+    "timeout",
+    "deadline",
+    "out_of_memory",
+    "node_fail",
+    "boot_fail",
+    "preempted",
+    "requeued",
+)
 _DAY_COLUMNS = [
     Column("day", "day", "text"),
     Column("runs", "runs", "count"),
@@ -62,7 +72,7 @@ class Overview(Subject):
         for part in self._parts:
             part.add(runs)
         for run in runs:
-            if run.state in _LOSSES and run.start and self._context.period.holds(run.end):
+            if run.state in _LOSSES and not run.cron and run.start and self._context.period.holds(run.end):
                 self._losses[run.state].update(
                     runs=1,
                     cpu_seconds=run.resources.get("cpu", 0) * run.elapsed,

@@ -144,6 +144,12 @@ class UsageSums:
                 f"The cost is unknown for {words.listed(self._prices.unpriced())}, which no [[prices]] table "
                 f"can price. All other use costs {rest:,.2f}.",
             )
+        if slips := self._prices.slips(source):
+            source.note(
+                "prices",
+                f"[[prices]] names the {words.listed(slips)}, which no run had and Slurm does not show. "
+                "If that is a slip, the runs that were meant got another price.",
+            )
         if resized := self._counted_twice:
             overlap = self._context.period.overlap
             seconds = sum(

@@ -73,11 +73,10 @@ def visit_status_page(agent: RunningAgent) -> Visit:
 
 
 def print_visits(visits: list[Visit]) -> None:
-    """The first request also loads Jinja2 and compiles the templates."""
-    first, *later = (round(1000 * visit.seconds) for visit in visits)
-    print_heading("Status page kB", "First request ms", "Later, median ms", "Later, longest ms")
-    times = [round(statistics.median(later)), max(later)] if later else ["", ""]
-    print_row([round(max(visit.size for visit in visits) / 1000), first, *times])
+    milliseconds = [round(1000 * visit.seconds) for visit in visits]
+    print_heading("Status page kB", "Median ms", "Longest ms")
+    times = [round(statistics.median(milliseconds)), max(milliseconds)]
+    print_row([round(max(visit.size for visit in visits) / 1000), *times])
 
 
 class Bench:

@@ -13,6 +13,7 @@ from otel_slurm.overview.rows import first_rows
 from otel_slurm.overview.status import Overview, Reading, Status, names_in
 from otel_slurm.overview.trust import trust_in
 from otel_slurm.runtime.monitor import ClusterMonitor
+from otel_slurm.web.rendering import compile_templates, render
 
 _MOST_DESTINATIONS = 20
 _MOST_CLUSTERS = 50
@@ -56,6 +57,7 @@ class StatusPage:
         self._clusters, self._destinations = clusters, destinations
         self._kept: dict[str, bytes] = {}
         self._kept_until = 0.0
+        compile_templates()
 
     def render(self, cluster: str) -> bytes | None:
         """The page of the cluster with this name, or None if there is none. Without a name, that of all."""
@@ -70,8 +72,6 @@ class StatusPage:
         return self._kept[cluster]
 
     def _html(self, clusters: Sequence[Status], has_siblings: bool) -> str:
-        from otel_slurm.web.rendering import render  # an agent whose page nobody opens never loads Jinja2
-
         status = clusters[0]
         failing_first = sorted(self._destinations(), key=lambda destination: not destination.problem)
         shortest, longest = _REFRESH_SECONDS

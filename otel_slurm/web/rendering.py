@@ -15,6 +15,12 @@ def render(template_name: str, **values: object) -> str:
     return "\n".join(line if line.isprintable() else printable(line) for line in lines)
 
 
+def compile_templates() -> None:
+    """Does now what would otherwise make the first `render` take a fifth of a second."""
+    for name in _environment().list_templates(filter_func=lambda name: name != "report.html"):
+        _environment().get_template(name)
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(

@@ -42,11 +42,11 @@ def test_a_short_command(command, needed):
     assert slow_libraries_in(done.stderr) == needed
 
 
-def test_an_agent_that_pushes_by_http_loads_no_grpc_and_no_jinja(tmp_path):
+def test_an_agent_that_pushes_by_http_loads_no_grpc(tmp_path):
     with Receiver() as receiver:
         with RunningAgent(tmp_path, "--demo", "--otlp-endpoint", receiver.url, env=LIST_IMPORTS) as agent:
             agent.wait_until(lambda: receiver.requests, "a push")
-        assert slow_libraries_in(agent.log) == SLOW - {"grpc", "jinja2", "rich"}
+        assert slow_libraries_in(agent.log) == SLOW - {"grpc", "rich"}
 
 
 def test_the_help_lists_every_command_and_a_typo_gets_the_nearest():

@@ -1,6 +1,7 @@
 """otel-slurm report"""
 
 import contextlib
+import io
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -123,7 +124,9 @@ def _progress() -> Iterator[Progress]:
 
 
 def _print(built: Report, output: str) -> None:
-    """Each format's libraries are imported only for it."""
+    """Files are always UTF-8. Each format's libraries are imported only for it."""
+    assert isinstance(sys.stdout, io.TextIOWrapper)
+    sys.stdout.reconfigure(encoding=None if output == "table" else "utf-8", errors="replace")
     if output == "table":
         from otel_slurm.report.formats.terminal import report_lines
 
@@ -131,7 +134,7 @@ def _print(built: Report, output: str) -> None:
     elif output == "html":
         from otel_slurm.report.formats.html import report_html
 
-        click.echo(report_html(built).encode())
+        click.echo(report_html(built))
     elif output == "json":
         write_json(built, sys.stdout)
     else:

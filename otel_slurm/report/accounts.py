@@ -23,6 +23,11 @@ class AccountTree:
     def accounts(self) -> Collection[str]:
         return self._source.account_parents.keys()
 
+    @property
+    def may_be_hidden(self) -> bool:
+        facts = self._source.facts
+        return not facts.is_privileged and facts.private_data != frozenset()
+
     def lineage(self, account: str) -> Sequence[str]:
         """The account, then those above it."""
         if account not in self._lineages:

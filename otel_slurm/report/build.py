@@ -42,7 +42,9 @@ def build_report(
         source.note(name, sentence)
     if unplaced := context.accounts.unplaced():
         source.note("accounts", unplaced)
-    if not subject.only_states and (unmatched := context.selection.unmatched()):
+    if unmatched := context.selection.unmatched(
+        lambda: source.nodes or (), are_all_runs=not subject.only_states
+    ):
         source.note("filters", unmatched)
     selection = " ".join(f"{flag} {words.listed(names)};" for flag, names in request.filters.items())
     return Report(
@@ -74,7 +76,7 @@ def _batches(
             for run in runs:
                 lasting.pop((run.id, run.submit), None)
         yield runs
-    runaways = find_runaways(context.source, list(lasting.values()), read_lasting)
+    runaways = find_runaways(context.source, context.period, list(lasting.values()), read_lasting)
     subject.add_unfiltered(runaways)
     if selected := context.selection.of(runaways):
         context.source.note("runaway_jobs", describe_runaways(selected, context.period))

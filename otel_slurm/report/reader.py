@@ -55,9 +55,8 @@ class RunReader:
             found = self._runs_of(self._ask(Period(end - 1, end)))
         elif running:
             found = self._runs_of(self._ask(Period(end - 1, end), ("running",)))
-            # That query passes over the runs that are suspended now, even if they ran then.
-            open_now = self._runs_of(self._ask(Period(now, now + 1), only_started=True))
-            found += (run for run in open_now if run.state == "suspended")
+            # That query passes over the runs that are suspended at this moment, even if they ran then.
+            found += self._runs_of(self._ask(Period(now, now + 1), only_started=True))
         else:
             return []
         unfinished = {run.key: run for run in found if (run.end or end) >= end}

@@ -18,7 +18,7 @@ _ASKED_ONE_BY_ONE = 20  # for more, one list of all jobs costs the controller le
 
 
 def find_runaways(
-    source: Source, runs: Sequence[ListedRun], read_again: Callable[[], Sequence[ListedRun]]
+    source: Source, period: Period, runs: Sequence[ListedRun], read_again: Callable[[], Sequence[ListedRun]]
 ) -> list[ListedRun]:
     """Those among the runs. `read_again` repeats their query, as one may have ended since."""
     # In a federation, the controller's list leaves a pending job to the cluster that it came from.
@@ -26,7 +26,8 @@ def find_runaways(
     if not open_runs:
         return []
     try:
-        submitted = {job.id: job.submit or 0 for job in _jobs(source, {run.id for run in open_runs})}
+        lost = _not_held(open_runs, _jobs(source, {run.id for run in open_runs}))
+        doubt = _why_in_doubt(source) if lost else None
     except (SourceError, NotOffered) as error:
         source.note(
             "runaway_jobs",
@@ -34,27 +35,37 @@ def find_runaways(
             f"the controller could not be asked whether they still exist: {error}",
         )
         return []
-    # A later submit time is that of the job's next run, or of another job with the same id.
-    lost = [run for run in open_runs if run.id not in submitted or submitted[run.id] > run.submit]
     still_open = {run.key for run in read_again() if not run.end} if lost else ()
     lost = [run for run in lost if run.key in still_open]
-    if lost and (doubt := _why_in_doubt(source)):
+    if lost and doubt:
         source.note(
             "runaway_jobs",
-            f"Accounting has no end for job {_ids(lost)}, which the controller does not show. "
-            f"It is counted, although it may be a runaway job, because {doubt}.",
+            f"Accounting has no end for these jobs, and the controller does not show them: {_named(lost, period)}. "
+            f"They may be runaway jobs, but are counted, because {doubt}.",
         )
         return []
     return lost
 
 
 def describe_runaways(runs: Sequence[ListedRun], period: Period) -> str:
-    seconds = sum(run.resources.get("cpu", 0) * period.overlap(run.start, None) for run in runs if run.start)
-    counted = f"; sacct counts {seconds / HOUR:,.1f} CPU-hours for them in this period" if seconds else ""
     return (
-        f"These runaway jobs are left out, because their end was never recorded: {_ids(runs)}{counted}. "
+        f"These runaway jobs are left out, because their end was never recorded: {_named(runs, period)}. "
         "An administrator can close them with `sacctmgr show runawayjobs`."
     )
+
+
+def _not_held(runs: Sequence[ListedRun], jobs: Sequence[Job]) -> list[ListedRun]:
+    submitted = {job.id: job.submit or 0 for job in jobs}
+    # squeue folds an array's pending tasks into one row, under the id of only one of them.
+    waiting_arrays = {job.array_id for job in jobs if job.array_id and job.spec.state == "pending"}
+
+    def is_held(run: ListedRun) -> bool:
+        if not run.start and run.array_id in waiting_arrays:
+            return True
+        # A later submit time is that of the job's next run, or of another job with the same id.
+        return run.id in submitted and submitted[run.id] <= run.submit
+
+    return [run for run in runs if not is_held(run)]
 
 
 def _jobs(source: Source, ids: Collection[int]) -> list[Job]:
@@ -78,8 +89,10 @@ def _why_in_doubt(source: Source) -> str | None:
     hidden = source.settings.hidden
     if "jobs" in hidden if hidden is not None else not source.facts.is_privileged:
         return "PrivateData may hide it"
-    return "the controller still holds records for slurmdbd" if source.backlog else None
+    return None if source.backlog_drains() else "the controller cannot hand its records to slurmdbd"
 
 
-def _ids(runs: Sequence[ListedRun]) -> str:
-    return words.listed([run.shown_id for run in runs], most=20)
+def _named(runs: Sequence[ListedRun], period: Period) -> str:
+    seconds = sum(run.resources.get("cpu", 0) * period.overlap(run.start, None) for run in runs if run.start)
+    hours = f" (sacct gives them {seconds / HOUR:,.1f} CPU-hours in this period)" if seconds else ""
+    return words.listed([run.shown_id for run in runs], most=20) + hours

@@ -7,6 +7,7 @@ from operator import attrgetter
 from otel_slurm.config.patterns import is_pattern, matcher, split_names
 from otel_slurm.config.schema import not_one_of
 from otel_slurm.model import words
+from otel_slurm.model.nodes import Node
 from otel_slurm.model.periods import ListedRun
 from otel_slurm.report.accounts import AccountTree
 from otel_slurm.slurm.formats.hostlist import iter_hosts
@@ -45,6 +46,7 @@ class Selection:
         self._filters = filters
         self._tests = [_test(flag, names, tree) for flag, names in filters.items()]
         self._seen: dict[str, set[str]] = {flag: set() for flag in _CHECKED_FOR_SLIPS if flag in filters}
+        self._has_selected = False
 
     @property
     def plain_users(self) -> Sequence[str]:
@@ -57,21 +59,30 @@ class Selection:
             seen.update(map(attrgetter(flag), runs))
         for test in self._tests:
             runs = list(filter(test, runs))
+        self._has_selected |= bool(runs)
         return runs
 
     def has(self, flag: str, *names: str) -> bool:
         """Whether that filter lets any of these names through."""
         return flag not in self._filters or any(map(_matcher(flag, self._filters[flag]), names))
 
-    def unmatched(self) -> str | None:
-        """Names the filters that no run of the period has matched, as they may be mistyped."""
+    def unmatched(self, todays_nodes: Callable[[], Sequence[Node]], are_all_runs: bool) -> str | None:
+        """Names the filters that match nothing, as they may be mistyped. `are_all_runs` is about those seen."""
+        known = dict(self._seen) if are_all_runs else {}
+        if "node" in self._filters and (nodes := todays_nodes()):
+            known["node"] = {node.name for node in nodes}
+        if "partition" in self._filters and not are_all_runs:
+            known["partition"] = {pool for node in todays_nodes() for pool in node.partitions}
         slips = [
             f"--{flag} {name}"
-            for flag, seen in self._seen.items()
+            for flag, names in known.items()
             for name in self._filters[flag]
-            if not any(map(_matcher(flag, [name]), seen))
+            if name not in names and not any(map(_matcher(flag, [name]), names))
         ]
-        return f"No run of the period matches {words.listed(slips)}." if slips else None
+        if slips:
+            return f"Nothing matches {words.listed(slips)}."
+        is_empty = self._filters and are_all_runs and not self._has_selected
+        return "No run of the period passes the filters." if is_empty else None
 
 
 def _nodes_in(host_list: str) -> list[str]:
@@ -90,7 +101,8 @@ def _test(flag: str, names: Sequence[str], tree: AccountTree) -> Callable[[Liste
     if flag == "branch":
         for name in names:
             if not any(map(_matcher(flag, [name]), tree.accounts)):
-                raise not_one_of("account for --branch:", name, tree.accounts)
+                hint = "; PrivateData may hide it from you" if tree.may_be_hidden else ""
+                raise ConfigError(f"{not_one_of('account for --branch:', name, tree.accounts)}{hint}")
         return lambda run: any(map(matches, tree.lineage(run.account)))
     if flag == "node":
         has_match = lru_cache(maxsize=4096)(lambda nodes: any(map(matches, iter_hosts(nodes))))

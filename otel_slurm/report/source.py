@@ -18,6 +18,7 @@ from otel_slurm.support.errors import AgentError, NotOffered, SourceError
 
 Value = TypeVar("Value")
 
+_BACKLOG_CHECKS, _BETWEEN_CHECKS = 20, 0.5
 _UNTOLD = DatabaseFacts(False, is_coordinator=True, private_data=None, retention=None, tracks_gpus=None)
 
 
@@ -34,8 +35,7 @@ class Source:
         self._threads = ThreadPoolExecutor()  # they end when the backend is closed
         self._facts = self.ask_soon(backend.facts)
         try:
-            diag = self.ask(lambda poll: backend.read("diag", poll), timeout=timeout / 5)
-            self.backlog = int(diag.value.stats.get("dbd_agent_queue_size") or 0)
+            self._read_diag()
         except (SourceError, NotOffered) as error:
             self.controller_error = str(error)
         self.now = int(self._clock.at(time.monotonic()))
@@ -53,6 +53,15 @@ class Source:
         self, query: Callable[[PollContext], Value], most_memory: int | None = None
     ) -> Future[Value]:
         return self._threads.submit(self.ask, query, most_memory=most_memory)
+
+    def backlog_drains(self) -> bool:
+        """Waits a few seconds for slurmdbd to have every record. A busy controller often holds a few."""
+        for _ in range(_BACKLOG_CHECKS):
+            self._read_diag()
+            if not self.backlog:
+                return True
+            time.sleep(_BETWEEN_CHECKS)
+        return False
 
     def note(self, subject: str, sentence: str) -> None:
         self.unknown.setdefault(subject, sentence)
@@ -83,6 +92,11 @@ class Source:
     @property
     def cluster_name(self) -> str | None:
         return self.backend.cluster_name() or self.settings.name
+
+    def _read_diag(self) -> None:
+        """The statistics also tell the controller's time."""
+        diag = self.ask(lambda poll: self.backend.read("diag", poll), timeout=self._timeout / 5)
+        self.backlog = int(diag.value.stats.get("dbd_agent_queue_size") or 0)
 
     def _from_controller(self, name: SourceName) -> Any:
         if not self.controller_error:

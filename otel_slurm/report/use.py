@@ -16,7 +16,7 @@ from otel_slurm.support.errors import SourceError
 if TYPE_CHECKING:
     from otel_slurm.explain.store import PrometheusStore
 
-_RUNS_PER_QUERY = 400
+_RUNS_PER_QUERY = 1000
 _RUNS_PER_STORE_QUERY = 50
 _MAY_RUN_AGAIN = ("requeued", "resizing", "node_fail", "preempted", "boot_fail")
 

@@ -61,24 +61,24 @@ def cluster(needs_slurm):
 
 def _run_further_jobs(slurm):
     """Resizes, an allocation with steps, other users, a queue, and jobs that go on."""
-    side = "-p side -A physics"
-    slurm.resized = slurm.start(f"{side} -N2 -n2 -c 2", "bin")
+    slurm.resized = slurm.start("-p side -A physics -N2 -n2 -c 2", "bin")
     slurm.running = slurm.start("-p side -A ml -q high -w h1 -c 2 --gres=gpu:h100:2", "games")
     slurm.suspended = slurm.start("-A chem -w n1 -c 3", "man")
     slurm.hostile = slurm.submit(["-A", "chem", "-w", "n1", "-J", HOSTILE], "man", "sleep 1")
-    slurm.queued = slurm.submit(f"{side} -w h2 -c 8", "bin", "sleep 1")
-    slurm.submit("-p side -A ml --gres=gpu:h100:1 --array=1-5", "games")  # these wait for good
+    slurm.start("-p urgent -A physics -c 4", script="sleep 4")
+    slurm.queued = slurm.submit("-p urgent -A physics -c 4", "bin", "sleep 1")
     time.sleep(2)
     slurm.run(f"scontrol update jobid={slurm.resized} numnodes=1", check=False)
     slurm.run(f"scontrol suspend {slurm.running}")
     slurm.suspended_from = int(time.time())
     slurm.run(f"scontrol suspend {slurm.suspended}")
     spin = "perl -e 'vec($m, 50 * 2**20, 8) = 1; 1 until (times)[0] > 0.5; sleep 2'"
-    busy = f"srun -N2 {spin}; srun -N1 -n1 sleep 2"
+    busy = f"srun -N1 -n1 {spin}; srun -N1 -n1 -r1 {spin}"
     slurm.run(["salloc", "-A", "chem", "-N2", "-n2", "-w", "n[1-2]", "-J", "shell", "sh", "-c", busy], "bin")
     slurm.run(f"scontrol resume {slurm.running}")
     slurm.run(f"scancel {slurm.resized}")
     slurm.wait_for(slurm.queued, "COMPLETED")
+    slurm.submit("-p side -A ml --gres=gpu:h100:1 --array=1-5", "games")  # these wait for good
     time.sleep(7)  # 22.05 files a record up to 5 s late
 
 
@@ -138,14 +138,14 @@ def test_filters(cluster, way):
         return {row["JobID"] for row in sacct_rows(cluster, cluster.began, cluster.ended, options)}
 
     assert ids("--branch", "Science") == ids("--account", "ph*,chem") == in_sacct("-A physics,chem")
-    assert ids("--user", "bin", "--partition", "side") == {cluster.resized, cluster.queued}
+    assert ids("--user", "bin", "--partition", "side,urgent") == {cluster.resized, cluster.queued}
     assert ids("--qos", "high") == {cluster.running}
     assert ids("--state", "node_fail,preempted") == in_sacct("--state=NF,PR")
     assert ids("--name", HOSTILE) == {cluster.hostile}
     on_n2 = report(cluster, way, "jobs", "--node", "n2")["rows"]
     assert {row["id"] for row in on_n2} == in_sacct("--nodelist=n2")
     assert {row["state"] for row in on_n2 if row["nodes"] == "n[1-2]"} == {"node_fail", "completed"}
-    assert ids("--node", "h[2-9]") == {cluster.resized, cluster.queued}
+    assert ids("--node", "h[2-9]") == {cluster.resized}
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -169,7 +169,7 @@ def test_efficiency_and_jobs_agree_with_job_for_each_run(cluster, way):
         assert (row["peak_memory_bytes"] or 0) == max(run["peak_memory"] or 0 for run in runs)
         assert not row["worst_job"] or row["advice"] in [run["advice"] for run in runs]
     (shell,) = (row for row in listed if row["name"] == "shell")
-    assert shell["cpu_used_seconds"] >= 1 and shell["peak_memory_bytes"] > 2 * 50 * 2**20
+    assert shell["cpu_used_seconds"] >= 1 and shell["peak_memory_bytes"] > 50 * 2**20
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -142,6 +142,11 @@ def test_it_reconciles_with_sreport_where_a_reservation_stood_idle(cluster, star
     assert by_day["total"] == found["total"]
 
 
+def test_idle_reserved_time_is_unknown_under_a_filter_that_sreport_lacks(cluster):
+    found = report(cluster, "commands", "usage", *period(START, END), "--partition", "batch")
+    assert (found["total"]["idle_reserved_cpu_seconds"], list(found["unknown"])) == (None, ["idle_reserved"])
+
+
 def test_idle_reserved_time_is_of_whole_hours_that_are_rolled_up(cluster):
     whole = report(cluster, "commands", "usage", *period(START + HOUR, MONTH))["total"]
     wider = report(cluster, "commands", "usage", *period(START + 1, MONTH + 60))
@@ -215,6 +220,23 @@ def test_purges_are_named(cluster):
     for way in WAYS:
         assert "purge" in report(cluster, way, "usage", *old)["unknown"]["purged_jobs"]
         assert "purged_jobs" not in report(cluster, way, "usage", *period(START + DAY, END))["unknown"]
+
+
+def test_a_deleted_account_stays_in_its_branch(cluster):
+    cluster.run("sacctmgr -i add account old|one parent=science")
+    times = dict.fromkeys(("time_submit", "time_eligible", "time_start"), END)
+    association = "(select id_assoc from lab_assoc_table where acct = 'old|one')"
+    add_rows(cluster, 1, id_assoc=association, time_end=END + 5, tres_alloc="'1=2,4=1'", **times)
+    sql(
+        cluster, "update lab_assoc_table set creation_time = creation_time - 3 * 86400"
+    )  # a new one is erased
+    cluster.run("sacctmgr -i delete account old|one")
+    for way in WAYS:
+        found = report(cluster, way, "usage", *period(END, END + HOUR), "--branch", "science")
+        if way == "rest" and release() < (23, 11):
+            assert "old|one" in found["unknown"]["accounts"]
+        else:
+            assert [(row["account"], row["cpu_seconds"]) for row in found["rows"]] == [("old|one", 10)]
 
 
 def test_gpus_that_accounting_does_not_track_are_unknown(cluster, tmp_path):

@@ -62,8 +62,27 @@ def test_the_overview_has_the_figures_of_the_subjects():
     assert worst["user"] == "mail" and "It left its GPU idle" in " ".join(worst["advice"])
 
 
-def test_a_filter_that_matches_nothing_is_named():
-    assert "No run of the period matches --account phisics" in demo("usage", "--account", "ml,phisics").stdout
+@pytest.mark.parametrize(
+    ("arguments", "note"),
+    [
+        ("usage --account ml,phisics", "Nothing matches --account phisics."),
+        ("jobs --node gpu01,gpu33", "Nothing matches --node gpu33."),
+        ("nodes --node n33", "Nothing matches --node n33."),
+        ("nodes --partition bacth", "Nothing matches --partition bacth."),
+        ("usage --name typo", "No run of the period passes the filters."),
+    ],
+)
+def test_a_filter_that_matches_nothing_is_named(arguments, note):
+    assert note in demo(*arguments.split()).stdout
+
+
+def test_a_terminal_that_is_not_utf_8_gets_what_it_can_show():
+    done = cli("report", "--demo", "jobs", "--last", "1d", env={"PYTHONIOENCODING": "iso8859-5"})
+    assert (done.returncode, done.stderr, "?? running" in done.stdout.replace(" queued, ", "")) == (
+        0,
+        "",
+        True,
+    )
 
 
 @pytest.mark.parametrize(

@@ -217,6 +217,10 @@ class Usage(Subject):
         found = self._idle.find(self._calendar, by_day="day" in self._keys)
         if found is None:
             return None
+        if found and (others := self._context.request.filters.keys() - {"account", "branch", "user"}):
+            why = f"sreport cannot select it by --{min(others)}"
+            self._context.source.unknown["idle_reserved"] = f"Idle reserved time is unknown, because {why}."
+            return None
         rows: dict[Key, dict[str, list[int | None]]] = defaultdict(lambda: defaultdict(list))
         for idle in found:
             owner = ListedRun(id=0, submit=0, account=idle.account, user=idle.user, partition=NONE, qos=NONE)

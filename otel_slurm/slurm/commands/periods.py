@@ -112,8 +112,10 @@ class CommandPeriodBackend(CommandJobBackend):
 
     def account_parents(self, poll: PollContext) -> Mapping[str, str]:
         selection = (f"clusters={self._own_name(poll)}", "withdeleted")
-        rows = self._show(poll, "association", *selection, "format=Account,User,ParentName")
-        return {row[0]: row[2] for row in rows if len(row) == 3 and not row[1]}
+        rows = self._show(poll, "association", *selection, "format=ID,ParentID,User,Account")
+        # A name may hold a bar, so it comes last, and a parent is told by its id.
+        accounts = {row[0]: (row[1], "|".join(row[3:])) for row in rows if len(row) > 3 and not row[2]}
+        return {name: accounts.get(parent, ("", ""))[1] for parent, name in accounts.values()}
 
     def has_reservations(self, start: int, end: int, poll: PollContext) -> bool:
         selection = (f"clusters={self._own_name(poll)}", f"start=uts{start}", f"end=uts{end}")

@@ -40,6 +40,14 @@ class AccountTree:
             self._values[account] = dict(zip(pairs[::2], pairs[1::2], strict=True))
         return self._values[account][name]
 
+    def without_values(self, names: Sequence[str]) -> str | None:
+        """Names those of these attributes that none of the report's accounts has."""
+        given = {name for values in self._values.values() for name, value in values.items() if value != NONE}
+        asked = {name for values in self._values.values() for name in values}.intersection(names)
+        if not (empty := sorted(asked - given)):
+            return None
+        return f"No account of this report matches a line of [account_attributes.{empty[0]}]."
+
     def unplaced(self) -> str | None:
         """Names the accounts whose way up to root was needed, and is not known."""
         strays = sorted(name for name, line in self._lineages.items() if line[-1] not in ("root", NONE))

@@ -42,6 +42,8 @@ def build_report(
         source.note(name, sentence)
     if unplaced := context.accounts.unplaced():
         source.note("accounts", unplaced)
+    if without_values := context.accounts.without_values(request.by):
+        source.note("attributes", without_values)
     if unmatched := context.selection.unmatched(
         lambda: source.nodes or (), are_all_runs=not subject.only_states
     ):

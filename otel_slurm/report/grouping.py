@@ -37,7 +37,10 @@ def parse_keys(given: Sequence[str], attributes: Collection[str]) -> list[str]:
     valid = {name.lower(): name for name in (*_GETTERS, *attributes)}
     for key in split_names(given):
         if key.lower() not in valid:
-            raise not_one_of("key for --by:", key, valid.values())
+            hint = (
+                "a key such as department needs a table [account_attributes.department] in the --config file"
+            )
+            raise ConfigError(f"{not_one_of('key for --by:', key, valid.values())}; {hint}")
     return list(dict.fromkeys(valid[key.lower()] for key in split_names(given)))
 
 

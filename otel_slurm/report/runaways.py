@@ -40,8 +40,8 @@ def find_runaways(
     if lost and doubt:
         source.note(
             "runaway_jobs",
-            f"Accounting has no end for these jobs, and the controller does not show them: {_named(lost, period)}. "
-            f"They may be runaway jobs, but are counted, because {doubt}.",
+            "Accounting has no end for these jobs, and the controller does not show them: "
+            f"{_named(lost, period)}. They may be runaway jobs, but are counted, because {doubt}.",
         )
         return []
     return lost

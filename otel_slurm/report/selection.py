@@ -67,7 +67,10 @@ class Selection:
         return flag not in self._filters or any(map(_matcher(flag, self._filters[flag]), names))
 
     def unmatched(self, todays_nodes: Callable[[], Sequence[Node]], are_all_runs: bool) -> str | None:
-        """Names the filters that match nothing, as they may be mistyped. `are_all_runs` is about those seen."""
+        """Names the filters that match nothing, as they may be mistyped.
+
+        `are_all_runs` says that `of` has had every run of the period.
+        """
         known = dict(self._seen) if are_all_runs else {}
         if "node" in self._filters and (nodes := todays_nodes()):
             known["node"] = {node.name for node in nodes}

@@ -26,6 +26,7 @@ class Column(NamedTuple):
     heading: str  # for people. Without one, the column is only in CSV and JSON
     kind: Kind
     is_optional: bool = False  # people see it only if some row has a value in it
+    share_of: str = ""  # the key of the whole. Where there is one, an absent share is unknown
 
 
 class Table(NamedTuple):

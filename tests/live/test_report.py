@@ -232,6 +232,11 @@ def test_nodes_agree_with_sacctmgr(cluster):
     ]
 
 
+def test_availability_is_of_the_time_in_which_the_cluster_existed(cluster):
+    (row,) = report(cluster, "commands", "nodes", "--node", "small", "--last", "30d")["rows"]
+    assert row["availability"] < 1 - row["outage_seconds"] / (time.time() - cluster.began + 300)
+
+
 def test_by_rest_there_are_no_node_events_and_no_idle_reserved_time(cluster):
     done = run_report(cluster, "rest", "nodes")
     assert (done.returncode, done.stdout) == (1, "")

@@ -233,7 +233,7 @@ def test_a_deleted_account_stays_in_its_branch(cluster):
     cluster.run("sacctmgr -i delete account old|one")
     for way in WAYS:
         found = report(cluster, way, "usage", *period(END, END + HOUR), "--branch", "science")
-        if way == "rest" and release() < (23, 11):
+        if way == "rest":  # it shows no deleted account
             assert "old|one" in found["unknown"]["accounts"]
         else:
             assert [(row["account"], row["cpu_seconds"]) for row in found["rows"]] == [("old|one", 10)]

@@ -76,6 +76,12 @@ def test_a_filter_that_matches_nothing_is_named(arguments, note):
     assert note in demo(*arguments.split()).stdout
 
 
+def test_an_attribute_that_no_account_has_is_named(tmp_path):
+    (tmp_path / "site.toml").write_text('[account_attributes.department]\nscience = "Sciences"\n')
+    said = demo("usage", "--by", "department", "--config", tmp_path / "site.toml").stdout
+    assert "matches a line of [account_attributes.department]" in said
+
+
 def test_a_terminal_that_is_not_utf_8_gets_what_it_can_show():
     done = cli("report", "--demo", "jobs", "--last", "1d", env={"PYTHONIOENCODING": "iso8859-5"})
     assert (done.returncode, done.stderr, "?? running" in done.stdout.replace(" queued, ", "")) == (
@@ -98,6 +104,7 @@ def test_a_terminal_that_is_not_utf_8_gets_what_it_can_show():
         ("usage --from 2026-03-02 --to 2026-03-02", "the period is empty"),
         ("usage --from 2999-01-01", "the period has not begun"),
         ("usage --by acount", "'acount'; the nearest valid one is 'account'"),
+        ("usage --by department", "needs a table [account_attributes.department]"),
         ("usage --by ,", "--by is empty"),
         ("usage --user ,", "--user is empty"),
         ("usage --state faled", "'faled'; the nearest valid one is 'failed'"),

@@ -60,9 +60,9 @@ def shown_table(table: Table, most: int | None) -> ShownTable:
     ]
     writers = [_writer(column, table.rows) for column in columns]
     rows = table.rows[:most]
-    cells = [[write(row[column.key]) for column, write in zip(columns, writers, strict=True)] for row in rows]
+    cells = [[write(row) for write in writers] for row in rows]
     total = [
-        write(table.total[column.key]) if column.key in table.total and column.kind != "text" else ""
+        write(table.total) if column.key in table.total and column.kind != "text" else ""
         for column, write in zip(columns, writers, strict=True)
     ]
     has_total = any(total) and len(table.rows) > 1
@@ -103,10 +103,20 @@ def timeline_of(row: Row, span: Period) -> tuple[float, float, float]:
     return min(submit, start), start, end
 
 
-def _writer(column: Column, rows: Sequence[Row]) -> Callable[[Any], str]:
-    absent = "?" if column.kind in _UNKNOWN_IF_ABSENT else "-"
+def _writer(column: Column, rows: Sequence[Row]) -> Callable[[Row], str]:
+    write_value = _value_writer(column, rows)
+
+    def write(row: Row) -> str:
+        if (value := row[column.key]) is not None:
+            return write_value(value)
+        return "?" if column.kind in _UNKNOWN_IF_ABSENT or row.get(column.share_of) else "-"
+
+    return write
+
+
+def _value_writer(column: Column, rows: Sequence[Row]) -> Callable[[Any], str]:
     if scale := SCALES.get(column.kind):
         largest = max((row[column.key] or 0 for row in rows), default=0) / scale
         digits = 0 if largest >= 10_000 else 1 if largest >= 10 else 2 if largest >= 0.1 else 4
-        return lambda value: absent if value is None else f"{value / scale:,.{digits}f}"
-    return lambda value: absent if value is None else WRITERS[column.kind](value)
+        return lambda value: f"{value / scale:,.{digits}f}"
+    return WRITERS[column.kind]

@@ -43,7 +43,7 @@ _CHARTS = {
     "waits": _Chart([("median", "blue"), ("up to the 90th percentile", "amber")], _wait_parts),
     "efficiency": _Chart(
         [("CPU-hours used", "green"), ("wasted", "amber")],
-        lambda row: [row["cpu_used_seconds"], row["wasted_cpu_seconds"]],
+        lambda row: [row["cpu_seconds"] and row["cpu_used_seconds"], row["wasted_cpu_seconds"]],
     ),
     "losses": _Chart([("CPU-hours", "red")], lambda row: [row["cpu_seconds"]]),
     "nodes": _Chart([("hours out of service", "red")], lambda row: [row["outage_seconds"]]),

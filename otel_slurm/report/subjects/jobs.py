@@ -31,12 +31,12 @@ _COLUMNS = [
     Column("elapsed_seconds", "ran", "duration"),
     Column("cpus", "CPUs", "count"),
     Column("cpu_used_seconds", "", "hours"),
-    Column("cpu_efficiency", "used", "share"),
+    Column("cpu_efficiency", "used", "share", share_of="elapsed_seconds"),
     Column("memory_bytes", "memory", "size"),
     Column("peak_memory_bytes", "", "size"),
-    Column("memory_efficiency", "used", "share"),
+    Column("memory_efficiency", "used", "share", share_of="elapsed_seconds"),
     Column("gpus", "GPUs", "count", is_optional=True),
-    Column("gpu_efficiency", "used", "share", is_optional=True),
+    Column("gpu_efficiency", "used", "share", is_optional=True, share_of="gpus"),
 ]
 
 

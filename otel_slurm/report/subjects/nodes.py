@@ -67,7 +67,9 @@ class Nodes(Subject):
         total = {
             "outages": sum(_is_in(outage, period) for of_node in outages.values() for outage in of_node),
             "outage_seconds": seconds,
-            "availability": _availability(seconds, len(all_nodes) * period.seconds) if today else None,
+            "availability": _availability(seconds, len(all_nodes) * self._known_seconds(period))
+            if today
+            else None,
             "runs_killed": self._runs_killed,
             "lost_cpu_seconds": sum(row["lost_cpu_seconds"] for row in rows),
             "lost_gpu_seconds": None if self._lacks_gpus else sum(row["lost_gpu_seconds"] for row in rows),
@@ -77,6 +79,16 @@ class Nodes(Subject):
 
     def _key(self, day: str) -> tuple[str, ...]:
         return tuple(day if key == "day" else day[:7] for key in self._grouping.keys)
+
+    def _known_seconds(self, period: Period) -> int:
+        return period.overlap(self._known_since, None)
+
+    @cached_property
+    def _known_since(self) -> int:
+        """Before accounting's first event the cluster did not exist, or its events have been purged."""
+        if not (sizes := self._context.gpus.sizes):
+            return 0
+        return min([sizes[0].start, *(event.start for events in self._events.values() for event in events)])
 
     def _read_events(self) -> list[Outage]:
         source, period = self._context.source, self._context.period
@@ -137,7 +149,9 @@ class Nodes(Subject):
                 key,
                 outages=None if node == UNKNOWN else len(inside),
                 outage_seconds=None if node == UNKNOWN else seconds,
-                availability=None if node == UNKNOWN else _availability(seconds, stretch.seconds),
+                availability=None
+                if node == UNKNOWN
+                else _availability(seconds, self._known_seconds(stretch)),
                 runs_killed=lost["runs"],
                 lost_cpu_seconds=lost["cpu"],
                 lost_gpu_seconds=None if lost["runs_without_gpus"] else lost["gpu"],

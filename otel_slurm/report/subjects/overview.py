@@ -82,6 +82,7 @@ class Overview(Subject):
 
     def tables(self) -> dict[str, Table]:
         tables = {"days": self._by_day(), "usage": self._usage.table(), "users": self._users.table()}
+        tables["users"].rows.sort(key=lambda row: row["cpu_seconds"], reverse=True)
         waits, efficiency, *nodes = (part.tables() for part in self._parts)
         return tables | waits | efficiency | {"losses": self._by_cause()} | (nodes[0] if nodes else {})
 

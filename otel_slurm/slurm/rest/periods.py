@@ -82,10 +82,8 @@ class RestPeriodBackend(RestJobBackend):
         return {run.key: run.suspended for run in job_runs.parse_listed_runs(envelope, cluster).value}
 
     def account_parents(self, poll: PollContext) -> Mapping[str, str]:
-        search, version = {"cluster": self._own_name(poll)}, self._api.version(poll)
-        if version >= 40:
-            search["Include deleted associations" if version >= 42 else "with_deleted"] = "true"
-        path = "/slurmdb/{}/associations?" + urlencode(search, quote_via=quote)
+        """It lacks deleted accounts: slurmrestd 26.05 accepts the parameter for them, and sends none."""
+        path = "/slurmdb/{}/associations?" + urlencode({"cluster": self._own_name(poll)})
         accounts = limits.parse_associations(self._from_database("associations", path, poll), users=False)
         return {account.account: account.parent for account in accounts.value}
 

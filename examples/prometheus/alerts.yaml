@@ -90,7 +90,7 @@ groups:
         labels: {severity: info}
         annotations:
           summary: Some jobs of {{ $labels.cluster }} may be missing from its hours and endings ({{ $labels.reason }})
-          action: Read the cause in the agent's log. For that period, take the hours from `sreport`.
+          action: Read the cause in the agent's log. For that period, take the hours from `otel-slurm report`.
 
       # Where accounting cannot be read at all, SlurmAccountingDown or SlurmSourceFailing says so.
       - alert: SlurmHistoryBehind
@@ -104,7 +104,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The hours and endings of {{ $labels.cluster }} are {{ $value | humanizeDuration }} behind
-          action: If the lag on the scheduler dashboard falls, the agent is catching up. If not, see how long `sacct` takes, and lower the interval, as each reading asks for one piece.
+          action: If the lag on the scheduler dashboard falls, the agent is catching up. If not, see how long `sacct` takes. The agent catches up a little in each reading, so a shorter interval helps.
 
       - alert: SlurmSeriesFolded
         # Fires when a family does not fit the series budget.
@@ -293,7 +293,7 @@ groups:
       # The weight counts at most 3 runs of each user, so 8 takes three users or more, and a mistyped array adds little.
       # Only a success ends a streak. So this ends when the node is drained, or after an hour with no new failure.
       - alert: SlurmNodeFailsEveryJob
-        # Fires when 10 runs in a row failed on a node, and 8 of them remain if at most 3 count for each user.
+        # Fires when 10 runs in a row failed on a node, from at least three users (8 failures are needed, and at most 3 count for each user).
         expr: |
           max by (cluster, node) (
             slurm_node_failure_streak >= 10 and slurm_node_failure_weight >= 8

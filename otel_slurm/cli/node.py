@@ -47,7 +47,7 @@ def node(config: Config, action: str, node_name: str | None, folder: Path | None
     """On a compute node: report what its jobs really use, from cgroups and NVML.
 
     `node` runs the agent. `node once` prints a reading, and `node check` says what is missing.
-    `node scripts` prints the prolog and the epilog that tell the agent whose each job is.
+    `node scripts` prints the prolog and the epilog that tell the agent who owns each job.
     """
     context = click.get_current_context()
     for flag in _CLUSTER_FLAGS:

@@ -50,7 +50,7 @@ _OPTIONS = (
         "--config",
         "config_file",
         metavar="FILE",
-        help="Settings in TOML. Flags beat the environment, which beats the file.",
+        help="Settings in TOML. Flags and variables override the file.",
     ),
     _option("--demo", is_flag=True, help="Read a recording of a real cluster in place of Slurm."),
     _option("--replay", metavar="PATH", help="Read a recording made by `record` in place of Slurm."),
@@ -85,13 +85,14 @@ _OPTIONS = (
         "--disable",
         multiple=True,
         metavar="NAME",
-        help="Leave out a family, a metric or a pattern of metrics; `native` is all but agent. Repeatable.",
+        help="Leave out a family, a metric or a pattern of metrics. `native` means all default families "
+        "except the family `agent`. Repeatable.",
     ),
     _option(
         "--profile",
         multiple=True,
         metavar="NAME",
-        help="Add the names of vpenso, ubccr or armada. Repeatable.",
+        help="Also publish another exporter's metric names: vpenso, ubccr or armada. Repeatable.",
     ),
     _option(
         "--queue", type=_choice(get_args(QueueField)), help="What the queue attribute is.  [default: account]"
@@ -102,7 +103,7 @@ _OPTIONS = (
     _option(
         "--state-dir",
         metavar="DIR",
-        help="Keep counters, history and unsent readings here; empty for nowhere.  "
+        help="Keep counters, history and unsent readings here. An empty value keeps no state.  "
         "[default: under ~/.local/state/otel-slurm]",
     ),
     _option("--log-level", type=_choice(LEVELS), default=standard_level, help="[default: info]"),

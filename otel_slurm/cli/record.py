@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 @click.argument("path", type=click.Path(path_type=Path))
 @click.option("--anonymize", is_flag=True, help="Replace every name, and drop free text, for a bug report.")
 def record(config: Config, path: Path, anonymize: bool) -> int:
-    """Save Slurm's raw replies to one reading in the zip file PATH, for --replay."""
+    """Poll Slurm once, and save its raw replies in the zip file PATH, for --replay."""
     if os.path.lexists(path):
         raise AgentError(f"{path} exists already; remove it, or choose another name")
     cluster = only_cluster(config)

@@ -84,14 +84,14 @@ OUTAGE_ENDED = DeclaredEvent(
 NODE_JOB_ENDED = DeclaredEvent(
     "slurm.node.job.ended",
     "WARN after an OOM kill; otherwise INFO",
-    "The agent on a compute node tells what a run used on that node.",
+    "The agent on a compute node reports what a run used on that node.",
     {
         "node": "Its name",
         **{
             name: JOB_STARTED.attributes[name]
             for name in ("job_id", "user", "queue", "pool", "priority_class")
         },
-        "run_seconds": "From the samples, so to within a few seconds. A suspension is left out, to within 30",
+        "run_seconds": "Accurate to a few seconds. Time suspended is left out, to within 30 seconds",
         "cpu_used_seconds": "CPU time of all its processes, up to the last sample",
         "memory_peak_bytes": "The largest sample, without cache",
         "oom_kills": "Processes that the kernel killed for lack of memory",

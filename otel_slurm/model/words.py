@@ -86,8 +86,8 @@ def with_gpu_types(resources: Mapping[str, int], gpus: Mapping[str, int]) -> dic
 
 
 def gpu_choices(gpus: Mapping[str, int]) -> list[str]:
-    """Such as "3 of any type" and "1 a100"."""
-    return [f"{number:,} {'of any type' if kind == ANY else kind}" for kind, number in gpus.items()]
+    """Such as "any type: 3" and "a100: 1"."""
+    return [f"{'any type' if kind == ANY else kind}: {number:,}" for kind, number in gpus.items()]
 
 
 def listed(names: Sequence[str], most: int = 4) -> str:

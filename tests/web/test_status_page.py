@@ -27,7 +27,7 @@ def test_the_workload(tmp_path, recording):
     with RunningAgent(tmp_path, "--replay", RECORDINGS / f"{recording}.zip") as agent:
         page = status_page(agent)
     assert f"the status page is at {agent.url}/\n" in agent.log
-    assert page.row("CPUs allocated") == ["18%", "153 of 264 idle"]
+    assert page.row("CPUs allocated") == ["18%", "47 of 264 153 idle"]
     assert page.bars[:2] == ["47 allocated, 153 idle, 64 unavailable", "4 allocated, 4 idle"]
     assert page.row("Jobs running") == ["7", "from 3 accounts"]
     assert page.row("Jobs pending") == ["1,005", "3 for lack of capacity"]
@@ -162,7 +162,7 @@ def test_a_cardinality_limit_is_told_but_raises_no_alarm(tmp_path):
     with RunningAgent(tmp_path, "--demo", "--max-series", 700) as agent:
         page = status_page(agent, "Every source answers")
     assert re.search(r"less detail than this page: .* does not fit .* raise max_series", page.text)
-    assert page.row("CPUs allocated") == ["18%", "153 of 264 idle"]
+    assert page.row("CPUs allocated") == ["18%", "47 of 264 153 idle"]
     assert "Replayed from a recording" in page.text
 
 
@@ -239,7 +239,7 @@ def test_a_node_has_its_jobs_held_against_used(tmp_path):
         user, account, pool, cpus, memory, gpus = page.row(tree.jobs.two_gpus)
         assert (user, account, pool, cpus, gpus) == ("games", "ml", "gpu", "0.0 of 1 busy", "90%, 0% busy")
         assert memory.endswith(" of 40 MiB")
-        assert (page.row("Jobs"), page.row("Held GPUs in use")[1]) == (["10"], "0.9 of 4 busy")
+        assert (page.row("Jobs"), page.row("Allocated GPUs in use")[1]) == (["10"], "0.9 of 4 busy")
 
         tree.configure("exclude_queues = ['ml']")
         agent.reload()
@@ -306,3 +306,9 @@ def test_a_bug_in_the_page_costs_no_reading(tmp_path, module, function, status, 
         assert agent.page().total("slurm_cluster_job_count", state="running") == 7
     assert (answers[-1].status_code, words in answers[-1].text) == (status, True)
     assert agent.log.count("ZeroDivisionError") == 1
+
+
+def test_a_nodes_first_reading_says_that_the_use_of_cpus_is_unknown(tmp_path):
+    tree, env = node_with_gpus(tmp_path)
+    with RunningNodeAgent(tmp_path, "--config", tree.config_file, "--interval", 3600, env=env) as agent:
+        assert status_page(agent).row(tree.jobs.two_gpus)[3] == "1 allocated, use unknown"

@@ -135,5 +135,5 @@ def _retention(snapshot: Snapshot, interval: float) -> Iterator[Finding]:
 def series_findings(metric_set: MetricSet, max_series: int) -> Iterator[Finding]:
     counts = metric_set.series_by_family
     by_family = ", ".join(f"{family} {count}" for family, count in counts.items())
-    yield Finding("ok", f"{sum(counts.values())} series of {max_series}: {by_family}")
+    yield Finding("ok", f"{sum(counts.values())} series of {max_series} allowed; by family: {by_family}")
     yield from (Finding("warn", *flag) for flag in budget_flags(metric_set))

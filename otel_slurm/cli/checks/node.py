@@ -56,7 +56,8 @@ def _cgroups(snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding("note", "the jobs' peak memory is absent; cgroup v2 has it from Linux 5.19")
     if unknown := [job.id for job in jobs if job.identity.partition == UNKNOWN]:
         yield Finding(
-            "note", f"neither a note nor a task tells the account of these jobs: {', '.join(unknown[:10])}"
+            "note",
+            f"neither the prolog nor a task gives the account of these jobs: {', '.join(unknown[:10])}",
         )
 
 
@@ -68,6 +69,7 @@ def _gpus(node: NodeParts, snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding("note", "gpus: no NVIDIA driver or device was found, so the use of GPUs is absent")
     elif status.error:
         yield Finding("FAIL", f"gpus: {status.error}, so the use of GPUs is absent", status.remedy)
+        yield Finding("note", "gpus: to run without measuring GPUs, set gpus = false in [node]")
     else:
         yield Finding("ok", f"gpus: read in {status.duration:.2f} s; in jobs: {len(snapshot.gpus.of_jobs)}")
         if count := snapshot.gpus.without_persistence:

@@ -12,7 +12,9 @@ from otel_slurm.view.cohorts import Cohort, jobs_in, resource_sizes, times_of
 from otel_slurm.view.tally import weighted_sum
 
 family = Family(
-    "accounts", "Each account's totals, which outlast its detail in the series budget.", per_account=True
+    "accounts",
+    "Totals for each account. They are kept when max_series forces the detail to be folded.",
+    per_account=True,
 )
 
 COUNT = family.amount(
@@ -28,7 +30,7 @@ WAIT = family.gauge(
     "slurm.queue.wait.age",
     "s",
     ("queue",),
-    "The longest that one of its jobs that wait for capacity or a limit has been eligible.",
+    "The account's longest current wait since eligible, among jobs waiting for capacity or a limit.",
 )
 
 

@@ -19,7 +19,7 @@ INCOMPLETE = family.amount(
     "slurm.agent.source.incomplete",
     "",
     ("source", "reason"),
-    "1 when numbers are known to be short; the log says why.",
+    "1 when numbers are known to be incomplete; the log says why.",
 )
 SERIES = family.gauge("slurm.agent.series.count", "", ("family",), "Series in this reading.")
 FOLDED = family.gauge(

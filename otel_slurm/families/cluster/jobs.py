@@ -42,7 +42,7 @@ REQUESTS = family.amount(
     "slurm.job.resource.request.count",
     "{job}",
     (*Q, "state", "resource_type"),
-    "Jobs that have this resource; not for cpu, memory and node, which all have.",
+    "Jobs that ask for or hold this resource. Omitted for cpu, memory and node, which every job has.",
 )
 GPUS = family.amount(
     "slurm.job.gpu.amount", "{gpu}", (*Q, "state", "gpu_type"), "GPUs of unfinished jobs, by type."

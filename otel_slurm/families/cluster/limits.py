@@ -26,7 +26,7 @@ CLASS_USAGE = family.gauge(
     "slurm.priority_class.limit.usage",
     "",
     ("priority_class", *LIMIT_KEY),
-    "What counts against the limit now; for one per user or per account, the largest one's.",
+    "Current use of the limit. For a per-user or per-account limit, the highest use.",
 )
 
 _METRICS = {"account": (QUEUE_LIMIT, QUEUE_USAGE), "qos": (CLASS_LIMIT, CLASS_USAGE)}

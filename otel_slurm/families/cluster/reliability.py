@@ -29,13 +29,16 @@ STREAK = family.amount(
     "slurm.node.failure.streak", "{run}", ("node",), "Runs in a row that failed here, since the last success."
 )
 STREAK_USERS = family.amount(
-    "slurm.node.failure.user.count", "{user}", ("node",), "Distinct users in that streak, up to 100."
+    "slurm.node.failure.user.count",
+    "{user}",
+    ("node",),
+    "Distinct users among the runs that failed here in a row, up to 100.",
 )
 STREAK_WEIGHT = family.amount(
     "slurm.node.failure.weight",
     "{run}",
     ("node",),
-    "Runs in that streak, counting at most 3 for each user, whose own mistake may fail any number.",
+    "Failed runs in a row, at most 3 for each user, so that one broken script does not blame the node.",
 )
 LOST = family.amount(
     "slurm.node.lost.time",

@@ -20,7 +20,7 @@ ANCESTOR = family.gauge(
     "slurm.queue.ancestor",
     "",
     ("queue", "ancestor"),
-    "1 for the account itself and each account above it but root, so that one join rolls up any depth.",
+    "1 for the account itself and for each account above it, except root. Join on it to sum a branch.",
 )
 
 

@@ -12,7 +12,7 @@ from otel_slurm.model.accounts import lineage
 from otel_slurm.support.errors import ConfigError
 from otel_slurm.view.site_attributes import MOST_HOSTS, SiteAttributes, hosts_in
 
-family = Family("site", "Your own attributes, to join on. A metric is there once its table is set.")
+family = Family("site", "Your own attributes, to join on. Each metric needs its section in the config file.")
 
 ACCOUNT_INFO = family.info(
     "slurm.queue.site.info", ("queue",), "1 for each account, with those of `account_attributes`."

@@ -53,7 +53,7 @@ CLASS_USAGE = family.gauge(
     "slurm.user.priority_class.limit.usage",
     "",
     ("user", "priority_class", *LIMIT_KEY),
-    "What of this user's counts against the limit now.",
+    "This user's current use of the limit.",
 )
 RESOURCE_TIME = family.counter(
     "slurm.user.resource.time",

@@ -20,7 +20,7 @@ HELD = family.amount(
     "slurm.node.queue.held",
     "",
     ("node", *Q, "resource_type"),
-    "CPUs, memory in bytes, and GPUs or MIG instances held. Shards and MPS are no GPUs.",
+    "CPUs, memory in bytes, and GPUs or MIG instances held. Shards and MPS do not count as GPUs.",
 )
 GPUS = family.amount(
     "slurm.node.queue.gpu.count",

@@ -10,7 +10,7 @@ import pytest
 from otel_slurm.node.nvml import Nvml
 from tests.support.agent import cli
 from tests.support.daemons import wait_until
-from tests.support.gpus import GPU_IS_LOST, NO_PERMISSION, NOT_SUPPORTED, Gpu, uuid
+from tests.support.gpus import DRIVER_NOT_LOADED, GPU_IS_LOST, NO_PERMISSION, NOT_SUPPORTED, Gpu, uuid
 
 COUNT = "slurm_node_gpu_count"
 UTILIZATION = "slurm_node_job_gpu_utilization_ratio"
@@ -134,3 +134,10 @@ def test_check_tests_persistence_mode(tree, driver, persistent):
     done = cli("node", "check", "--config", tree.config_file, "--listen", "127.0.0.1:0", env=driver.env)
     assert "gpus: read in" in done.stdout
     assert ("persistence mode is off on 1 of the GPUs" in done.stdout) != persistent
+
+
+def test_check_says_how_to_run_without_a_driver(tree, driver):
+    driver.fail(DRIVER_NOT_LOADED)
+    done = cli("node", "check", "--config", tree.config_file, "--listen", "127.0.0.1:0", env=driver.env)
+    assert "FAIL  gpus: NVML failed" in done.stdout
+    assert "set gpus = false in [node]" in done.stdout

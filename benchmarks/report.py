@@ -48,13 +48,13 @@ def main(sizes: tuple[int, ...], days: float, by: str, repeat: int) -> None:
             bare = [*_SACCT.split(), _COLUMNS, f"--starttime=uts{start}", f"--endtime=uts{end}"]
             period = ("--from", _iso(start), "--to", _iso(end))
             ours = [*PROGRAM, "report", "usage", *period, "--by", by, "--format", "json"]
-            pairs = [(_measure(bare, slurm), _measure(ours, slurm)) for _ in range(repeat)]
-            for (*_, listed), (*_, report) in pairs:
-                assert listed.count(b"\n") == runs
-                assert json.loads(report)["total"]["cpu_seconds"] == expected
-            seconds = [statistics.median(pair[side][0] for pair in pairs) for side in (0, 1)]
-            peaks = [round(max(pair[side][1] for pair in pairs)) for side in (0, 1)]
-            print_row([runs, seconds[0], peaks[0], seconds[1], peaks[1], seconds[1] / seconds[0]])
+            env = slurm.env | {"SLURM_TIME_FORMAT": "%s", "TZ": "UTC0"}
+            (bare_mib, listed), (our_mib, report) = _peak_and_output(bare, env), _peak_and_output(ours, env)
+            assert listed.count(b"\n") == runs
+            assert json.loads(report)["total"]["cpu_seconds"] == expected
+            pairs = [(_seconds(bare, env), _seconds(ours, env)) for _ in range(repeat)]
+            bare_seconds, our_seconds = map(statistics.median, zip(*pairs, strict=True))
+            print_row([runs, bare_seconds, bare_mib, our_seconds, our_mib, our_seconds / bare_seconds])
 
 
 def _fill(slurm: Slurm, runs: int, start: int, end: int) -> int:
@@ -80,18 +80,20 @@ def _fill(slurm: Slurm, runs: int, start: int, end: int) -> int:
     return int(sql(slurm, "select sum(cpus_req * (time_end - time_start)) from lab_job_table"))
 
 
-def _measure(command: list[str], slurm: Slurm) -> tuple[float, float, bytes]:
-    """Its seconds, its peak memory together with its children, and its output."""
+def _peak_and_output(command: list[str], env: dict[str, str]) -> tuple[int, bytes]:
+    """The peak is in MiB, together with its children. Sampling it takes time, so this run is not timed."""
     with tempfile.TemporaryFile() as output:
-        began = time.monotonic()
-        process = subprocess.Popen(
-            command, env=slurm.env | {"SLURM_TIME_FORMAT": "%s", "TZ": "UTC0"}, stdout=output
-        )
+        process = subprocess.Popen(command, env=env, stdout=output)
         with PeakWithCommands(process.pid) as peak:
             assert process.wait() == 0
-            seconds = time.monotonic() - began
         output.seek(0)
-        return seconds, peak.mib, output.read()
+        return round(peak.mib), output.read()
+
+
+def _seconds(command: list[str], env: dict[str, str]) -> float:
+    began = time.monotonic()
+    subprocess.run(command, env=env, stdout=subprocess.DEVNULL, check=True)
+    return time.monotonic() - began
 
 
 def _iso(moment: int) -> str:

@@ -25,7 +25,8 @@ from otel_slurm.support.units import MIB
 
 _WIDEST = 7 * DAY
 _SECONDS_PER_RUN = 2  # on a very busy cluster, which the first piece must suit
-_GROWTH = 8
+_GROWTH = 16
+_PIECES_OF_TOO_LARGE = 32
 _FEWEST_RUNS = 500
 _AT_ONCE = 2  # much of a query's time is spent waiting
 _MOST_MEMORY = 150 * MIB  # for sacct, when a quiet piece is followed by a very busy one
@@ -44,7 +45,8 @@ class RunReader:
         self._users = tuple(users)
         self._widest = min(source.facts.longest_query or _WIDEST, _WIDEST)
         self._runs_per_piece = source.backend.runs_per_query
-        self._width = min(_SECONDS_PER_RUN * self._runs_per_piece, self._widest)
+        self._width = _SECONDS_PER_RUN * self._runs_per_piece
+        self._too_large: list[Period] = []
         self._has_timed_out = False
         self._unreadable: list[str] = []
 
@@ -65,29 +67,38 @@ class RunReader:
     def ended(self, on_progress: Callable[[int], None], states: tuple[str, ...]) -> Iterator[list[ListedRun]]:
         """The runs that ended in the period, a piece at a time. `on_progress` gets each piece's seconds."""
         asked: deque[_Piece] = deque()
+        start, at_once = self._period.start, 1  # the first piece tells how wide the others may be
 
-        def ask_from(start: int) -> None:
-            while len(asked) < _AT_ONCE and start < self._period.end:
-                period = Period(start, min(start + self._width, self._period.end))
+        def ask_for_more() -> None:
+            nonlocal start
+            while len(asked) < at_once and start < self._period.end:
+                period = Period(start, min(start + self._width_at(start), self._period.end))
                 most_memory = _MOST_MEMORY if period.seconds > 1 else None
                 asked.append(self._ask(period, states or END_STATES, most_memory))
                 start = period.end
 
-        ask_from(self._period.start)
-        while asked:
+        while asked or start < self._period.end:
+            ask_for_more()
             piece = asked.popleft()
             if self._narrow_after(piece):
                 wait([later.answer for later in asked])
                 asked.clear()
-                ask_from(piece.period.start)
+                start = piece.period.start
                 continue
-            if not piece.answer.exception():  # slurmdbd works on while this piece is parsed
-                ask_from((asked[-1] if asked else piece).period.end)
+            if at_once > 1 and not piece.answer.exception():
+                ask_for_more()  # slurmdbd works on while this piece is parsed
             runs = [run for run in self._runs_of(piece) if piece.period.holds(run.end)]
             for_full_answer = piece.period.seconds * self._runs_per_piece // max(1, len(runs))
-            self._width = max(1, min(_GROWTH * piece.period.seconds, for_full_answer, self._widest))
+            self._width, at_once = max(1, min(_GROWTH * piece.period.seconds, for_full_answer)), _AT_ONCE
             yield runs
             on_progress(piece.period.seconds)
+
+    def _width_at(self, start: int) -> int:
+        """A stretch that was too large is read in small pieces, however empty its first ones are."""
+        limits = (
+            stretch.seconds // _PIECES_OF_TOO_LARGE for stretch in self._too_large if stretch.holds(start)
+        )
+        return max(1, min(self._width, self._widest, *limits))
 
     def _narrow_after(self, piece: _Piece) -> bool:
         """Waits for the piece. If it failed for being too large, later pieces will be smaller."""
@@ -97,9 +108,9 @@ class RunReader:
         if seconds == 1 or (is_stuck and self._has_timed_out):
             return False
         if isinstance(error, QueryTooWide):
-            self._widest = self._width = seconds // 2
+            self._widest = seconds // 2
         elif isinstance(error, TooMuchMemory | TooLarge | TimedOut):
-            self._width = max(1, seconds // _GROWTH)
+            self._too_large.append(piece.period)
             self._runs_per_piece = max(_FEWEST_RUNS, self._runs_per_piece * 2 // 3)
         else:
             return False

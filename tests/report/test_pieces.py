@@ -46,7 +46,9 @@ def test_a_piece_holds_about_as_many_runs_as_the_backend_wants():
     ],
 )
 def test_a_piece_that_is_too_large_is_read_in_smaller_ones(failure):
-    assert total(Failing(BURST, failure)) == 60 * 12_000
+    accounting = Failing(BURST, failure)
+    assert total(accounting) == 60 * 12_000
+    assert len(accounting.queries) - len(accounting.answers) <= 8  # a query that fails has cost slurmdbd most
 
 
 def test_one_timeout_is_tried_again_with_less():

@@ -202,11 +202,19 @@ def build_run(row: dict[str, str], kind: type[AnyRun], **more: Any) -> AnyRun:
     )
 
 
-@lru_cache(maxsize=2048)
-def owner(account: str, partitions: str, qos: str, user: str, uid: str) -> tuple[str, ...]:
+def owner(account: str, partitions: str, qos: str, user: str, uid: str) -> tuple[str, str, str, str]:
     """A run's account, partition, QOS and user."""
-    names = account, partitions.partition(",")[0], qos, user_name(user, values.optional_count(uid))
-    return tuple(values.shared(name or NONE) for name in names)
+    return _name(account), _name(partitions.partition(",")[0]), _name(qos), _user(user, uid)
+
+
+@lru_cache(maxsize=2048)
+def _name(text: str) -> str:
+    return values.shared(text or NONE)
+
+
+@lru_cache(maxsize=2048)
+def _user(name: str, uid: str) -> str:
+    return values.shared(user_name(name, values.optional_count(uid)))
 
 
 def _cancelled_by(row: dict[str, str]) -> str | None:

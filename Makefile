@@ -15,11 +15,11 @@ demo: $(VENV)/.agent
 test: test-fast test-live
 
 test-fast: $(VENV)/.test
-	@echo "The fast tests take about 5 minutes on two cores. 'make test' then runs the live tests."
+	@echo "The fast tests take about 6 minutes on two cores. 'make test' then runs the live tests."
 	$(BIN)/python -m pytest -m "not live" --numprocesses auto $(ARGS)
 
 test-live: $(VENV)/.test
-	@echo "The live tests take about 12 minutes. Those that lack root, Slurm, the Collector or Prometheus are skipped."
+	@echo "The live tests take about 14 minutes. Those that lack root, Slurm, the Collector or Prometheus are skipped."
 	$(BIN)/python -m pytest -m live --numprocesses $(LIVE_WORKERS) $(ARGS)
 
 lint: $(VENV)/.lint

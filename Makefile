@@ -15,7 +15,7 @@ demo: $(VENV)/.agent
 test: test-fast test-live
 
 test-fast: $(VENV)/.test
-	@echo "The fast tests take about 6 minutes on two cores. 'make test' then runs the live tests."
+	@echo "The fast tests take about 7 minutes on two cores. 'make test' then runs the live tests."
 	$(BIN)/python -m pytest -m "not live" --numprocesses auto $(ARGS)
 
 test-live: $(VENV)/.test

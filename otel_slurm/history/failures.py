@@ -21,7 +21,7 @@ from otel_slurm.support.text import pseudonym
 _RUNS_WEIGHED_PER_USER = 3  # one mistyped array fails as often as it has tasks
 _MOST_USERS = 100
 _STREAK_KEPT = 30 * DAY  # for nodes that have left the cluster
-_NEAR = 10  # seconds between a node's failure and the end of its runs
+NEAR_FAILURE = 10  # seconds between a node's failure and the end of its runs
 
 
 class _Streak(Struct):
@@ -102,13 +102,13 @@ class _Downtimes:
     def was_down(self, node: str, time: int) -> bool:
         # An outage has the state in which it began, while accounting has a row for each of its states.
         recorded = self._recorded.get(node, ())
-        if any(abs(row.start - time) <= _NEAR for row in recorded):
+        if any(abs(row.start - time) <= NEAR_FAILURE for row in recorded):
             return True
         is_still_down = node in self._down_now and not any(row.start > time for row in recorded)
         return any(
             outage.state == "down" or (outage.end is None and is_still_down)
             for outage in self._outages.of_node(node)
-            if outage.start <= time + _NEAR and (outage.end or time) >= time - _NEAR
+            if outage.start <= time + NEAR_FAILURE and (outage.end or time) >= time - NEAR_FAILURE
         )
 
     @cached_property

@@ -76,7 +76,7 @@ def _batches(
     ):
         if lasting:
             for run in runs:
-                lasting.pop((run.id, run.submit), None)
+                lasting.pop(run.key, None)
         yield runs
     runaways = find_runaways(context.source, context.period, list(lasting.values()), read_lasting)
     subject.add_unfiltered(runaways)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from otel_slurm.model import words
 from otel_slurm.model.periods import Detail, ListedRun, RunsQuery
 from otel_slurm.report.period import DAY, Period
-from otel_slurm.report.source import Source
+from otel_slurm.report.source import Source, unreadable_in
 from otel_slurm.slurm.backend import Unparsed
 from otel_slurm.slurm.failures import QueryTooWide
 from otel_slurm.slurm.formats.runs import END_STATES
@@ -131,8 +131,8 @@ class RunReader:
             found = piece.answer.result()()
         except (SourceError, NotOffered) as error:
             raise _failure(piece.period, error) from None
-        if problem := found.shortfalls.get("bad_rows"):
-            self._unreadable.append(f"{words.moment(piece.period.start)}: {problem.rpartition('; ')[0]}")
+        if problem := unreadable_in(found):
+            self._unreadable.append(f"{words.moment(piece.period.start)}: {problem}")
             self._source.unknown["unreadable_rows"] = (
                 "Some of accounting's rows are unreadable, and are not counted. "
                 f"From {words.listed(self._unreadable, most=3)}."

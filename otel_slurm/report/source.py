@@ -10,7 +10,7 @@ from otel_slurm.model.cluster import SlurmSettings
 from otel_slurm.model.nodes import Node
 from otel_slurm.model.periods import DatabaseFacts
 from otel_slurm.model.snapshot import SourceName
-from otel_slurm.slurm.backend import PollContext, describe
+from otel_slurm.slurm.backend import Parsed, PollContext, describe
 from otel_slurm.slurm.clock import SlurmClock
 from otel_slurm.slurm.period_backend import PeriodBackend
 from otel_slurm.slurm.transport import TimedOut
@@ -105,3 +105,8 @@ class Source:
             except (SourceError, NotOffered):
                 pass  # whoever needs it says what is unknown without it
         return None
+
+
+def unreadable_in(found: Parsed[Any]) -> str:
+    """Says which rows were left out, if any. The advice to make a recording does not suit a report."""
+    return found.shortfalls.get("bad_rows", "").rpartition("; ")[0]

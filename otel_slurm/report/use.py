@@ -11,6 +11,7 @@ from otel_slurm.explain.report import RunReport
 from otel_slurm.explain.runs import run_report
 from otel_slurm.model.periods import ListedRun
 from otel_slurm.report.context import ReportContext
+from otel_slurm.report.source import unreadable_in
 from otel_slurm.support.errors import SourceError
 
 if TYPE_CHECKING:
@@ -55,10 +56,8 @@ class UseReader:
         for first in range(0, len(runs), _RUNS_PER_QUERY):
             batch = list(runs[first : first + _RUNS_PER_QUERY])
             found = self._source.ask(partial(self._source.backend.with_use, batch))
-            if problem := found.shortfalls.get("bad_rows"):
-                self._source.note(
-                    "unreadable_steps", f"Some steps are unreadable: {problem.rpartition('; ')[0]}."
-                )
+            if problem := unreadable_in(found):
+                self._source.note("unreadable_steps", f"Some steps are unreadable: {problem}.")
             self._kept += (run for run in found.value if run.id in self._later_starts)
             yield from self._judged([run for run in found.value if run.id not in self._later_starts])
 

@@ -4,12 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 
+from otel_slurm.history.failures import NEAR_FAILURE
 from otel_slurm.history.outages import join_outages
 from otel_slurm.model.nodes import Outage
 from otel_slurm.model.periods import ListedRun
 from otel_slurm.report.context import ReportContext
 from otel_slurm.report.grouping import TIME_KEYS, UNKNOWN
 from otel_slurm.report.period import Period
+from otel_slurm.report.source import unreadable_in
 from otel_slurm.report.subjects.subject import Subject
 from otel_slurm.report.table import Column, Row, Table
 from otel_slurm.slurm.failures import AccessDenied
@@ -17,7 +19,6 @@ from otel_slurm.slurm.formats.hostlist import expand_hosts
 from otel_slurm.support.errors import ConfigError, SourceError
 from otel_slurm.support.grouping import group_by
 
-_NEAR = 10  # seconds between a node's failure and the end of its runs
 _COLUMNS = [
     Column("outages", "outages", "count"),
     Column("outage_seconds", "hours out", "hours"),
@@ -48,7 +49,6 @@ class Nodes(Subject):
         self._events = group_by(self._read_events(), lambda event: event.node)
         self._lost: dict[tuple[str, tuple[str, ...]], Counter[str]] = defaultdict(Counter)
         self._runs_killed = 0
-        self._lacks_gpus = False
 
     def add(self, runs: list[ListedRun]) -> None:
         for run in runs:
@@ -64,6 +64,7 @@ class Nodes(Subject):
         period, today = self._context.period, self._context.source.nodes
         all_nodes = {*outages, *(node.name for node in today or () if self._is_selected(node.name))}
         seconds = sum(row["outage_seconds"] or 0 for row in rows)
+        lacks_gpus = any(lost["runs_without_gpus"] for lost in self._lost.values())
         total = {
             "outages": sum(_is_in(outage, period) for of_node in outages.values() for outage in of_node),
             "outage_seconds": seconds,
@@ -72,7 +73,7 @@ class Nodes(Subject):
             else None,
             "runs_killed": self._runs_killed,
             "lost_cpu_seconds": sum(row["lost_cpu_seconds"] for row in rows),
-            "lost_gpu_seconds": None if self._lacks_gpus else sum(row["lost_gpu_seconds"] for row in rows),
+            "lost_gpu_seconds": None if lacks_gpus else sum(row["lost_gpu_seconds"] for row in rows),
         }
         columns = [Column("node", "node", "text"), *self._grouping.columns, *_COLUMNS]
         return {"nodes": Table(columns, rows, total)}
@@ -93,15 +94,13 @@ class Nodes(Subject):
     def _read_events(self) -> list[Outage]:
         source, period = self._context.source, self._context.period
         try:
-            found = source.ask(partial(source.backend.outages, period.start, period.end + _NEAR))
+            found = source.ask(partial(source.backend.outages, period.start, period.end + NEAR_FAILURE))
             if not source.facts.is_privileged and "events" in (source.facts.private_data or ()):
                 raise AccessDenied
         except AccessDenied:
             raise SourceError("PrivateData in slurmdbd.conf shows node events only to operators") from None
-        if problem := found.shortfalls.get("bad_rows"):
-            source.note(
-                "unreadable_events", f"Some node events are unreadable: {problem.rpartition('; ')[0]}."
-            )
+        if problem := unreadable_in(found):
+            source.note("unreadable_events", f"Some node events are unreadable: {problem}.")
         return found.value
 
     def _is_selected(self, name: str) -> bool:
@@ -124,7 +123,6 @@ class Nodes(Subject):
             lost = self._lost[node, key]
             lost["runs"] += 1
             lost["runs_without_gpus"] += self._context.gpus.is_unknown(run)
-            self._lacks_gpus |= lost["runs_without_gpus"] > 0
             for resource in ("cpu", "gpu"):
                 lost[resource] += (run.resources.get(resource, 0) * run.elapsed + position) // len(nodes)
 
@@ -134,7 +132,9 @@ class Nodes(Subject):
         if len(nodes) == 1:
             return nodes
         downs = (event for node in nodes for event in self._events.get(node, ()) if event.state == "down")
-        around = (event for event in downs if event.start - _NEAR <= end <= (event.end or end) + _NEAR)
+        around = (
+            event for event in downs if event.start - NEAR_FAILURE <= end <= (event.end or end) + NEAR_FAILURE
+        )
         return sorted({event.node for event in around})
 
     def _rows(self, node: str, outages: Sequence[Outage]) -> Iterator[Row]:

@@ -56,6 +56,7 @@ class FakeRestd(ThreadingHTTPServer):
         self.answers = {}
         self.clock_ahead = 0  # the controller's, in seconds
         self.requests = []  # (name, version, token)
+        self.holding = threading.Event()
         self.released = threading.Event()
         self.install(recording)
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -79,6 +80,7 @@ class FakeRestd(ThreadingHTTPServer):
         return sorted(name for name, _, _ in requests)
 
     def hold(self, request):
+        self.holding.set()
         self.released.wait()
         request.as_recorded()
 

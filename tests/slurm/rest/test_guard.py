@@ -135,7 +135,8 @@ def test_a_cluster_that_hangs_delays_no_other(restd, tmp_path):
             for name, fake in (("stuck", stuck), ("well", restd))
         )
         with RunningAgent(tmp_path, config=config) as agent:
-            agent.wait_until(lambda: "jobs" in stuck.asked(), "the request that is held")
+            agent.wait_until(stuck.holding.is_set, "the request that is held")
+            stuck.asked()
             nodes = restd.document("nodes")
             for count in (6, 5, 4):
                 restd.answers["nodes"] = 200, nodes | {"nodes": nodes["nodes"][:count]}

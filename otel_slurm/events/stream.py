@@ -10,7 +10,6 @@ from otel_slurm.events.cluster_events import find_events
 from otel_slurm.events.records import Event, pack
 from otel_slurm.history.changes import Changes
 from otel_slurm.history.outages import DAY
-from otel_slurm.model.node_states import FAULT_STATES, node_state
 from otel_slurm.model.snapshot import Snapshot
 from otel_slurm.state.tables import Table, Tables
 from otel_slurm.view.cluster import ClusterView, excludes_node
@@ -33,11 +32,11 @@ class EventStream:
         self._left_over = left_over_events(tables)
         self._batches: list[bytes] = []
         self._job_names: ChainMap[int, str] = ChainMap()
-        self._last_faulty: dict[str, float] = {}  # when each excluded node was last listed as out of service
+        # For each node of an excluded pool, since when Slurm no longer lists it, or 0 while it does.
+        self._excluded = tables.open("excluded_nodes", str, int)
 
     def take_over(self, previous: "EventStream") -> None:
-        """Keeps what is known of jobs and nodes that are gone, through a reload or a rollback."""
-        self._last_faulty = previous._last_faulty
+        """Keeps the names of jobs that are gone, through a reload or a rollback."""
         if self._settings.job_names:
             self._job_names = previous._job_names
 
@@ -46,7 +45,9 @@ class EventStream:
         left_over = [self._left_over.pop(id) for id in list(self._left_over.rows)]
         if self._settings.job_names and snapshot.has("job_names"):
             self._learn_names(snapshot, changes)
-        view, excluded = ClusterView(snapshot, self._site), self._excluded_nodes(snapshot, changes)
+        if snapshot.has("nodes"):
+            self._note_excluded_nodes(snapshot)
+        view, excluded = ClusterView(snapshot, self._site), self._excluded.rows.keys()
         events = chain(left_over, find_events(view, changes, self._settings, self._job_names, excluded))
         observed = snapshot.time + snapshot.replay_shift
         self._batches = list(pack(events, self._batch_size, observed, self._one_of_several))
@@ -63,21 +64,23 @@ class EventStream:
         batches, self._batches = self._batches, []
         return batches
 
-    def _excluded_nodes(self, snapshot: Snapshot, changes: Changes) -> set[str]:
-        """Names the nodes whose outages get no event.
+    def _note_excluded_nodes(self, snapshot: Snapshot) -> None:
+        """Keeps the names of the nodes whose outages get no event.
 
-        Deleting a node ends its outage, and Slurm no longer tells its pools then, so it is remembered.
+        Slurm does not tell the pools of a deleted node, so its name stays for a day after it is missed.
         """
-        site, now = self._site, snapshot.time
-        if not site.excludes_pools:
-            return set()
-        faulty = (node for node in snapshot.nodes if node_state(node) in FAULT_STATES)
-        self._last_faulty = {name: time for name, time in self._last_faulty.items() if now - time < DAY}
-        self._last_faulty |= {node.name: now for node in faulty if excludes_node(site, node)}
-        if not (changes.outages_started or changes.outages_ended):
-            return set()
-        deleted = self._last_faulty.keys() - {node.name for node in snapshot.nodes}
-        return deleted | {node.name for node in snapshot.nodes if excludes_node(site, node)}
+        table, now = self._excluded, int(snapshot.time)
+        if not (self._site.excludes_pools or table.rows):
+            return
+        is_excluded = {node.name: excludes_node(self._site, node) for node in snapshot.nodes}
+        for name, missed_at in list(table.rows.items()):
+            if is_excluded.get(name) is False or 0 < missed_at < now - DAY:
+                table.pop(name)
+            elif name not in is_excluded and not missed_at:
+                table.put(name, now)
+        for name, excluded in is_excluded.items():
+            if excluded and table.rows.get(name) != 0:
+                table.put(name, 0)
 
     def _learn_names(self, snapshot: Snapshot, changes: Changes) -> None:
         """Keeps the names of the listed jobs, and of those that left the list with their ending unknown."""

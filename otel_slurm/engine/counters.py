@@ -5,7 +5,6 @@ of a gauge. Then `publish` shows the growth in the series that the budget kept, 
 to OTHER. Only growth that has not been shown ever moves, so each second counts once, and no series falls.
 """
 
-import math
 import time
 from bisect import bisect_left
 from collections import defaultdict
@@ -45,10 +44,12 @@ class _Total(Struct, array_like=True, gc=False):
     idle: float = 0  # seconds since it was last added to
     started: float | None = None  # None if it started with the store
     moved: int | float = 0  # all that it has handed to OTHER
+    moved_counts: list[int] = []
 
     def __post_init__(self) -> None:
         if len(self.shown_counts) < len(self.counts):  # it is new, or from a file that lacks the field
             self.shown_counts = [count if self.shown == self.value else 0 for count in self.counts]
+        self.moved_counts = self.moved_counts or [0] * len(self.counts)
 
     @property
     def has_series(self) -> bool:
@@ -204,13 +205,16 @@ class CounterStore:
             for key, theirs in sorted(later_totals.items(), key=lambda row: row[0].count(OTHER)):
                 own = totals.get(key) or _Total(counts=[0] * len(theirs.counts))
                 total = totals[key] = replace(theirs, value=own.value, counts=own.counts)
-                metric, folded_since = metric_named.get(name), theirs.moved - own.moved
+                metric = metric_named.get(name)
+                counts = list(map(sub, theirs.moved_counts, own.moved_counts))
+                folded_since = _Total(theirs.moved - own.moved, counts=counts)
                 if metric and theirs.ended:  # what the catch-up gave it has been shown under OTHER
                     self._move_growth(metric, key)
-                elif metric and folded_since > 0 and not metric.bounds:  # the same, for a part of it
+                elif metric and (folded_since.value > 0 or any(counts)):  # the same, for a part of it
                     self._move_growth(metric, key, most=folded_since)
                 total.value = max(total.value, theirs.shown or 0)
-                total.counts, total.moved = list(map(max, total.counts, theirs.shown_counts)), theirs.moved
+                total.counts = list(map(max, total.counts, theirs.shown_counts))
+                total.moved, total.moved_counts = theirs.moved, theirs.moved_counts
         self._forget_users_not_needed()
 
     def baseline_before(self, family: str, now: Baseline) -> Baseline:
@@ -271,21 +275,24 @@ class CounterStore:
         had_series = {name for name, own in members.items() if any(self._total(*s).has_series for s in own)}
         return Foldable(members, points, size, joined, had_series=had_series, of_accounts=of_accounts)
 
-    def _move_growth(self, metric: DeclaredMetric, key: Key, most: float = math.inf) -> None:
+    def _move_growth(self, metric: DeclaredMetric, key: Key, most: _Total | None = None) -> None:
         """Hands what a folded series has not shown to the one that it is folded into."""
         # A new series for the pool would get its room in the next reading, and a single reading has none.
         into = key if self._rules.is_single_reading else _folded(metric, key, _OWNER)
         into = _folded(metric, key, _MEMBER) if into == key else into
         total = self._total(metric, key)
-        amount = min(most, total.value - (total.shown or 0))
+        amount = total.value - (total.shown or 0)
         counts = list(map(sub, total.counts, total.shown_counts))
+        if most:
+            amount, counts = min(amount, most.value), list(map(min, counts, most.counts))
         if into != key and (amount or any(counts)):
             other = self._touch(metric, into)
             other.value += amount
             other.counts = list(map(add, other.counts, counts))
             other.recent += sum(counts) or max(0, amount)
-            total.value = total.value - amount if amount == most else total.shown or 0
-            total.counts, total.moved = list(total.shown_counts), total.moved + amount
+            total.value = total.value - amount if most else total.shown or 0
+            total.counts = list(map(sub, total.counts, counts))
+            total.moved, total.moved_counts = total.moved + amount, list(map(add, total.moved_counts, counts))
             if observed := self._observed.pop((metric, key), None):
                 self._observed[metric, into] += observed
 

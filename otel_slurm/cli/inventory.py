@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
+from otel_slurm.cli.one_reading import essential_error, read_once
 from otel_slurm.cli.options import only_cluster, with_config
-from otel_slurm.cli.single import essential_error, read_once
 from otel_slurm.config import Config
 from otel_slurm.explain.waiting import expected_start
 from otel_slurm.model.node_states import has_jobs, is_available, node_state

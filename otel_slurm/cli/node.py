@@ -11,9 +11,9 @@ from otel_slurm.cli.checks.node import check_node
 from otel_slurm.cli.checks.server import check_server
 from otel_slurm.cli.node_scripts import print_or_install
 from otel_slurm.cli.once import OUTPUT_OPTION, print_readings
+from otel_slurm.cli.one_reading import read_once
 from otel_slurm.cli.options import service_with_config
 from otel_slurm.cli.run import run_until_stopped
-from otel_slurm.cli.single import read_once
 from otel_slurm.config import Config
 from otel_slurm.config.schema import changed
 from otel_slurm.overview.node import node_overview

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
+from otel_slurm.cli.one_reading import essential_error, read_once
 from otel_slurm.cli.options import with_config
-from otel_slurm.cli.single import essential_error, read_once
 from otel_slurm.config import Config
 from otel_slurm.engine.metric_set import MetricSet
 from otel_slurm.overview.cluster import cluster_overview

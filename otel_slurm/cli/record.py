@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
+from otel_slurm.cli.one_reading import essential_error, read_once
 from otel_slurm.cli.options import only_cluster, with_config
-from otel_slurm.cli.single import essential_error, read_once
 from otel_slurm.config import Config
 from otel_slurm.runtime.opening import open_for_recording
 from otel_slurm.slurm.recording.anonymize import anonymized

@@ -1,4 +1,4 @@
-"""After a backup is restored, what was counted since counts once, also while members are folded and return."""
+"""After a restore, what was counted since the backup counts once, also if members were folded meanwhile."""
 
 import random
 from collections import Counter

@@ -1,4 +1,4 @@
-"""A node of an excluded pool is named in no event, even once Slurm has deleted it and cannot tell its pool."""
+"""No event names a node of an excluded pool, even once Slurm has deleted it and cannot tell its pool."""
 
 import contextlib
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from otel_slurm.cli.checks.findings import Finding
 from otel_slurm.cli.checks.server import check_privacy
-from otel_slurm.cli.single import read_once
+from otel_slurm.cli.one_reading import read_once
 from otel_slurm.config import Cluster, Config
 from otel_slurm.config.cluster_settings import ClusterSettings
 from otel_slurm.config.unmatched import known_queues, mismatches

@@ -6,7 +6,7 @@ from otel_slurm.cli.checks.cluster import series_findings
 from otel_slurm.cli.checks.findings import Finding
 from otel_slurm.cli.checks.prolog import check_prolog
 from otel_slurm.cli.checks.server import check_privacy
-from otel_slurm.cli.single import read_once
+from otel_slurm.cli.one_reading import read_once
 from otel_slurm.config.unmatched import NO_MATCH
 from otel_slurm.model.node_jobs import UNKNOWN
 from otel_slurm.model.snapshot import Snapshot

@@ -13,9 +13,9 @@ from otel_slurm.model.nodes import Outage
 from otel_slurm.model.runs import AccountedRuns, AnyRun, Run
 from otel_slurm.slurm.backend import Parsed, PollContext, joined
 from otel_slurm.slurm.commands import accounting, outages
+from otel_slurm.slurm.commands.database_config import SHOWS_WRONG_PRIVATE_DATA, DatabaseConfig
 from otel_slurm.slurm.failures import AccessDenied
 from otel_slurm.slurm.hidden_records import PROBE_REPLY, HiddenRecords
-from otel_slurm.slurm.privacy import private_words
 from otel_slurm.slurm.run_use import UseFetcher, accounting_id
 from otel_slurm.slurm.transport import Output, Reply
 from otel_slurm.support.errors import NotOffered, SourceError
@@ -23,10 +23,7 @@ from otel_slurm.support.errors import NotOffered, SourceError
 Ask = Callable[[str, tuple[str, ...], PollContext], Reply]
 Pull = Callable[[str, tuple[str, ...], PollContext, Callable[[Output], Parsed[list[Run]]]], Parsed[list[Run]]]
 
-# slurmdbd's own settings follow those of slurm.conf, so the last of each is the one that counts.
-DATABASE_SETTING = re.compile(r"^(PrivateData|SlurmUser|SLURMDBD_VERSION) *= *(.*)", re.MULTILINE)
 OPERATOR = re.compile(r"^(Operator|Administrator)$", re.MULTILINE)
-SHOWS_WRONG_PRIVATE_DATA = "26.05"  # from then on, sacctmgr prints slurm.conf's value as slurmdbd's
 _WORDS_OF_HISTORY = {"jobs", "events", "usage"}  # the others hide nothing that the agent reads from slurmdbd
 _PRIVACY_KEPT_SECONDS = 300
 _JOBS_PER_QUERY = 1000  # whose steps are asked for
@@ -114,13 +111,11 @@ class Database:
             return {"private_data": _PRIVATE_REMEDY} if kind in self._hidden else {}
 
     def _read_privacy(self, poll: PollContext) -> None:
-        reply = self._ask("database_config", ("sacctmgr", "show", "config"), poll)
-        settings = dict(DATABASE_SETTING.findall(reply.text))
-        if settings.get("SLURMDBD_VERSION", "") >= SHOWS_WRONG_PRIVATE_DATA:  # the controller did not tell
+        config = DatabaseConfig(self._ask("database_config", ("sacctmgr", "show", "config"), poll).text)
+        if config.private_data is None:  # the controller did not tell its release
             return
-        words = private_words(settings.get("PrivateData", "")) & _WORDS_OF_HISTORY
-        is_slurm_user = self._uid == 0 or settings.get("SlurmUser", "").endswith(f"({self._uid})")
-        is_exempt = not words or is_slurm_user or self._is_operator(poll)
+        words = config.private_data & _WORDS_OF_HISTORY
+        is_exempt = not words or config.is_root_or_slurm_user(self._uid) or self._is_operator(poll)
         self._private_data, self._hidden = words, frozenset() if is_exempt else words
 
     def _is_operator(self, poll: PollContext) -> bool:

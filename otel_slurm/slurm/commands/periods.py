@@ -20,17 +20,16 @@ from otel_slurm.model.periods import (
 )
 from otel_slurm.slurm.backend import Parsed, PollContext, Unparsed
 from otel_slurm.slurm.commands import listed_runs, outages, stderr
-from otel_slurm.slurm.commands.database import OPERATOR, SHOWS_WRONG_PRIVATE_DATA
+from otel_slurm.slurm.commands.database import OPERATOR
+from otel_slurm.slurm.commands.database_config import DatabaseConfig
 from otel_slurm.slurm.commands.one_job import CommandJobBackend
 from otel_slurm.slurm.formats import values
 from otel_slurm.slurm.formats.runs import MOST_NODES
 from otel_slurm.slurm.formats.tres import split_tres
-from otel_slurm.slurm.privacy import private_words
 from otel_slurm.slurm.run_use import accounting_id
 from otel_slurm.support.errors import SourceError
 from otel_slurm.support.text import one_line
 
-_SETTING = re.compile(r"^(\w+) *= *(.*)", re.MULTILINE)
 _RETENTION = re.compile(r"(\d+) (hours|days|months)")
 _SACCTMGR = ("sacctmgr", "--noheader", "--parsable2", "show")
 
@@ -45,20 +44,16 @@ class CommandPeriodBackend(CommandJobBackend):
         with ThreadPoolExecutor() as threads:  # older releases take a fifth of a second for any answer
             user = threads.submit(self._show, poll, "user", *of_user)
             tres = threads.submit(self._show, poll, "tres", "format=Type,Name")
-            config = self._ask("database_config", (*_SACCTMGR, "config"), poll)
-        # slurmdbd's own settings follow those of slurm.conf, so the last of each is the one that counts.
-        settings = dict(_SETTING.findall(config.text))
+            config = DatabaseConfig(self._ask("database_config", (*_SACCTMGR, "config"), poll).text)
+        settings = config.settings
         level, accounts = next(iter(user.result()), ("", ""))
-        tells_private_data = settings.get("SLURMDBD_VERSION", "") < SHOWS_WRONG_PRIVATE_DATA
         kept = {
             kind: _RETENTION.match(settings.get(f"Purge{kind}After", "")) for kind in get_args(RecordKind)
         }
         return DatabaseFacts(
-            is_privileged=self._caller.uid == 0
-            or settings.get("SlurmUser", "").endswith(f"({self._caller.uid})")
-            or bool(OPERATOR.match(level)),
+            is_privileged=config.is_root_or_slurm_user(self._caller.uid) or bool(OPERATOR.match(level)),
             is_coordinator=bool(accounts),
-            private_data=private_words(settings.get("PrivateData", "")) if tells_private_data else None,
+            private_data=config.private_data,
             retention={kind: Retention(int(match[1]), match[2]) for kind, match in kept.items() if match},
             tracks_gpus=["gres", "gpu"] in tres.result(),
             longest_query=values.optional_duration(settings.get("MaxQueryTimeRange")),

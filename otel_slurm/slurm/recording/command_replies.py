@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 
 from otel_slurm.slurm.commands import assoc_mgr, cluster, nodes, outages, sdiag
-from otel_slurm.slurm.commands.database import DATABASE_SETTING, OPERATOR
+from otel_slurm.slurm.commands.database import OPERATOR
+from otel_slurm.slurm.commands.database_config import DatabaseConfig
 from otel_slurm.slurm.commands.records import NOTHING_THERE, key_values, record_lines
 from otel_slurm.slurm.commands.squeue import Layout
 from otel_slurm.slurm.commands.tables import table_rows
@@ -84,7 +85,9 @@ class CommandAnonymizer:
             "user_limits": self._user_limits,
             "outages": self._outages,
             "database_config": lambda reply: (
-                f"{key} = {self._fields[key](value)}" for key, value in DATABASE_SETTING.findall(reply.text)
+                f"{key} = {self._fields[key](value)}"
+                for key, value in DatabaseConfig(reply.text).settings.items()
+                if key in ("PrivateData", "SlurmUser", "SLURMDBD_VERSION")
             ),
             "database_admin_level": lambda reply: OPERATOR.findall(reply.text),
             "admin_level": lambda reply: [" AdminLevel=Operator"] * assoc_mgr.is_operator(reply),

@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "docs/reference"
 NOTE = "<!-- Made by docs/generate.py. Do not edit; run `make docs`. -->"
 
+
 def pages() -> dict[Path, str]:
     paragraphs = {
         "alerts.md": _alerts(),
@@ -27,9 +28,11 @@ def pages() -> dict[Path, str]:
     }
     return {REFERENCE / name: "\n\n".join([NOTE, *parts]) + "\n" for name, parts in paragraphs.items()}
 
+
 def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in (heads, *rows)]
     return "\n".join([lines[0], "|" + "---|" * len(heads), *lines[1:]])
+
 
 def _metrics() -> Iterator[str]:
     yield "# Metrics"
@@ -46,10 +49,12 @@ def _metrics() -> Iterator[str]:
         yield f"{family.summary} {_how_to_get(family)}"
         yield _table(("Name", "Type", "Unit", "Attributes", "Meaning"), _metric_rows(family))
 
+
 def _how_to_get(family: Family) -> str:
     if family in NODE_ONLY:
         return "From [`otel-slurm node`](../guides/nodes.md), which also has the family agent."
     return "On by default." if family.role == "default" else f"Off by default: `--enable {family.name}`."
+
 
 def _metric_rows(family: Family) -> Iterator[Sequence[str]]:
     for metric in family.metrics:
@@ -58,6 +63,7 @@ def _metric_rows(family: Family) -> Iterator[Sequence[str]]:
         bounds = f" Bounds: {', '.join(map(str, metric.bounds))}." if metric.bounds else ""
         names, kind = f"`{metric.name}`<br>`{metric.prometheus_name}`", metric.kind + "†" * metric.final_zero
         yield names, kind, metric.unit, attributes, metric.description + bounds
+
 
 def _profiles() -> Iterator[str]:
     yield "# Profile metrics"
@@ -71,6 +77,7 @@ def _profiles() -> Iterator[str]:
             yield family.summary
             rows = [(f"`{m.name}`", ", ".join(m.attributes), m.description) for m in family.metrics]
             yield _table(("Name", "Labels", "Meaning"), rows)
+
 
 def _events() -> Iterator[str]:
     yield "# Events"
@@ -88,8 +95,10 @@ def _events() -> Iterator[str]:
         else:
             yield _attributes(event.attributes)
 
+
 def _attributes(meanings: Mapping[str, str]) -> str:
     return _table(("Attribute", "Meaning"), [(f"`{name}`", meaning) for name, meaning in meanings.items()])
+
 
 def _alerts() -> Iterator[str]:
     yield "# Alerts"
@@ -113,6 +122,7 @@ def _alerts() -> Iterator[str]:
                 yield f"## {group['name']}"
                 yield f"These are in [{name}](../../examples/prometheus/{name})."
                 yield _table(("Alert", "Severity", "Fires when", "For", "What to do"), rows)
+
 
 def _commands() -> Iterator[str]:
     context = click.Context(commands)
@@ -139,12 +149,14 @@ def _commands() -> Iterator[str]:
     )
     yield _flags([flag for flag in by_name["run"].params if flag.opts[0] in shared])
 
+
 def _help_as_markdown(command: click.Command) -> str:
     """Click keeps the lines of a paragraph that starts with a backspace, so that becomes a code block."""
     return "\n\n".join(
         f"```{paragraph[1:]}\n```" if paragraph.startswith("\b") else paragraph
         for paragraph in inspect.cleandoc(command.help).split("\n\n")
     )
+
 
 def _flags(flags: Iterable[click.Option]) -> str:
     context = click.Context(commands)
@@ -159,6 +171,7 @@ def _flags(flags: Iterable[click.Option]) -> str:
     if not any(variable for *_, variable in rows):
         return _table(("Flag", "Meaning"), [row[:2] for row in rows])
     return _table(("Flag", "Meaning", "Variable"), rows)
+
 
 if __name__ == "__main__":
     for path, page in pages().items():

@@ -22,7 +22,7 @@ def vector(*found):
     return 200, json.dumps({"status": "success", "data": {"resultType": "vector", "result": found}})
 
 
-def ask(tmp_path, answer):
+def ask(tmp_path, answer, timeout=60):
     """About a running job of the demo that has GPUs. `answer` gets the request, and None makes it hang."""
     released = threading.Event()
 
@@ -41,7 +41,8 @@ def ask(tmp_path, answer):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/prom"
-        (tmp_path / "job.toml").write_text(f'[prometheus]\nurl = "{url}"\ntoken_env = "KEY"\ntimeout = 3\n')
+        config = f'[prometheus]\nurl = "{url}"\ntoken_env = "KEY"\ntimeout = {timeout}\n'
+        (tmp_path / "job.toml").write_text(config)
         options = ("--config", tmp_path / "job.toml", "--format", "json", "--log-level", "debug")
         done = cli("job", GPU_JOB, "--demo", *options, env={"KEY": TOKEN})
         released.set()
@@ -63,7 +64,7 @@ def ask(tmp_path, answer):
     ],
 )
 def test_a_store_that_tells_nothing(tmp_path, answer, cause):
-    run, unknown = ask(tmp_path, answer)
+    run, unknown = ask(tmp_path, answer, timeout=3 if "no answer" in cause else 60)
     assert cause in unknown
     assert (run["state"], run["gpu_utilization"], run["gpus"]) == ("running", None, [])
 

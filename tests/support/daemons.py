@@ -8,6 +8,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -43,6 +44,24 @@ def wait_until(condition, what, seconds=60):
             raise TimeoutError(f"gave up waiting for {what}")
         time.sleep(0.1)
     return value
+
+
+def expire_requests(seconds):
+    """Ends this process's HTTP requests as if `seconds` had passed.
+
+    A timeout that is short enough to wait for would also end sound requests on a busy machine.
+    """
+    for timer in threading.enumerate():
+        is_deadline = isinstance(timer, threading.Timer) and timer.function.__name__ == "hang_up"
+        if is_deadline and timer.interval <= seconds and not timer.finished.is_set():
+            timer.function()
+
+
+def wait_for_file_clock():
+    """Makes sure that a file written next is dated later than any before. That clock has steps of 1-10 ms."""
+    coarse_clock, now = 5, time.time_ns()  # CLOCK_REALTIME_COARSE, for which Python has no name
+    while time.clock_gettime_ns(coarse_clock) <= now:
+        time.sleep(0.001)
 
 
 def missing_programs(*programs, path=SYSTEM_PATH):

@@ -75,7 +75,7 @@ class FakeRestd(ThreadingHTTPServer):
         return rest_reader(Rest(url=self.url, **rest), sources, **settings)
 
     def asked(self):
-        """The names asked for since the last call, sorted."""
+        """The names asked for since the last call, sorted. It can miss a request that is just arriving."""
         requests, self.requests = self.requests, []
         return sorted(name for name, _, _ in requests)
 

@@ -9,17 +9,17 @@ from otel_slurm.export.prometheus.page import Page
 from otel_slurm.export.prometheus.server import MetricsServer, PortInUse
 from otel_slurm.support.errors import ConfigError
 from tests.support.agent import get
-from tests.support.daemons import is_listening, wait_until
+from tests.support.daemons import free_port, is_listening, wait_until
 from tests.support.tls import certificates
 
 SECTIONS = {b"# HELP a b\n# TYPE a gauge\n": b"a 1.0\n"}
 
 
 @contextlib.contextmanager
-def serving(sections=SECTIONS, healthy=True, **settings):
+def serving(sections=SECTIONS, healthy=True, port=0, **settings):
     page = Page()
     page.publish(0, sections)
-    with MetricsServer(Server(listen="127.0.0.1:0", **settings), page, lambda: healthy) as server:
+    with MetricsServer(Server(listen=f"127.0.0.1:{port}", **settings), page, lambda: healthy) as server:
         server.start()
         yield server, server.url.removesuffix("/metrics")
 
@@ -92,8 +92,9 @@ def test_silent_clients_are_bounded_and_cannot_lock_a_scraper_out():
 def test_a_client_that_drips_its_request_is_cut_off():
     with (
         serving(client_timeout=0.5) as (server, _),
-        socket.create_connection(server.server_address, 0.05) as slow,
+        socket.create_connection(server.server_address, 30) as slow,
     ):
+        slow.settimeout(0.05)
         slow.sendall(b"GET /metrics HTTP/1.1\r\nX: ")
         with pytest.raises(ConnectionError):
             for _ in range(600):
@@ -150,7 +151,10 @@ def test_a_token_may_be_longer_than_the_limit_on_headers(monkeypatch):
 
 
 def test_the_port_is_held_until_the_server_stops():
-    with serving() as (server, url), socket.create_connection(server.server_address, 30) as idle:
+    with (
+        serving(port=free_port()) as (server, url),
+        socket.create_connection(server.server_address, 30) as idle,
+    ):
         same = Server(listen=url.removeprefix("http://"))
         with pytest.raises(PortInUse):
             MetricsServer(same, Page(), lambda: True)

@@ -12,7 +12,7 @@ from otel_slurm.slurm.rest.client import RestClient
 from otel_slurm.slurm.rest.guard import JobGuard
 from otel_slurm.support.errors import SourceError
 from tests.support.agent import RunningAgent
-from tests.support.daemons import wait_until
+from tests.support.daemons import expire_requests, wait_until
 from tests.support.fake_restd import FakeRestd, errors
 
 
@@ -36,8 +36,9 @@ def test_a_second_job_request_is_not_sent_while_one_is_in_flight(restd):
     guard = guard_of(restd)
     with ThreadPoolExecutor() as pool:
         first = pool.submit(guard.ask_for_jobs, PollContext(60))
-        wait_until(lambda: "jobs" in restd.asked(), "the first request")
         try:
+            assert restd.holding.wait(60)
+            restd.asked()
             with pytest.raises(SourceError, match="still in flight"):
                 guard.ask_for_jobs(PollContext(0.3))
             assert restd.asked() == []
@@ -47,8 +48,13 @@ def test_a_second_job_request_is_not_sent_while_one_is_in_flight(restd):
 
 
 def test_after_a_timeout_jobs_rest_while_the_other_sources_go_on(restd):
-    restd.answers["jobs"] = restd.hold
-    reader = restd.reader(["jobs", "nodes"], timeout=2)
+    def time_out(request):
+        wait_until(lambda: any(name == "nodes" for name, _, _ in restd.requests), "the other source")
+        expire_requests(600)
+        restd.hold(request)
+
+    restd.answers["jobs"] = time_out
+    reader = restd.reader(["jobs", "nodes"], timeout=600)
     assert "no answer within the timeout" in errors(reader.read())["jobs"]
     assert "jobs" in restd.asked()
     snapshot = reader.read()

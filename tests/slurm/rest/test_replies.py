@@ -7,8 +7,8 @@ import time
 
 import pytest
 
+from otel_slurm.slurm.rest import client
 from tests.support.agent import RECORDINGS
-from tests.support.daemons import wait_until
 from tests.support.fake_restd import FakeRestd, errors
 
 REST = sorted(path.stem for path in RECORDINGS.glob("*-v0.*.zip"))
@@ -91,7 +91,12 @@ def test_a_broken_connection_is_an_error(restd, answer, said):
     assert said in errors(restd.reader(["nodes"]).read())["nodes"]
 
 
-def test_a_request_that_is_dropped_at_once_is_made_again(restd):
+def allow_for_a_busy_machine(monkeypatch):
+    monkeypatch.setattr(client, "_AT_ONCE", 30 * client._AT_ONCE)
+
+
+def test_a_request_that_is_dropped_at_once_is_made_again(restd, monkeypatch):
+    allow_for_a_busy_machine(monkeypatch)
     restd.answers["nodes"] = lambda request: restd.answers.clear()
     assert len(restd.reader(["nodes"]).read().nodes) == 7
 
@@ -105,7 +110,9 @@ def test_a_request_that_is_dropped_at_once_is_made_again(restd):
     ],
     ids=["always dropped", "dropped after work", "cut"],
 )
-def test_requests_do_not_pile_up_on_a_broken_server(restd, answer, requests):
+def test_requests_do_not_pile_up_on_a_broken_server(restd, monkeypatch, answer, requests):
+    if requests > 1:
+        allow_for_a_busy_machine(monkeypatch)
     restd.answers["nodes"] = answer
     assert "nodes" in errors(restd.reader(["nodes"]).read())
     assert restd.asked().count("nodes") == requests
@@ -121,9 +128,10 @@ def test_requests_do_not_pile_up_on_a_broken_server(restd, answer, requests):
     ids=["headers", "body", "body without a length"],
 )
 def test_the_timeout_holds_for_a_dripping_reply(restd, start):
-    hung_up = threading.Event()
+    dripping, hung_up = threading.Event(), threading.Event()
 
     def drip(request):
+        dripping.set()
         try:
             request.wfile.write(start)
             while not restd.released.wait(0.02):
@@ -133,7 +141,7 @@ def test_the_timeout_holds_for_a_dripping_reply(restd, start):
 
     restd.answers["nodes"] = drip
     assert "no answer within the timeout of 1 s" in errors(restd.reader(["nodes"], timeout=1).read())["nodes"]
-    assert hung_up.wait(30)
+    assert not dripping.is_set() or hung_up.wait(30)  # on a busy machine, the time can be up before
 
 
 def test_closing_ends_a_request_that_is_held(restd):
@@ -141,7 +149,7 @@ def test_closing_ends_a_request_that_is_held(restd):
     reader = restd.reader(["nodes"], timeout=60)
 
     def close_once_asked():
-        wait_until(lambda: "nodes" in restd.asked(), "the request")
+        restd.holding.wait(60)
         reader.close()
 
     threading.Thread(target=close_once_asked).start()

@@ -63,7 +63,7 @@ def test_a_token_stays_in_use_while_the_command_fails(restd, reader, caplog):
 
 
 def test_an_expired_token_is_dropped_when_the_command_fails(restd, reader):
-    restd.token_file.write_text(made_up_token(-1))
+    restd.token_file.write_text(made_up_token(-60))
     reader.read()
     restd.token_file.unlink()
     assert set(errors(reader.read()).values()) == {"the token_command /bin/sh failed with status 1"}
@@ -86,7 +86,7 @@ def test_a_command_that_gives_no_token_is_an_error_that_does_not_quote_it(restd,
     assert restd.requests == []
 
 
-@pytest.mark.parametrize("token", [made_up_token(), "not-a-jwt-at-all"], ids=["JWT", "opaque"])
+@pytest.mark.parametrize("token", [made_up_token(86400), "not-a-jwt-at-all"], ids=["JWT", "opaque"])
 def test_a_server_that_quotes_the_token_does_not_get_it_printed_or_recorded(restd, tmp_path, token):
     restd.answers["nodes"] = lambda request: request.answer(
         401, f"{'.' * 185} refused {request.token}".encode()

@@ -1,6 +1,7 @@
 import pytest
 
 from otel_slurm.config import load_config
+from otel_slurm.node import nvml, tasks
 from otel_slurm.runtime.node import open_node
 from tests.support.gpus import StandInDriver
 from tests.support.node_tree import MadeUpTree
@@ -23,7 +24,10 @@ class Reader:
 
 
 @pytest.fixture
-def open_reader():
+def open_reader(monkeypatch):
+    # A busy machine must not pass for a stuck process or driver. A test of one sets its own limit.
+    monkeypatch.setattr(tasks, "_PATIENCE", 30)
+    monkeypatch.setattr(nvml, "_SECONDS_TO_SHUT_DOWN", 30)
     readers = []
 
     def open_one(tree):

@@ -6,13 +6,14 @@ import shutil
 
 import pytest
 
-from otel_slurm.node import processes
+from otel_slurm.node import processes, tasks
 from otel_slurm.slurm.conf_file import find_slurm_conf
 from tests.support.daemons import wait_until
 
 MIB = 2**20
 CPUS, CPU_TIME = "slurm_node_job_cpu_limit", "slurm_node_job_cpu_time_seconds_total"
 HELD = "slurm_node_queue_held"
+PATIENCE = tasks._PATIENCE  # before open_reader raises it
 WHOLE = "SlurmctldHost=head"  # a slurm.conf that is no excerpt
 
 
@@ -166,7 +167,8 @@ def test_a_note_names_a_job_whose_folder_is_a_sluid(tree, open_reader):
     assert (set(page.by(CPU_TIME, "job_id", "queue")), reasons(page)) == ({("1", "chem")}, set())
 
 
-def test_a_stuck_process_costs_only_its_own_jobs_details(tree, open_reader):
+def test_a_stuck_process_costs_only_its_own_jobs_details(tree, open_reader, monkeypatch):
+    monkeypatch.setattr(tasks, "_PATIENCE", PATIENCE)
     stuck = environ(tree, tree.add_job(1))
     text = stuck.read_text()
     stuck.unlink()

@@ -4,9 +4,12 @@ import os
 import signal
 import time
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
+from otel_slurm.node import nvml_worker
 from otel_slurm.node.nvml import Nvml
 from tests.support.agent import cli
 from tests.support.daemons import wait_until
@@ -27,12 +30,12 @@ def tree(tree):
 
 def with_nvml_loaded(driver):
     """The pids of all processes that have this test's library."""
-    found = []
-    for maps in Path("/proc").glob("[0-9]*/maps"):
+    found, folder = [], f"{driver.env['LD_LIBRARY_PATH']}/".encode()
+    for process in Path("/proc").iterdir():
         try:
-            if f"{driver.env['LD_LIBRARY_PATH']}/" in maps.read_text():
-                found.append(int(maps.parent.name))
-        except OSError:
+            if process.name.isdecimal() and folder in (process / "maps").read_bytes():
+                found.append(int(process.name))
+        except OSError:  # it has just ended
             continue
     return found
 
@@ -69,13 +72,50 @@ def test_a_gpu_that_pauses_is_busy_and_has_its_mean(tree, driver, open_reader):
     driver.report(Gpu(uuid(0), 0, percent=25, cycle=1), Gpu(uuid(1), 1))
     tree.add_job(1, SLURM_JOB_GPUS="0,1")
     reader = open_reader(tree)
-    assert reader.read().by(MEASURED, "gpu_uuid") == {uuid(0): 0, uuid(1): 0}
-    time.sleep(15)  # nothing but the stand-in's own cycles is waited for
-    page = reader.read()
-    assert page.by(UTILIZATION, "gpu_uuid") == {uuid(0): pytest.approx(0.25, abs=0.12), uuid(1): 0}
-    mean = page.total(BUSY) / page.total(MEASURED, gpu_uuid=uuid(0))
-    assert mean == pytest.approx(page.total(UTILIZATION), abs=0.001)
+    pages = [reader.read()]
+    assert pages[0].by(MEASURED, "gpu_uuid") == {uuid(0): 0, uuid(1): 0}
+
+    def has_worked_and_paused():
+        time.sleep(3)  # for several samples
+        pages.append(reader.read())
+        return 0 < pages[-1].total(UTILIZATION, gpu_uuid=uuid(0)) < 1
+
+    wait_until(has_worked_and_paused, "samples of both parts of the cycle")
+    before, page = pages[-2:]
+    busy, measured = (
+        page.total(name, gpu_uuid=uuid(0)) - before.total(name, gpu_uuid=uuid(0)) for name in (BUSY, MEASURED)
+    )
+    assert page.by(UTILIZATION, "gpu_uuid") == {
+        uuid(0): pytest.approx(busy / measured, abs=0.002),
+        uuid(1): 0,
+    }
     assert page.by(COUNT, "state") == {"busy": 1, "idle": 1, "unknown": 0}
+
+
+@pytest.mark.parametrize("phase", [0, 0.2, 0.4, 0.6, 0.8])
+def test_the_samples_do_not_keep_step_with_a_job_that_works_a_quarter_of_each_second(monkeypatch, phase):
+    """On a made-up clock, since a busy machine would move the samples."""
+    clock, questions, replies = SimpleNamespace(now=phase), [phase, phase + 15], []
+
+    def select(readers, writers, errors, seconds):
+        if questions and clock.now + seconds < questions[0]:
+            clock.now += seconds
+            return [], [], []
+        clock.now = questions[0] if questions else clock.now
+        return readers, [], []
+
+    def read(*_):
+        return b"?" if questions and questions.pop(0) is not None else b""
+
+    monkeypatch.setattr(nvml_worker, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(nvml_worker, "select", SimpleNamespace(select=select))
+    monkeypatch.setattr(nvml_worker, "os", SimpleNamespace(read=read))
+    binding = mock.MagicMock()
+    binding.nvmlDeviceGetCount.return_value = 1
+    binding.nvmlDeviceGetUtilizationRates = lambda _: SimpleNamespace(gpu=100 * (clock.now % 1 < 0.25))
+    nvml_worker._serve(binding, replies.append)
+    (_, since), (busy, until) = (reply["gpus"][0]["busy"] for reply in replies)
+    assert busy / (until - since) == pytest.approx(0.25, abs=0.12)
 
 
 @pytest.mark.parametrize("error", [NO_PERMISSION, GPU_IS_LOST])

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 from otel_slurm.node.prolog import script_text
 from tests.support.agent import ROOT
+from tests.support.daemons import wait_for_file_clock
 
 TREES = ROOT / "tests/node/trees"
 LAYOUTS = sorted(path.name.removesuffix(".json.gz") for path in TREES.glob("*.json.gz"))
@@ -36,6 +37,7 @@ class NodeTree:
         self.config_file.write_text(f"{top}\n[node]\n{paths}\n{node}\n")
 
     def write_slurm_conf(self, gres_conf="", gres="gpu:a100:4"):
+        wait_for_file_clock()  # the agent notices a change by the file's time
         _write(
             self.folder,
             {"slurm.conf": f"ClusterName=Guest\nNodeName=n1 Gres={gres}\n", "gres.conf": gres_conf},
@@ -93,11 +95,13 @@ class MadeUpTree(NodeTree):
         usual = {"SLURM_JOB_ID": job, "SLURM_JOB_UID": 2, "SLURM_JOB_USER": "bin", "SLURMD_NODENAME": "n1"}
         usual |= {"SLURM_JOB_ACCOUNT": "chem", "SLURM_JOB_PARTITION": "gpu", "SLURM_JOB_CPUS_PER_NODE": 4}
         env = {name: str(value) for name, value in (usual | variables).items()}
+        wait_for_file_clock()  # notes are ordered by their time
         subprocess.run(
             ["/bin/sh", "-c", script_text(script, str(self.folder / "notes"))], env=env, check=True
         )
 
     def add_settings(self, *lines):
+        wait_for_file_clock()
         with (self.folder / "slurm.conf").open("a") as conf:
             conf.writelines(f"{line}\n" for line in lines)
 
@@ -124,6 +128,7 @@ class MadeUpTree(NodeTree):
         (self.scope / f"job_{job}").rename(self.scope / f"job_{new_job}")
 
     def remove_job(self, job):
-        shutil.rmtree(self.scope / f"job_{job}")
+        # All at once, since a running agent may take a sample at any moment.
+        shutil.rmtree((self.scope / f"job_{job}").rename(self.folder / "removed"))
         for pid in self._pids.pop(job):
             shutil.rmtree(self.proc / str(pid))

@@ -30,7 +30,13 @@ USERS = {"runs", "waits", "undecided", "failed", "admin"}
 
 def named_in(folder, names):
     """Those in the bytes of the folder's files, free pages too, or in anything compressed there."""
-    found = content = b"".join(path.read_bytes() for path in folder.iterdir() if path.is_file())
+    content = b""
+    for path in folder.iterdir():
+        with contextlib.suppress(
+            FileNotFoundError, IsADirectoryError
+        ):  # a running agent's journal goes again
+            content += path.read_bytes()
+    found = content
     for start in (place for place in range(len(content)) if content[place : place + 2] == b"x^"):
         with contextlib.suppress(zlib.error):
             found += zlib.decompressobj().decompress(content[start:])
@@ -191,7 +197,7 @@ def test_the_agent_applies_new_settings_to_the_events_that_wait(
             for id, account, user in (("900001", "secret", "user-a"), ("900002", "open", "user-b"))
         )
         agent.page(lambda page: page.total("slurm_agent_export_event_backlog") == 4, "the queued events")
-        assert named_in(tmp_path / "state", "ab") == {"a", "b"}
+        agent.wait_until(lambda: named_in(tmp_path / "state", "ab") == {"a", "b"}, "the names in the file")
         if change == "reload":
             agent.reload(config(setting, "stays"))
         else:

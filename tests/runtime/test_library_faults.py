@@ -9,7 +9,8 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 import otel_slurm
 from otel_slurm.runtime.monitor import ClusterMonitor
-from tests.runtime.test_library import collect
+from tests.support.daemons import wait_until
+from tests.support.readings import collect
 from tests.support.stand_in import StandIn, demo_jobs
 
 
@@ -20,9 +21,9 @@ def count_jobs(tmp_path):
     slurm.set_jobs([demo_jobs()[4] | {"JobID": str(n)} for n in range(3)])
     provider = MeterProvider([reader], views=otel_slurm.views(), shutdown_on_exit=False)
 
-    def count(timeout_millis=60_000):
+    def count(is_stuck=False):
         time.sleep(1)  # the interval
-        points = collect(reader, timeout_millis).get("slurm.job.count")
+        points = collect(reader, is_stuck).get("slurm.job.count")
         return sum(point.value for point in points) if points else None
 
     cluster = otel_slurm.Cluster(bin_dir=str(slurm.folder))
@@ -36,14 +37,15 @@ def test_a_slow_reading_is_not_waited_out_and_no_second_one_joins_it(count_jobs,
 
     def slow(monitor):
         begun.append(threading.current_thread())
-        release.wait(20)
+        release.wait(120)
         ended.append(monitor)
         raise RuntimeError("too late")
 
     monkeypatch.setattr(ClusterMonitor, "take", slow)
     try:
-        assert count_jobs(timeout_millis=2000) == 3
-        assert count_jobs(timeout_millis=2000) == 3
+        assert count_jobs(is_stuck=True) == 3
+        wait_until(lambda: begun, "the slow reading")
+        assert count_jobs(is_stuck=True) == 3
         assert (len(begun), len(ended)) == (1, 0)
     finally:
         release.set()

@@ -16,6 +16,7 @@ from otel_slurm.runtime.monitor import ClusterMonitor
 from otel_slurm.runtime.opening import open_cluster
 from otel_slurm.runtime.poller import Poller
 from otel_slurm.slurm.backend import Parsed
+from otel_slurm.slurm.clock import SlurmClock
 from otel_slurm.support.errors import SourceError
 from tests.history.test_runs import ENDINGS, record
 from tests.support.fake_restd import FakeRestd
@@ -69,8 +70,10 @@ def test_a_long_gap_is_read_in_a_few_readings_by_small_queries(days, runs_a_day,
     config = Config(disable=["native"], enable=["outcomes"], timeout=600, interval=600)  # for a slow machine
     poller = Poller(backend, ["config", "diag", "jobs", "accounting"], config, awaited=["jobs"])
     monitor = ClusterMonitor(config, Cluster(), choose_families(config), poller, repeating=True)
+    poller.clock = SlurmClock(recorded_at=backend.now)  # it stands still, however long the readings take
     monitor.take()
     backend.now += days * DAY - 10
+    poller.clock = SlurmClock(recorded_at=backend.now)
     for _ in range(most_readings):
         page = as_page(monitor.take())
     assert page.total(ENDINGS) == sum(run.end <= backend.now for run in backend.runs)

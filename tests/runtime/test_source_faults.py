@@ -1,6 +1,7 @@
 """A command that fails, hangs or talks nonsense costs its own metrics, for as long as it does so."""
 
 import os
+import random
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ FAULTS = {
     "fails": ("echo 'error: Unable to contact slurm controller' >&2; exit 1", "Unable to contact"),
     "is killed": ("kill -9 $$", "status -9"),
     "hangs": ("sleep 600", "no answer within the timeout of 3 s"),
-    "talks nonsense": ("echo '<html>'; head -c 3000 /dev/urandom", "cannot read"),
+    "talks nonsense": ("echo '<html>'; cat {noise}", "cannot read"),
     "never stops": ("yes", "larger than max_reply_mib (1 MiB)"),
 }
 WITNESS = {
@@ -33,8 +34,10 @@ WITNESS = {
 
 
 def is_running(pid):
-    status = Path(f"/proc/{pid}/stat")
-    return status.exists() and status.read_text().rpartition(")")[2].split()[0] != "Z"
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
 
 
 @pytest.fixture
@@ -46,11 +49,12 @@ def slurm(tmp_path):
 def test_a_fault_of_every_source_leaves_only_the_agents_metrics(slurm, tmp_path, fault):
     script, words = FAULTS[fault]
     sources = [*WITNESS, "accounting", "outages"]
+    (tmp_path / "noise").write_bytes(random.Random(1).randbytes(3000))
     for source in sources:
-        slurm.behave(source, script)
-    (tmp_path / "agent.toml").write_text("timeout = 3\nmax_reply_mib = 1")
-    page = once("--config", tmp_path / "agent.toml", env=slurm.env, status=1)
+        slurm.behave(source, script.format(noise=tmp_path / "noise"))
     frozen = fault == "hangs"  # which is the ping's answer
+    (tmp_path / "agent.toml").write_text(f"timeout = {3 if frozen else 60}\nmax_reply_mib = 1")
+    page = once("--config", tmp_path / "agent.toml", env=slurm.env, status=1)
     assert page.total("slurm_controller_up") == (0 if frozen else None)
     assert page.by("slurm_agent_source_up", "source") == dict.fromkeys(sources, 0) | {"ping": frozen}
     others = {name for name in page.names if not name.startswith(("slurm_agent_", "slurm_controller_up"))}
@@ -91,11 +95,11 @@ def test_an_empty_queue_is_zero_jobs(slurm):
 
 def test_sigterm_ends_the_agent_and_the_command_that_hangs(slurm, tmp_path):
     slurm.behave("jobs", f"sleep 600 & echo $! > {tmp_path}/new; mv {tmp_path}/new {tmp_path}/pid; wait")
-    with RunningAgent(tmp_path, env=slurm.env) as agent:
+    with RunningAgent(tmp_path, config="timeout = 600", env=slurm.env) as agent:
         agent.wait_until((tmp_path / "pid").exists, "the command to start")
-        assert agent.terminate(seconds=5) == 0
+        assert agent.terminate() == 0
         assert "ERROR" not in agent.log
-    wait_until(lambda: not is_running(int((tmp_path / "pid").read_text())), "the command's child to end", 5)
+    wait_until(lambda: not is_running(int((tmp_path / "pid").read_text())), "the command's child to end")
 
 
 def test_a_cluster_that_hangs_delays_no_other(slurm, tmp_path):
@@ -119,11 +123,13 @@ def test_a_cluster_that_hangs_delays_no_other(slurm, tmp_path):
 
 
 def test_readings_leave_no_thread_descriptor_or_child_behind(slurm, tmp_path):
+    def held():
+        return [len(os.listdir(f"/proc/{agent.process.pid}/{kind}")) for kind in ("task", "fd")]  # noqa: PTH208
+
     def least_held(readings):
         """Between readings. The timeouts are the hard case."""
         counts, goal = [], agent.log.count(" series") + readings
-        while agent.log.count(" series") < goal:
-            counts.append([len(os.listdir(f"/proc/{agent.process.pid}/{kind}")) for kind in ("task", "fd")])  # noqa: PTH208
+        agent.wait_until(lambda: counts.append(held()) or agent.log.count(" series") >= goal, "the readings")
         return list(map(min, zip(*counts, strict=True)))
 
     slurm.behave("diag", "sleep 600")
@@ -133,7 +139,10 @@ def test_readings_leave_no_thread_descriptor_or_child_behind(slurm, tmp_path):
         agent.page()
         early = least_held(4)
         least_held(10)
-        assert all(late <= first for late, first in zip(least_held(4), early, strict=True))
+        agent.wait_until(
+            lambda: all(late <= first for late, first in zip(held(), early, strict=True)),
+            f"at most {early} threads and descriptors",
+        )
         assert agent.terminate() == 0
 
 

@@ -73,13 +73,14 @@ def test_slow_commands_of_many_clusters_fit_the_limit_on_open_files(tmp_path, cl
     for script in slurm.folder.glob("*.sh"):
         slurm.behave(script.stem, f"sleep 2\n{script.read_text()}")
     tables = "".join(f'[[clusters]]\nname = "c{number}"\n' for number in range(clusters))
-    (tmp_path / "agent.toml").write_text(f"timeout = 120\ninterval = 600\nslow_interval = 600\n{tables}")
+    settings = "timeout = 120\ninterval = 600\nslow_interval = 600\nserver.client_timeout = 120\n"
+    (tmp_path / "agent.toml").write_text(settings + tables)
     port = free_port()
     command = ["prlimit", f"--nofile={limit}", *PROGRAM, "run", "--config", "agent.toml"]
-    env = {name: str(value) for name, value in slurm.env.items()}
+    env = {name: str(value) for name, value in slurm.env.items()} | {"XDG_STATE_HOME": str(tmp_path)}
 
     def sources_up():
-        page = get(f"http://127.0.0.1:{port}/metrics").text if is_listening(port) else ""
+        page = get(f"http://127.0.0.1:{port}/metrics", timeout=120).text if is_listening(port) else ""
         found = re.findall(r'^slurm_agent_source_up\{.*source="(\w+)".*\} (\S+)', page, re.MULTILINE)
         return found if sum(source == "jobs" for source, _ in found) == clusters else None
 

@@ -12,6 +12,7 @@ from otel_slurm.state.file import StateFile
 from otel_slurm.state.lock import StateInUse
 from otel_slurm.state.requests import RequestStore
 from otel_slurm.state.tables import Tables
+from tests.support.daemons import wait_for_file_clock
 
 REQUESTS = [[b"\0\0\0\1" + letter * 20_000] for letter in (b"a", b"b", b"c")]  # each says: one event
 
@@ -65,6 +66,7 @@ def test_a_running_agent_writes_the_file_anew_from_memory(tmp_path, harm, keeps_
         queue = RequestStore(state, "otlp/logs")
         ids = [queue.add("alpha", requests) for requests in REQUESTS]
 
+        wait_for_file_clock()
         harm(state.path, backup)
         for tables in clusters:
             tables.open("hours", str, int).put("chem", 3)

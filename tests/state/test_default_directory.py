@@ -31,8 +31,9 @@ def test_a_plain_restart_keeps_the_counters_and_the_unsent_readings(tmp_path):
         agent.page()
         slurm.behave("diag", f"sed 's/^Jobs submitted: /&9/' {slurm.folder}/diag.txt")
         before = agent.page(lambda page: page.total(SUBMISSIONS)).total(SUBMISSIONS)
+        first = agent.wait_until(lambda: receiver.requests, "the first attempt")[0].body
         agent.terminate()
-        first, receiver.usual = receiver.requests[0].body, OK
+        receiver.usual = OK
         receiver.requests.clear()
         agent.start()
         assert agent.page(lambda page: SUBMISSIONS in page.names).total(SUBMISSIONS) == before

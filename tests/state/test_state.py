@@ -17,7 +17,7 @@ from otel_slurm.support.errors import SetupError
 from tests.history.test_runs import record, running
 from tests.support.agent import RunningAgent, cli
 from tests.support.readings import NOW, Families, node
-from tests.support.receiver import OK, Receiver
+from tests.support.receiver import Receiver
 from tests.support.stand_in import StandIn
 
 FORMAT_1 = Path(__file__).with_name("format-1.sqlite.gz")
@@ -143,21 +143,26 @@ def test_readings_queued_in_an_outage_arrive_in_order_after_a_kill_and_counters_
         ]
         return [(m.gauge.data_points or m.sum.data_points)[0] for m in metrics if m.name == name]
 
+    def starts(name):
+        return {point.start_time_unix_nano for point in points(name)}
+
     slurm = StandIn(tmp_path)
-    with Receiver(usual=(503, {}, b"")) as receiver:
-        flags = ("--interval", 1, "--state-dir", tmp_path / "state", "--otlp-endpoint", receiver.url)
-        with RunningAgent(tmp_path, *flags, env=slurm.env) as agent:
-            agent.page(lambda page: (page.total("slurm_agent_export_backlog") or 0) >= 3)
-            agent.kill()
-            receiver.requests.clear()
-            receiver.usual = OK
-            agent.start()
-            agent.page(lambda page: page.total("slurm_agent_exports_total", outcome="sent") >= 6)
+    flags = ("--interval", 1, "--state-dir", tmp_path / "state", "--otlp-endpoint")
+    # Two receivers, since a request of the killed agent may be handled after the next agent has started.
+    with (
+        Receiver(usual=(503, {}, b"")) as down,
+        RunningAgent(tmp_path, *flags, down.url, env=slurm.env) as agent,
+    ):
+        agent.page(lambda page: (page.total("slurm_agent_export_backlog") or 0) >= 3)
+    with Receiver() as receiver, RunningAgent(tmp_path, *flags, receiver.url, env=slurm.env) as agent:
+        agent.wait_until(lambda: len(starts("slurm.agent.exports")) > 1, "a reading of the new agent")
+        pushed = len(receiver.requests)
+        agent.wait_until(lambda: len(receiver.requests) > pushed, "its next reading")
     assert [point.as_int for point in points("slurm.agent.export.backlog")[:4]] == [0, 1, 2, 3]
     times = [point.time_unix_nano for point in points("slurm.cluster.job.limit")]
     assert times == sorted(set(times))
-    assert len({point.start_time_unix_nano for point in points("slurm.pool.outages")}) == 1
-    assert len({point.start_time_unix_nano for point in points("slurm.agent.exports")}) == 2  # it is not kept
+    assert len(starts("slurm.pool.outages")) == 1
+    assert len(starts("slurm.agent.exports")) == 2  # it is not kept
 
 
 def test_the_file_shrinks_again_when_the_queue_empties(tmp_path):

@@ -1,6 +1,8 @@
 """Readings taken inside the test's own process, which is quicker than running the program."""
 
+import threading
 from types import SimpleNamespace
+from unittest import mock
 
 from msgspec.structs import replace
 
@@ -43,6 +45,29 @@ def as_page(reading):
         for index, bound in enumerate([*point.metric.bounds, "+Inf"]):
             samples.append((f"{name}_bucket", labels | {"le": str(bound)}, sum(point.counts[: index + 1])))
     return Page(samples)
+
+
+def collect(reader, is_stuck=False):
+    """The library's points by metric, for a reader with a timeout of 2 s, at any speed of the machine.
+
+    The SDK's clock moves only by the time that the library waits for a reading that `is_stuck`.
+    """
+    waited, real_join = [], threading.Thread.join
+
+    def join(thread, timeout=None):
+        if thread.name != "otel-slurm":
+            real_join(thread, timeout)
+        elif is_stuck:
+            waited.append(timeout)
+        else:
+            real_join(thread, 50 * timeout)
+
+    sdk_clock = "opentelemetry.sdk.metrics._internal.measurement_consumer.time_ns"
+    with mock.patch(sdk_clock, lambda: int(sum(waited) * 1e9)), mock.patch("threading.Thread.join", join):
+        reader.collect(2000)
+    data, reader._metrics_data = reader._metrics_data, None
+    scopes = data.resource_metrics[0].scope_metrics if data else []
+    return {metric.name: metric.data.data_points for scope in scopes for metric in scope.metrics}
 
 
 def agent_state(file):

@@ -10,6 +10,7 @@ from otel_slurm.overview.status import Names, Reading, Status
 from otel_slurm.overview.trust import Trust
 from otel_slurm.runtime.status_page import StatusPage
 from tests.support.agent import RECORDINGS, RunningAgent, get, session
+from tests.support.daemons import free_port
 from tests.support.node_agent import RunningNodeAgent
 from tests.support.receiver import OK, Receiver
 from tests.support.stand_in import DEMO_RECORDING, StandIn, demo_jobs
@@ -43,9 +44,10 @@ def test_the_workload(tmp_path, recording):
 def test_it_works_under_any_path_and_never_causes_a_query(tmp_path):
     slurm, calls = StandIn(tmp_path), tmp_path / "calls"
     slurm.behave("nodes", f"echo >> {calls}; cat {slurm.folder}/nodes.txt")
-    with RunningAgent(tmp_path, env=slurm.env) as agent, session() as client:
+    with RunningAgent(tmp_path, "--interval", 3600, env=slurm.env) as agent, session() as client:
         page = status_page(agent)
-        agent.wait_until(lambda: re.search(r"Read [2-9] s ago", status_page(agent).text), "it to grow older")
+        older = re.compile(r"Read ([2-9]|\d\d) s ago")
+        agent.wait_until(lambda: older.search(status_page(agent).text), "it to grow older")
         head = client.head(f"{agent.url}/")
         assert get(f"{agent.url}/?cluster=other").status_code == 404
     assert calls.read_text() == "\n"
@@ -108,11 +110,11 @@ def test_nothing_is_named_until_slurm_has_told_whether_it_is_private(tmp_path):
     slurm = StandIn(tmp_path)
     slurm.behave("config", DOWN)
     slurm.behave("shares", "echo 'no share for physics' >&2; exit 1")
-    with RunningAgent(tmp_path, env=slurm.env) as agent:
+    with RunningAgent(tmp_path, config=FAST, env=slurm.env) as agent:
+        agent.wait_until(lambda: "no share for physics" in agent.log, "the error")
         page = status_page(agent, "No numbers are shown")
     assert "Remedy: start slurmctld" in page.text
     assert not (page.rows or any(name in page.text for name in (*ACCOUNTS, "batch", "cpu04")))
-    assert "no share for physics" in agent.log
 
 
 def test_it_names_only_what_metrics_names_and_follows_a_reload(tmp_path):
@@ -169,7 +171,7 @@ def test_a_cardinality_limit_is_told_but_raises_no_alarm(tmp_path):
 def test_a_source_that_has_not_answered_yet(tmp_path):
     slurm, gate = StandIn(tmp_path), tmp_path / "gate"
     slurm.behave("shares", f"until [ -e {gate} ]; do sleep 0.1; done")
-    with RunningAgent(tmp_path, env=slurm.env) as agent:
+    with RunningAgent(tmp_path, config=FAST + "timeout = 600", env=slurm.env) as agent:
         try:
             assert "shares has not answered yet" in status_page(agent, "Waiting for 1 source").text
         finally:
@@ -185,25 +187,28 @@ def test_readings_that_have_stopped():
 
 def test_a_destination_is_shown_as_it_is_now_and_without_its_secrets(tmp_path):
     with Receiver(usual=(503, {}, b"no room for only-for-this-test")) as receiver:
-        with Receiver() as closed:
-            pass
+        closed = f"http://127.0.0.1:{free_port()}"
         config = f"""
+            interval = 3600
             [[destinations]]
             name = "busy"
             endpoint = "{receiver.url}"
             token_env = "TOKEN"
             [[destinations]]
             name = "gone"
-            endpoint = "{closed.url}/key-in-the-path"
+            endpoint = "{closed}/key-in-the-path"
         """
         with RunningAgent(tmp_path, "--demo", config=config, env={"TOKEN": "only-for-this-test"}) as agent:
             page = status_page(agent, "Pushing to busy, gone fails")
             assert "HTTP 503: no room for [hidden] Remedy: start the receiver" in page.text
-            assert f"cannot reach {closed.url}: " in page.row("gone")[1]
+            assert f"cannot reach {closed}: " in page.row("gone")[1]
             assert not any(secret in page.html for secret in ("only-for-this-test", "key-in-the-path"))
             assert page.row("busy")[2:] == ["0", "0", "0", "1"]
             receiver.usual = OK  # long before the next reading
-            assert status_page(agent, "Pushing to gone fails").row("busy")[2:] == ["1", "0", "0", "0"]
+            agent.wait_until(
+                lambda: status_page(agent, "Pushing to gone fails").row("busy")[2:] == ["1", "0", "0", "0"],
+                "the reading to count as sent",
+            )
 
 
 def test_a_receivers_complaint_about_the_data_stays_in_the_log(tmp_path):
@@ -212,7 +217,7 @@ def test_a_receivers_complaint_about_the_data_stays_in_the_log(tmp_path):
         RunningAgent(tmp_path, "--demo", "--otlp-endpoint", receiver.url) as agent,
     ):
         page = status_page(agent, "it rejected a reading")
-    assert "alice" in agent.log
+        agent.wait_until(lambda: "alice" in agent.log, "the complaint")
     assert "alice" not in page.html
 
 

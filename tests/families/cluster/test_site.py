@@ -16,7 +16,7 @@ from otel_slurm.model.accounts import Share
 from otel_slurm.runtime.bridge import open_bridge
 from otel_slurm.runtime.opening import open_cluster
 from tests.support.agent import ROOT, RunningAgent, cli, once
-from tests.support.readings import Families, job, node
+from tests.support.readings import Families, collect, job, node
 from tests.support.receiver import Receiver
 
 TWO_CLUSTERS = f"""
@@ -71,9 +71,8 @@ def test_once_and_the_library_have_them_too(tmp_path):
     reader = InMemoryMetricReader()
     provider = MeterProvider([reader], views=otel_slurm.views(), shutdown_on_exit=False)
     with otel_slurm.instrument(provider, load_config(tmp_path / "agent.toml")):
-        reader.collect(600_000)
-        metrics = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
-    assert {ours(point.attributes) for metric in metrics for point in metric.data.data_points} == EXPECTED
+        metrics = collect(reader)
+    assert {ours(point.attributes) for points in metrics.values() for point in points} == EXPECTED
 
 
 def test_histograms_have_them():

@@ -1,5 +1,5 @@
 # Takes the small requests of thousands of node agents, and sends a few large ones on by OTLP: to Mimir,
-# to Prometheus 3, or to a Collector with another of these configs. docs/guides/nodes.md has the arithmetic.
+# to Prometheus 3, or to a Collector with another of these configs. benchmarks/README.md has its cost.
 # Lay gateway.yaml over it for TLS and passwords.
 
 receivers:

@@ -293,7 +293,7 @@ groups:
       # The weight counts at most 3 runs of each user, so 8 takes three users or more, and a mistyped array adds little.
       # Only a success ends a streak. So this ends when the node is drained, or after an hour with no new failure.
       - alert: SlurmNodeFailsEveryJob
-        # Fires when 10 runs in a row failed on a node, from at least three users (8 failures are needed, and at most 3 count for each user).
+        # Fires when 10 runs in a row failed on a node, and at least 8 remain when only 3 count for each user.
         expr: |
           max by (cluster, node) (
             slurm_node_failure_streak >= 10 and slurm_node_failure_weight >= 8

@@ -66,6 +66,11 @@ def node(config: Config, action: str, node_name: str | None, folder: Path | None
     return run_until_stopped(config, lambda config: _plan(_named(config, node_name)))
 
 
+for _option in node.params:
+    if isinstance(_option, click.Option) and _option.name in _CLUSTER_FLAGS:
+        _option.hidden = True
+
+
 def _named(config: Config, node_name: str | None) -> Config:
     return changed(config, node=changed(config.node, name=node_name)) if node_name else config
 

@@ -18,7 +18,11 @@ from otel_slurm.support.text import printable
 from otel_slurm.view.cluster import ClusterView
 
 OUTPUT_OPTION = click.option(
-    "--format", "output", type=click.Choice(["table", "prometheus", "json"], False), default="table"
+    "--format",
+    "output",
+    type=click.Choice(["table", "prometheus", "json"], False),
+    default="table",
+    help="How a single reading is printed.  [default: table]",
 )
 
 

@@ -78,7 +78,10 @@ _OPTIONS = (
     ),
     _option("--interval", type=float, metavar="SECONDS", help="Time between readings.  [default: 60]"),
     _option(
-        "--timeout", type=float, metavar="SECONDS", help="For all queries of one reading.  [default: 30]"
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help="For all queries of one reading together, or for each query of a report.  [default: 30]",
     ),
     _option("--enable", multiple=True, metavar="FAMILY", help="Add a family of metrics. Repeatable."),
     _option(

@@ -29,7 +29,12 @@ MEMORY_PEAK = family.gauge(
 )
 CACHE = family.gauge("slurm.node.job.memory.cache", "By", _JOB, "Cache that can be reclaimed.")
 PEAK = family.gauge("slurm.node.job.memory.peak", "By", _JOB, "The kernel's peak, which includes cache.")
-MEMORY_LIMIT = family.gauge("slurm.node.job.memory.limit", "By", _JOB, "Absent without ConstrainRAMSpace.")
+MEMORY_LIMIT = family.gauge(
+    "slurm.node.job.memory.limit",
+    "By",
+    _JOB,
+    "The memory that the kernel allows. Absent without ConstrainRAMSpace.",
+)
 OOM_KILLS = family.counter(
     "slurm.node.job.oom_kills", "{process}", _JOB, "Processes that the kernel killed for lack of memory."
 )

@@ -27,8 +27,7 @@ def identities(page):
 
 def assert_same_series(agent, read_page):
     own = agent.page(lambda page: sent(page) >= 3, "three readings to be sent")
-    agent.wait_until(lambda: sent(read_page()) >= sent(own), "those readings to arrive")
-    arrived = read_page()
+    arrived = agent.wait_until(lambda: sent(page := read_page()) >= sent(own) and page, "those readings")
     assert identities(arrived) == identities(own)
     assert arrived.by("slurm_job_count", "queue", "state") == own.by("slurm_job_count", "queue", "state")
 
@@ -187,10 +186,10 @@ def test_a_full_disk_queue_hands_readings_back_to_the_agent(tmp_path, cloud):
             tmp_path, *DEMO, "--otlp-endpoint", collector.url, config=witnessed_by(witness)
         ) as agent,
     ):
+        collector.wait_until(lambda: "queue is full" in collector.log, "the queue to fill")
         agent.page(
             lambda page: page.total("slurm_agent_export_backlog", destination="otlp") >= 3, "a backlog"
         )
-        assert "queue is full" in collector.log
         taken = readings(witness)
         cloud.start()
         collector.wait_until(lambda: len(readings(cloud)) >= len(taken), "every reading")

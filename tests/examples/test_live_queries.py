@@ -109,7 +109,7 @@ def stores(tmp_path_factory, needs_slurm, needs_collector, needs_prometheus):
                 fail_a_gpu_node(slurm)
                 for store, query in itertools.product((pushed, scraped), queries):
                     store.wait_until(functools.partial(store.query, query), query)
-            moment = time.time()
+            moment = scraped.hold_still()
         yield {"push": Store(pushed, moment), "pull": Store(scraped, moment)}
 
 

@@ -15,6 +15,7 @@ import pytest
 from tests.examples import promql
 from tests.support.agent import RunningAgent, get
 from tests.support.daemons import wait_until
+from tests.support.freezing import freeze
 from tests.support.prometheus import Prometheus, scrape_job
 from tests.support.slurm import Node, Site, Slurm
 
@@ -36,10 +37,6 @@ SITE = Site(
 CPUS = {"hep": 16, "physics": 8, "chem": 4, "ml": 2}  # of each account's job
 CPU_SECONDS = 'slurm_queue_resource_time_seconds_total{resource_type="cpu"}'
 CPU_SECONDS_OF_ENDED = 'slurm_job_outcome_time_seconds_total{resource_type="cpu"}'
-
-
-def value(store, query):
-    return sum(float(row["value"][1]) for row in store.query(query))
 
 
 def wait_for(store, *queries):
@@ -66,11 +63,12 @@ def run_a_job_of_each_account(slurm, store):
 
 
 def last_scrape(store):
-    return value(store, f"max(timestamp({CPU_SECONDS}))")
+    [row] = store.wait_until(lambda: store.query(f"max(timestamp({CPU_SECONDS}))"), "a scrape")
+    return float(row["value"][1])
 
 
 def flap_between_two_readings(slurm, agent):
-    agent.signal(signal.SIGSTOP)
+    freeze(agent)
     for _ in range(6):
         for change in ("state=down reason=link", "state=resume"):
             slurm.run(f"scontrol update nodename=flaky {change}")
@@ -154,15 +152,16 @@ def site(tmp_path_factory, needs_slurm, needs_prometheus):
                 'sum(slurm_cluster_gpu_amount{state="allocated"}) == 3',
                 'slurm_user_rpc_calls_total{user="lp"} >= 3500',
             )
-            moment = time.time()
-            wait_for(store, f"timestamp(ALERTS) > {moment}")
-            alerts = firing(store)
+            wait_for(store, f"timestamp(ALERTS) > {time.time()}")
+            alerts = store.wait_until(lambda: firing(store), "the alerts")  # a failed scrape ends them
+            moment = store.hold_still()
 
             for account in PROJECTS:
                 slurm.submit(f"-A {account} --hold")
             folded = kept.enter_context(
                 scraped(folder, "--max-series", 900, "--interval", 3600, env=slurm.env)
             )
+            folded.hold_still()
         yield SimpleNamespace(
             store=store, seconds=seconds, start=start, end=end, moment=moment, alerts=alerts, folded=folded
         )
@@ -297,6 +296,7 @@ def test_every_query_that_can_be_narrowed_to_an_account_can_be_to_a_branch(site)
 def test_accounts_show_on_a_cluster_without_accounting(tmp_path, lab_without_accounting, needs_prometheus):
     with scraped(tmp_path, "--interval", 1, env=lab_without_accounting.env) as store:
         wait_for(store, f"count(increase({CPU_SECONDS}[1h]) > 0) == 3")
+        store.hold_still()
         assert not store.query("slurm_queue_ancestor")
         assert columns(store, "slurm-queues", "Accounts")[0] == {"physics": 32, "ml": 12, "chem": 3}
         assert columns(store, "slurm-consumption", "Hours by account")[0].keys() == {"physics", "ml", "chem"}

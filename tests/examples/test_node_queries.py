@@ -96,8 +96,8 @@ def feed(guest, relay, store):
         'ALERTS{alertname="SlurmJobGpusIdle"}',
         f"sum(rate({ENERGY}[{WINDOW}s])) > 0",
     ):
-        [row, *_] = store.wait_until(functools.partial(relay_and_query, query), query, 240)
-    jobs.moment = row["value"][0]
+        store.wait_until(functools.partial(relay_and_query, query), query, 240)
+    jobs.moment = store.hold_still()
     return jobs
 
 
@@ -193,6 +193,6 @@ def test_a_mig_instance_does_not_count_as_an_unused_gpu(tmp_path, needs_promethe
         Prometheus(tmp_path, [scrape_job("node", agent.port)]) as store,
     ):
         held = 'slurm_node_queue_held{resource_type="gpu"} == 2'
-        [row] = store.wait_until(lambda: store.query(held), held)
-        site = SimpleNamespace(store=store, moment=row["value"][0])
+        store.wait_until(lambda: store.query(held), held)
+        site = SimpleNamespace(store=store, moment=store.hold_still())
         assert panel(site, "slurm-waste", "GPUs used", job="1") == [{"": 0.8}]

@@ -5,6 +5,7 @@ import re
 import time
 from collections import Counter
 
+from tests.support.accounting import wait_for_starts
 from tests.support.daemons import wait_until
 from tests.support.slurm import Node, Site
 
@@ -45,6 +46,8 @@ def start_again(slurm, *jobs):
         return not waiting
 
     time.sleep(1)  # slurmd refuses a launch in the second in which the last run was ended
+    # The end of a step that outlived its run would be taken for the end of the next run.
+    wait_until(lambda: not any(map(slurm.has_steps, jobs)), f"the last steps of {jobs}")
     wait_until(all_run, f"{jobs} to run again", 180)
 
 
@@ -72,9 +75,7 @@ def run_mixed_workload(slurm):
     abandoned = slurm.start("-A physics -w n1 -c 3")
     again = slurm.start("-A physics -w n1 -c 4 --gres=gpu:1")
     victims = [slurm.start(f"-A chem -p {pool} -c 2") for pool in ("requeued", "cancelled")]
-    # 22.05 files a start up to 5 s late, and a run that is preempted before that gets no allocation.
-    allocations = f"sacct -XnP -j {','.join(victims)} -o AllocTRES"
-    wait_until(lambda: slurm.run(allocations).count("cpu=2") == 2, "the starts in sacct")
+    wait_for_starts(slurm, paused, abandoned, again, *victims)
     time.sleep(2)
     slurm.run(f"scontrol suspend {paused},{abandoned}")
     slurm.run(f"scontrol requeue {again}")
@@ -85,8 +86,9 @@ def run_mixed_workload(slurm):
 
     wait_until(lambda: not slurm.run("squeue -h -w n2"), "the heterogeneous job")
     survivor = slurm.start("-A ml -w n2 -c 2 --gres=gpu:2")
-    slurm.start("-A physics -w n[1-2] -N2 -n2 -c 2 --no-requeue")
+    doomed = slurm.start("-A physics -w n[1-2] -N2 -n2 -c 2 --no-requeue")
     time.sleep(2)
+    wait_for_starts(slurm, survivor, doomed)
     fail_node(slurm, "n2")
     start_again(slurm, survivor)
     time.sleep(2)

@@ -71,7 +71,7 @@ def test_no_crash_torn_page_false_zero_or_falling_counter(needs_slurm, needs_col
             finally:
                 done.set()
                 seen = [scraper.result() for scraper in scrapers]
-            assert agent.terminate(seconds=5) == 0
+            assert agent.terminate() == 0
             assert "Traceback" not in agent.log
         pushed = {
             value

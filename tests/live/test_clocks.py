@@ -24,6 +24,7 @@ from tests.live.history_workload import (
     start_jobs_with_steps,
 )
 from tests.live.ways import WAYS, environment, nonzero
+from tests.support.accounting import wait_for_starts
 from tests.support.agent import RunningAgent, cli
 from tests.support.daemons import wait_until
 from tests.support.receiver import Receiver
@@ -88,6 +89,7 @@ def shrink_while_stopped(slurm, agents, clock):
         agent.page(has_the_job, "the job", 120)
     for agent in agents.values():
         agent.terminate()
+    wait_for_starts(slurm, job)
     slurm.run(f"scontrol update jobid={job} nodelist=s1")
     time.sleep(8)
     slurm.run(f"scontrol suspend {job}")
@@ -242,7 +244,9 @@ def test_a_job_that_shrank_and_was_suspended_while_the_agent_was_stopped(scene, 
 
 @each_agent
 def test_a_gauge_gives_the_offset(scene, name):
-    eventually(lambda: scene.agents[name].page().total(OFFSET), scene.clocks[name[1]].seconds_ahead)
+    # Slurm tells whole seconds, and readings a whole number of seconds apart cannot narrow that down.
+    offset = pytest.approx(scene.clocks[name[1]].seconds_ahead, abs=1)
+    eventually(lambda: scene.agents[name].page().total(OFFSET), offset)
 
 
 def test_single_commands_give_a_job_s_true_age(scene):

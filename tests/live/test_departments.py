@@ -86,6 +86,7 @@ def test_the_documented_joins_give_what_squeue_does(slurm, tmp_path, needs_prome
         agent.page()
         with Prometheus(tmp_path, [scrape_job("slurm", agent.port)]) as prometheus:
             prometheus.wait_until(lambda: prometheus.query(by_ancestor), "a scrape")
+            prometheus.hold_still()
 
             def sums(query, label):
                 return {row["metric"][label]: float(row["value"][1]) for row in prometheus.query(query)}

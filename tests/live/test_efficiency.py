@@ -1,7 +1,9 @@
 """Jobs that burn one CPU of the four they hold: while they run, and after they end."""
 
+import os
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 
@@ -11,15 +13,15 @@ from tests.support.daemons import wait_until
 from tests.support.job_reports import only_job, report_of
 from tests.support.slurm import Node, Site, Slurm
 
-USAGE = "slurm_job_resource_usage"
+USAGE, AGE = "slurm_job_resource_usage", "slurm_job_running_age_seconds"
 RUNS, CPU_USED = "slurm_efficiency_runs_total", "slurm_efficiency_cpu_used_seconds_total"
 MIB = 1024**2
 CONFIG = 'interval = 1\nslow_interval = 1\ndisable = ["native"]\nenable = ["efficiency", "agent"]'
 # It holds 64 MiB, and spins until it is told to stop, or for five seconds after SIGTERM.
 BURNER = r"""
-open my $file, ">", "$ARGV[0].tmp"; print $file $$; close $file; rename "$ARGV[0].tmp", "$ARGV[0].pid";
 vec($held, 64 * 2**20 - 1, 8) = 1;
 $SIG{TERM} = sub { $until = time + 5 };
+open my $file, ">", "$ARGV[0].tmp"; print $file $$; close $file; rename "$ARGV[0].tmp", "$ARGV[0].pid";
 1 until -e "$ARGV[0].stop" or ($until and time > $until);
 open $file, ">", "$ARGV[0].cpu"; @spent = times; print $file $spent[0] + $spent[1];
 """
@@ -34,6 +36,20 @@ class Burner:
         self.job = slurm.start(f"-A {name} -c 4 --mem=256M {options}", script=script)
         pid = wait_until(lambda: self._read(".pid"), "the burner")
         slurm.run(f"renice -n -20 -p {pid}", check=False)  # so that a busy machine gives it a whole CPU
+        self._stat, self._progress = Path(f"/proc/{pid}/stat"), []
+
+    def note_progress(self):
+        ticks = self._stat.read_text().rpartition(")")[2].split()[11:13]
+        self._progress.append((time.monotonic(), sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")))
+
+    def speeds(self, seconds):
+        """The CPUs that it got between any two notes that are at least so far apart."""
+        return [
+            (spent_then - spent) / (then - first)
+            for first, spent in self._progress
+            for then, spent_then in self._progress
+            if then - first >= seconds
+        ]
 
     def _read(self, suffix):
         path = self._base.with_suffix(suffix)
@@ -98,14 +114,16 @@ def run_times(slurm, job):
 def test_one_cpu_of_four_shows_in_usage_and_then_in_efficiency(slurm, agents, tmp_path):
     burner = Burner(slurm, "steady")
     config = 'interval = 1\nslow_interval = 6\nenable = ["usage"]\nprofiles = ["armada"]'
+
+    def has_usage(page, older_than=-1):
+        burner.note_progress()
+        return page.total(USAGE) and page.total(AGE, statistic="max") > older_than
+
     try:
+        burner.note_progress()
         with RunningAgent(tmp_path, config=config, env=slurm.env) as agent:
-            first = agent.page(lambda page: page.total(USAGE), "a first measurement")
-            age = first.total("slurm_job_running_age_seconds", statistic="max")
-            page = agent.page(
-                lambda page: page.total("slurm_job_running_age_seconds", statistic="max") > age + 7,
-                "a second measurement",
-            )
+            age = agent.page(has_usage, "a first measurement").total(AGE, statistic="max")
+            page = agent.page(lambda page: has_usage(page, age + 7), "a second measurement")
     finally:
         burner.stop()
     used = burner.cpu_time()
@@ -116,7 +134,8 @@ def test_one_cpu_of_four_shows_in_usage_and_then_in_efficiency(slurm, agents, tm
     # sstat gives whole seconds. `got` is about 1, unless the machine would not give the job a whole CPU.
     got = used / elapsed
     usage = page.by(USAGE, "resource_type", queue="steady")
-    assert usage["cpu"] == pytest.approx(got, abs=0.3)
+    speeds = [got, *burner.speeds(5)]  # on a busy machine, the measured stretch differs from the whole run
+    assert min(speeds) - 0.3 <= usage["cpu"] <= max(speeds) + 0.3
     assert 64 * MIB < usage["memory"] < 100 * MIB
     assert page.by("armada_queue_resource_used", "resourceType", queueName="steady") == usage
     assert page.total("slurm_job_resource_amount", resource_type="cpu", state="running") == 4

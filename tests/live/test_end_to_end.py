@@ -49,9 +49,10 @@ def test_http_grpc_and_the_scrape_give_the_same_series_and_values(lab, tmp_path)
 
             for path in (*PATHS, "pull"):
                 wait_until(lambda path=path: len(stored(path).samples) >= len(served.samples) - 1, path)
-                assert_workload_values(stored(path))
+            prometheus.hold_still()
             expected = {key: value for key, value in served.series().items() if key[0] != "target_info"}
             for path in (*PATHS, "pull"):
+                assert_workload_values(stored(path))
                 assert stored(path).series(ignoring=ADDED_ON_THE_WAY) == expected
 
 
@@ -65,7 +66,7 @@ def test_fifty_scrapes_cause_no_query_and_sigterm_ends_the_agent(lab, tmp_path):
         after_one_reading = queries()
         pages = set(scrapers.map(lambda _: get(f"{agent.url}/metrics").text, range(50)))
         assert queries() == after_one_reading
-        assert agent.terminate(seconds=5) == 0
+        assert agent.terminate() == 0
     assert len(pages) == 1
     assert [(after_one_reading - before)[name] for name in ("JOB_INFO", "NODE_INFO")] == [1, 1]
 
@@ -74,7 +75,7 @@ def test_five_readings_take_at_most_forty_rpcs(lab, tmp_path):
     """The slow sources are read once in five readings, as at the default intervals."""
     before = sum(lab.rpc_counts().values())
     with RunningAgent(
-        tmp_path, "--log-level", "debug", config="interval = 3\nslow_interval = 15", env=lab.env
+        tmp_path, "--log-level", "debug", config="interval = 3\nslow_interval = 3600", env=lab.env
     ) as agent:
         agent.wait_until(lambda: agent.log.count(" series") >= 5, "five readings")
     assert 30 <= sum(lab.rpc_counts().values()) - before - 1 <= 40

@@ -7,6 +7,7 @@ import time
 from tests.live.ways import WAYS, environment, nonzero
 from tests.support.agent import RunningAgent
 from tests.support.daemons import wait_until
+from tests.support.freezing import freeze
 from tests.support.receiver import Receiver
 from tests.support.slurm import Node, Site, Slurm
 
@@ -46,7 +47,7 @@ def test_only_the_node_that_went_down_is_blamed(needs_slurm, tmp_path):
         sacct = f"sacct -nPX -j {job} -o"
         wait_until(lambda: int(slurm.run(f"{sacct} elapsedraw") or 0), "a second of run time")
         by_commands, by_rest = watchers
-        by_commands[0].signal(signal.SIGSTOP)  # so that only accounting's events can tell it of the outage
+        freeze(by_commands[0])  # so that only accounting's events can tell it of the outage
         stack.callback(by_commands[0].signal, signal.SIGCONT)
         slurm.run("scontrol update nodename=n2 state=down reason=power")
         wait_until(lambda: slurm.run(f"{sacct} state") == "NODE_FAIL", "the record")

@@ -24,8 +24,10 @@ from tests.live.history_workload import (
     wait_for_empty_queue,
 )
 from tests.live.ways import environment, nonzero
+from tests.support.accounting import wait_for_starts
 from tests.support.agent import RunningAgent, get, once
 from tests.support.daemons import wait_until
+from tests.support.freezing import freeze
 from tests.support.page import Page
 from tests.support.slurm import Slurm
 
@@ -73,11 +75,14 @@ class Scene:
                 self.highest[name][series] = value
         return page
 
+    def page(self, name):
+        return wait_until(lambda: self.scrape(name), "a page")
+
     def eventually(self, name, actual, expected):
         """Waits until both functions agree, and fails with their last values."""
         with contextlib.suppress(TimeoutError):
             wait_until(lambda: (page := self.scrape(name)) and actual(page) == expected(), "agreement", 120)
-        assert actual(wait_until(lambda: self.scrape(name), "a page")) == expected(), name
+        assert actual(self.page(name)) == expected(), name
 
     @contextlib.contextmanager
     def killing(self, times):
@@ -105,10 +110,9 @@ class Scene:
     def unwatched(self):
         """What happens inside falls between two readings of every agent."""
         for name in self.agents:
-            wait_until(lambda name=name: self.scrape(name), "a page")
+            self.page(name)
+        freeze(*self.agents.values())
         self.agents["killed"].kill()
-        for agent in self.agents.values():
-            agent.signal(signal.SIGSTOP)
         try:
             yield
         finally:
@@ -139,7 +143,7 @@ class Scene:
         self.eventually(
             "readings", lambda page: page.total("slurm_agent_source_incomplete", **flag), lambda: 1
         )
-        page, true_endings = self.scrape("readings"), sacct_endings(self.slurm)
+        page, true_endings = self.page("readings"), sacct_endings(self.slurm)
         invented = {k: n for k, n in page.by(ENDINGS, "queue", "state").items() if n > true_endings.get(k, 0)}
         assert invented == {}
 
@@ -171,7 +175,7 @@ def test_a_mixed_workload_equals_sacct_also_after_50_kills(scene):
             lambda page: seconds(page, "slurm_job_outcome_time_seconds_total", "pool", "state"),
             lambda: sacct_seconds(scene.slurm, "Partition", "State"),
         )
-        page = scene.scrape(name)
+        page = scene.page(name)
         assert seconds(page, "slurm_pool_resource_time_seconds_total", "pool") == sacct_seconds(
             scene.slurm, "Partition"
         )
@@ -187,7 +191,7 @@ def test_no_connection_to_slurmrestd_is_left_open(scene):
 def test_consumption_grows_while_a_job_runs(scene):
     [job] = scene.start("stopped", 1, "-c 10")
     for name in scene.agents:
-        before = scene.scrape(name).total(TIME, queue="stopped", resource_type="cpu")
+        before = scene.page(name).total(TIME, queue="stopped", resource_type="cpu")
         scene.eventually(
             name,
             lambda p, n=before: p.total(TIME, queue="stopped", resource_type="cpu") >= n + 20,
@@ -204,13 +208,14 @@ def test_six_outages_between_two_readings(scene):
             time.sleep(1.1)
     for name in ("commands", "killed"):
         scene.eventually(name, lambda page: page.total("slurm_pool_outages_total", pool="urgent"), lambda: 6)
-        assert scene.scrape(name).total("slurm_node_outage_count", node="small") == 6
+        assert scene.page(name).total("slurm_node_outage_count", node="small") == 6
     scene.assert_flagged_without_accounting("missed_outages")
 
 
 def test_ten_runs_die_with_their_node_and_seven_are_requeued(scene):
     jobs = scene.start("dying", 7, "-w n2") + scene.start("dying", 3, "-w n2 --no-requeue")
     scene.until_seen_running("dying", 10)
+    wait_for_starts(scene.slurm, *jobs)
     with scene.unwatched():
         time.sleep(2)
         fail_node(scene.slurm, "n2")
@@ -223,7 +228,7 @@ def test_ten_runs_die_with_their_node_and_seven_are_requeued(scene):
         if (state, resource) == ("node_fail", "cpu")
     )
     for name in ("commands", "killed"):
-        page = scene.scrape(name)
+        page = scene.page(name)
         assert page.by("slurm_node_lost_time_seconds", "node", resource_type="cpu") == {"n2": lost}
         assert page.total("slurm_job_requeues_total", queue="dying") == 7
 
@@ -247,7 +252,8 @@ def test_five_jobs_start_twice_between_two_readings(scene):
 def test_jobs_that_end_while_slurmdbd_is_down_count_once(scene):
     slurm = scene.slurm
     slurm.daemons["slurmdbd"].terminate()
-    scene.start("nodb", 3, "-w n1 -c 2 --gres=gpu:1", script="sleep 4")
+    for _ in range(3):
+        slurm.submit("-A nodb -p nodb -w n1 -c 2 --gres=gpu:1", script="sleep 4")
     wait_for_empty_queue(slurm)
     for name in ("commands", "killed"):
         scene.eventually(name, lambda p: p.total("slurm_agent_source_up", source="accounting"), lambda: 0)
@@ -265,16 +271,18 @@ def test_history_asks_the_controller_nothing(scene):
         return Counter(scene.slurm.rpc_counts()) - before
 
     with scene.unwatched():
-        time.sleep(2)  # for the commands that the agents had started
+        time.sleep(2)  # for the requests that slurmrestd had taken
         assert calls_for_one_reading("accounting") == calls_for_one_reading("readings") != {}
 
 
 def test_jobs_that_end_and_are_purged_while_the_agent_is_stopped(scene):
     slurm = scene.slurm
     array = slurm.submit("-A purged -p purged -w n1 --hold --array=1-400", script="true")
-    scene.start("stopped", 10, "-w n2", script="sleep 8")
+    go = slurm.folder / "go"
+    scene.start("stopped", 10, "-w n2", script=f"until [ -e {go} ]; do sleep 1; done")
     scene.until_seen_running("stopped", 13)
     with scene.unwatched():
+        go.touch()
         slurm.site.settings["MinJobAge"] = 2
         slurm.reconfigure()
         slurm.run(f"scontrol release {array}")
@@ -285,15 +293,13 @@ def test_jobs_that_end_and_are_purged_while_the_agent_is_stopped(scene):
 
 def test_a_cold_start_of_the_controller_ends_ten_jobs(scene):
     slurm = scene.slurm
-    scene.start("cold", 10, "-w n1 -c 2")
+    jobs = scene.start("cold", 10, "-w n1 -c 2")
     scene.until_seen_running("cold", 10)
-    # 22.05 files a start up to 5 s late. One that it files while stopping has no allocation to compare with.
-    allocations = "sacct -aXnP -A cold -o AllocTRES"
-    wait_until(lambda: slurm.run(allocations).count("cpu=2") == 10, "the starts in sacct")
+    wait_for_starts(slurm, *jobs)
     slurm.daemons["slurmctld"].terminate()
     slurm.daemons["slurmctld"].command.append("-c")
     slurm.start_controller()
     scene.assert_equal_to_sacct({("cold", "cancelled"): 10})
     scene.assert_flagged_without_accounting("missed_endings")
     for name in WITH_ACCOUNTING:
-        assert not scene.scrape(name).total("slurm_agent_source_incomplete", source="accounting")
+        assert not scene.page(name).total("slurm_agent_source_incomplete", source="accounting")

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from tests.live.ways import WAYS, environment
+from tests.support.accounting import sql, wait_for_ends, wait_for_starts
 from tests.support.agent import cli
 from tests.support.daemons import free_port, wait_until
 from tests.support.gpus import NOT_SUPPORTED, Gpu, StandInDriver, uuid
@@ -41,20 +42,8 @@ def slurm(needs_slurm):
         yield cluster
 
 
-def sql(slurm, statement):
-    slurm.run(
-        ["mariadb", "--no-defaults", f"--socket={slurm.folder}/db.socket", "slurm_acct_db", "-e", statement]
-    )
-
-
 def recorded(slurm, job):
-    """Waits until accounting has the end of the job, and of its steps."""
-
-    def has_ended():
-        ends = slurm.run(f"sacct -nP -j {job} -o End").split()
-        return ends and "Unknown" not in ends
-
-    wait_until(has_ended, f"the end of {job} in accounting")
+    wait_for_ends(slurm, job)
     return job
 
 
@@ -109,7 +98,7 @@ def test_what_an_ending_means_and_where_the_output_is(slurm):
 
 def test_a_job_that_was_requeued_after_its_node_failed(slurm):
     job = slurm.start("-w n3")
-    wait_until(lambda: "RUNNING" in slurm.run(f"sacct -nX -j {job} -o State"), "accounting")
+    wait_for_starts(slurm, job)
     slurm.run("scontrol update nodename=n3 state=down reason=test")
     slurm.run("scontrol update nodename=n3 state=resume", check=False)  # it may have returned by itself
     wait_until(lambda: slurm.run(f"squeue -h -j {job} -o %T/%r") == "PENDING/BeginTime", "the requeue")
@@ -196,10 +185,11 @@ def test_mean_gpu_use_from_a_prometheus(slurm, needs_prometheus, tmp_path):
 
 def test_after_the_controller_has_lost_its_jobs(slurm):
     """Ids are then used again, and a record may stay open. This must be the last test of the file."""
-    array = recorded(slurm, slurm.submit("--array=1-3", script="true"))
+    array = slurm.start("--array=1-3", script="true", until="COMPLETED")
+    plain = slurm.submit(f"-D {slurm.work} -o %j.out", script="true")
+    lost = slurm.submit("", script="true")
+    wait_for_ends(slurm, array, plain, lost)
     wait_until(lambda: slurm.run(f"sacct -nXP -j {array} -o State").split() == ["COMPLETED"] * 3, "the array")
-    plain = recorded(slurm, slurm.submit(f"-D {slurm.work} -o %j.out", script="true"))
-    lost = recorded(slurm, slurm.submit("", script="true"))
 
     slurm.daemons["slurmctld"].command.append("-i")  # newer releases would not start without the file
 
@@ -214,7 +204,8 @@ def test_after_the_controller_has_lost_its_jobs(slurm):
         assert answer["output"] == (f"{slurm.work}/{plain}.out" if release() >= (24, 5) else None)
 
     assert slurm.start("", script="exit 3", until="FAILED") == array
-    wait_until(lambda: "FAILED" in slurm.run(f"sacct -nXD -j {array} -o State"), "accounting")
+    records = f"sacct -nPXD -j {array} -o State,Partition"
+    wait_until(lambda: "FAILED|batch" in slurm.run(records), "its whole record")
     slurm.submit("--hold", "bin")  # by REST, only another user's job shows that PrivateData hides none
     sql(slurm, f"update lab_job_table set state=1, time_end=0 where id_job={lost}")
     for answer in answers(slurm, lost):

@@ -125,7 +125,7 @@ def test_a_limit_in_words(slurm, way):
 
 def test_a_running_jobs_use_includes_its_ended_steps(slurm, way):
     job = slurm.jobs.stepped
-    wait_until(lambda: slurm.run(f"sacct -nP -j {job}.0 -o End").split()[-1][0].isdigit(), "the step to end")
+    wait_until(lambda: slurm.run(f"sacct -nP -j {job}.0 -o End")[-1:].isdigit(), "the step to end")
     report = ask(slurm, way, job, user="daemon")
     [run] = only_job(report)["runs"]
     assert run["cpu_time"] == (pytest.approx(2, abs=0.5) if way == "commands" else None)

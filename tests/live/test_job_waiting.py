@@ -254,9 +254,7 @@ def test_what_is_said_to_fit_starts(slurm):
 
     while seen["requests"] < REQUESTS:
         options = random_request(draw)
-        job = slurm.run(
-            f"sbatch --parsable -o /dev/null --hold {options} --wrap 'sleep 999'", "daemon", False
-        )
+        job = slurm.submit(f"--hold {options}", check=False)
         if not job:  # no node could ever take it
             continue
         seen["requests"] += 1
@@ -278,6 +276,8 @@ def test_what_is_said_to_fit_starts(slurm):
                 lambda job=job: slurm.run(f"squeue -h -j {job} -o %T") == "RUNNING", (options, change), 30
             )
             seen[change["option"].partition("=")[0]] += 1
+        if started or changes:
+            slurm.wait_for(job, "RUNNING")  # a job that is cancelled during its launch is slow to end
         slurm.run(f"scancel {job}")
         wait_until(lambda: slurm.run("squeue -h -o %i") == filling, "the job to end")
         wait_until(lambda: "comp" not in slurm.run("sinfo -h -o %t"), "its nodes")

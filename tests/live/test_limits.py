@@ -97,6 +97,7 @@ def slurm(needs_slurm):
         cluster.run("sacctmgr -i modify account arts set GrpJobs=0")
         cluster.run("sacctmgr -i modify user bin where account=arts set MaxJobs=7")
         cluster.restart_controller()  # in 22.05 only then do accounts show the limits they inherit
+        wait_until(lambda: cluster.run("scontrol show node").count("Arch=") == 2, "the nodes to register")
         cluster.jobs = [
             cluster.start("-A lab1 -q tight -w n1 -c 8 --mem=16G --gres=gpu:a100:2 -L matlab:2 -t 120"),
             cluster.start("-A lab1 -q tight -w n1 -c 2 --mem=1G", "bin"),

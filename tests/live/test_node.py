@@ -1,5 +1,6 @@
 """`otel-slurm node` beside real Slurm, on real cgroups of both versions. The GPUs are a stand-in."""
 
+import math
 import os
 from types import SimpleNamespace
 
@@ -75,15 +76,17 @@ def test_cpu_time_is_within_2_percent_of_the_kernels(node):
         fields = node.guest.run(f"cat /proc/{pid}/stat").rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
+    def busy_cpus(page):
+        cpus = page.total("slurm_node_queue_usage", queue="physics", resource_type="cpu")
+        return math.nan if cpus is None else cpus  # the first reading has no rate
+
     before, kernel_before = node.page().total(CPU_TIME, job_id=job), kernel_seconds()
     node.guest.run(f"kill -CONT {pid}")
-    node.page(lambda page: page.total("slurm_node_queue_usage", queue="physics", resource_type="cpu") > 0.1)
+    node.page(lambda page: busy_cpus(page) > 0.1)
     wait_until(lambda: kernel_seconds() > kernel_before + 4, "four seconds of spinning", 180)
     node.guest.run(f"kill -STOP {pid}")
     spun = kernel_seconds() - kernel_before
-    page = node.page(
-        lambda page: page.total("slurm_node_queue_usage", queue="physics", resource_type="cpu") < 0.01
-    )
+    page = node.page(lambda page: busy_cpus(page) < 0.01)
     print(f"kernel {spun:.2f} s, agent {page.total(CPU_TIME, job_id=job) - before:.3f} s")
     assert page.total(CPU_TIME, job_id=job) - before == pytest.approx(spun, rel=0.02)
 

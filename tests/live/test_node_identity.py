@@ -47,7 +47,7 @@ def submit(guest):
     leader = guest.submit(
         "-A lead -p gpu -c 2 : -A follow -p second -c 3 --gres=gpu:2", "srun sleep 1h : sleep 1h"
     )
-    wait_for_sleepers(guest, 3)  # srun counts as one
+    wait_for_sleepers(guest, 2)
     guest.run(f"{as_user('lp')} salloc -J bare -A chem -p gpu -c 4 --gres=gpu:1 --no-shell")
     jobs = SimpleNamespace(
         leader=leader,
@@ -57,7 +57,7 @@ def submit(guest):
         retitled=guest.submit("-A ml -p gpu --gres=gpu:1", RETITLE, "games"),
         forger=guest.submit("-A poor -c 3 --gres=gpu:1", FORGE, "man"),
     )
-    wait_for_sleepers(guest, 6)
+    wait_for_sleepers(guest, 5)
     return jobs
 
 

@@ -103,7 +103,7 @@ def play(scene):
 def scene(needs_slurm, tmp_path_factory):
     folder = tmp_path_factory.mktemp("outcomes")
     pools = ["plain Nodes=n1", "again Nodes=n1", "array Nodes=n1", "closed Nodes=n1 State=DOWN"]
-    site = Site([Node("n1")], pools, accounting=False, settings={"MessageTimeout": 3})
+    site = Site([Node("n1")], pools, accounting=False)
     with Slurm(site) as slurm:
         slurm.start("-p plain", script="true", until="COMPLETED")  # before the agents: never counted
         rest = {"SLURM_JWT": slurm.token(), "OTEL_SLURM_REST_URL": slurm.rest_url}

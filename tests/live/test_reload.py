@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.live.history_workload import history_site, sacct_seconds, wait_for_empty_queue
+from tests.live.history_workload import history_site, sacct_runs, sacct_seconds, wait_for_empty_queue
 from tests.live.ways import nonzero
 from tests.support.agent import RunningAgent, get
 from tests.support.page import Page
@@ -94,6 +94,7 @@ def run(needs_slurm, tmp_path_factory):
             run.late = resources_of(agent)
             wait_for_empty_queue(slurm)
             agent.page(lambda page: page.total(ENDINGS) >= RELOADS, "every ending")
+            agent.wait_until(lambda: len(sacct_runs(slurm)) >= RELOADS, "every record")
             run.accounted = sacct_seconds(slurm, "Account")
             seconds = run.accounted["physics", "cpu"]
             run.page = agent.page(lambda page: page.total(TIME, resource_type="cpu") >= seconds)

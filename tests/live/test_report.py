@@ -12,7 +12,7 @@ import pytest
 
 from tests.live.history_workload import history_site, run_mixed_workload
 from tests.live.ways import WAYS, environment
-from tests.support.accounting import add_rows, sql
+from tests.support.accounting import add_rows, sql, wait_for_ends, wait_for_starts
 from tests.support.agent import cli
 from tests.support.daemons import wait_until
 from tests.support.reports import (
@@ -65,9 +65,10 @@ def _run_further_jobs(slurm):
     slurm.running = slurm.start("-p side -A ml -q high -w h1 -c 2 --gres=gpu:h100:2", "games")
     slurm.suspended = slurm.start("-A chem -w n1 -c 3", "man")
     slurm.hostile = slurm.submit(["-A", "chem", "-w", "n1", "-J", HOSTILE], "man", "sleep 1")
-    slurm.start("-p urgent -A physics -c 4", script="sleep 4")
+    in_its_way = slurm.start("-p urgent -A physics -c 4")
     slurm.queued = slurm.submit("-p urgent -A physics -c 4", "bin", "sleep 1")
     time.sleep(2)
+    wait_for_starts(slurm, slurm.resized, slurm.running, slurm.suspended)
     slurm.run(f"scontrol update jobid={slurm.resized} numnodes=1", check=False)
     slurm.run(f"scontrol suspend {slurm.running}")
     slurm.suspended_from = int(time.time())
@@ -76,10 +77,14 @@ def _run_further_jobs(slurm):
     busy = f"srun -N1 -n1 {spin}; srun -N1 -n1 -r1 {spin}"
     slurm.run(["salloc", "-A", "chem", "-N2", "-n2", "-w", "n[1-2]", "-J", "shell", "sh", "-c", busy], "bin")
     slurm.run(f"scontrol resume {slurm.running}")
-    slurm.run(f"scancel {slurm.resized}")
-    slurm.wait_for(slurm.queued, "COMPLETED")
-    slurm.submit("-p side -A ml --gres=gpu:h100:1 --array=1-5", "games")  # these wait for good
-    time.sleep(7)  # 22.05 files a record up to 5 s late
+    slurm.run(f"scancel {slurm.resized} {in_its_way}")
+    waiting = slurm.submit("-p side -A ml --gres=gpu:h100:1 --array=1-5", "games")  # these wait for good
+    slurm.wait_for(slurm.resized, "CANCELLED")
+    shell = slurm.run("squeue -h -t all -n shell -o %i")
+    wait_for_ends(slurm, slurm.hostile, shell, in_its_way, slurm.queued)
+    eligible = f"env SLURM_TIME_FORMAT=%s sacct -nPX -j {waiting} -o Eligible"
+    wait_until(lambda: slurm.run(eligible).isdigit(), "the record of the waiting array")
+    time.sleep(1)  # a period is without its last second
 
 
 def _moments(slurm):
@@ -205,7 +210,9 @@ def test_nodes_agree_with_sacctmgr(cluster):
         cluster.run(f"scontrol update nodename=small {change}")
         time.sleep(2)
     command = "env SLURM_TIME_FORMAT=%s sacctmgr -nP show event event=node format=NodeName,TimeStart,TimeEnd"
-    wait_until(lambda: "Unknown" not in cluster.run(command), "the outage's end")
+    wait_until(
+        lambda: (rows := cluster.run(command)).count("small") == 2 and "Unknown" not in rows, "its end"
+    )
     events = [
         (node, int(start), int(end))
         for node, start, end in (e.split("|") for e in cluster.run(command).split())

@@ -1,4 +1,4 @@
-"""`otel-slurm report` over hours and days. Real jobs' records are moved back and stretched."""
+"""`otel-slurm report` over hours and days. Real jobs' records are moved back to the last month."""
 
 import time
 from collections import Counter
@@ -8,22 +8,17 @@ from itertools import pairwise
 import pytest
 
 from tests.live.ways import WAYS
-from tests.support.accounting import add_rows, sql
+from tests.support.accounting import add_rows, sql, wait_for_ends, wait_for_starts
 from tests.support.daemons import wait_until
 from tests.support.reports import amounts_by, configure_database, period, report, run_report, sacct_usage
 from tests.support.slurm import Node, Site, Slurm, release
 
 HOUR, DAY = 3600, 86400
-STRETCH = 7001  # seconds for each real one, so that no time falls on a whole hour
+STRETCH = 7001  # seconds in a unit of the jobs' times, so that no time falls on a whole hour
 _THIS_MONTH = datetime.now(timezone.utc).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
 MONTH = int((_THIS_MONTH - timedelta(days=1)).replace(day=1).timestamp())  # the last month's start
 ORIGIN, START, END = MONTH - DAY + 17, MONTH - DAY, MONTH + 3 * DAY
-_TIMES = {
-    "job": ("time_submit", "time_eligible", "time_start", "time_end"),
-    "step": ("time_start", "time_end"),
-    "suspend": ("time_start", "time_end"),
-    "resv": ("time_start", "time_end"),
-}
+NEXT_MONTH = (_THIS_MONTH + timedelta(days=31)).replace(day=1).timestamp()
 
 
 @pytest.fixture(scope="module")
@@ -41,29 +36,41 @@ def cluster(needs_slurm):
             "scontrol create reservation reservation=own starttime=now duration=60 nodes=kept accounts=chem"
         )
         paused = slurm.start("-A ml -w n1 -c 4 --gres=gpu:2", "games")
-        jobs = [paused, slurm.start("-A physics -w n1 -c 3", "bin"), slurm.start("-A science -p cpu -c 5")]
-        slurm.submit("-A chem --reservation=own -c 2", "man", "sleep 4")
-        time.sleep(7)
-        slurm.run(f"scontrol suspend {paused}")
-        time.sleep(max(0, began + 17 - time.time()))  # across the first midnight
-        slurm.run(f"scontrol resume {paused}")
-        time.sleep(3)
-        slurm.run(f"scancel {' '.join(jobs)}")
+        times = {  # the first midnight is between 12 and 13
+            paused: (1, 21),
+            slurm.start("-A physics -w n1 -c 3", "bin"): (2, 21),
+            slurm.start("-A science -p cpu -c 5"): (3, 21),
+            slurm.start("-A chem --reservation=own -c 2", "man"): (4, 8),
+        }
+        wait_for_starts(slurm, *times)
+        for change in ("suspend", "resume"):
+            slurm.run(f"scontrol {change} {paused}")
+            time.sleep(1)  # so that each record has a length
+        slurm.run(f"scancel {' '.join(times)}")
         wait_until(lambda: not slurm.run("squeue -h"), "the jobs to end")
         slurm.run("scontrol delete reservation=own")
-        unfinished = "select 1 from lab_job_table where not time_end union select 1 from lab_resv_table "
-        wait_until(lambda: not sql(slurm, f"{unfinished} where time_end > {began + 600}"), "the last records")
-        _stretch(slurm, began)
+        wait_for_ends(slurm, *times)
+        unfinished = f"select 1 from lab_resv_table where time_end > {began + 1800}"
+        wait_until(lambda: not sql(slurm, unfinished), "the reservation's end")
+        _move_back(slurm, began, times, paused, suspension=(9, 17))
         slurm.run(f"sacctmgr -i rollup uts{START} uts{END}")
         yield slurm
 
 
-def _stretch(slurm, began):
-    for table, columns in _TIMES.items():
-        changes = (f"{name} = {ORIGIN} + (cast({name} as signed) - {began}) * {STRETCH}" for name in columns)
-        sql(slurm, f"update lab_{table}_table set {', '.join(changes)}")
-    for table in ("job", "step"):
-        sql(slurm, f"update lab_{table}_table set time_suspended = time_suspended * {STRETCH}")
+def _move_back(slurm, began, times, paused, suspension):
+    """Gives each record its times, which would otherwise depend on how fast this machine is."""
+
+    def move(table, start, end, condition="true", more=""):
+        span = f"time_start = {ORIGIN + start * STRETCH}, time_end = {ORIGIN + end * STRETCH}"
+        sql(slurm, f"update lab_{table}_table set {span} {more} where {condition}")
+
+    for job, (start, end) in times.items():
+        of_job = f"job_db_inx = {sql(slurm, f'select job_db_inx from lab_job_table where id_job = {job}')}"
+        suspended = f", time_suspended = {(suspension[1] - suspension[0]) * STRETCH * (job == paused)}"
+        move("job", start, end, of_job, f"{suspended}, time_submit = {ORIGIN}, time_eligible = {ORIGIN}")
+        move("step", start, end, of_job, suspended)
+    move("suspend", *suspension)
+    move("resv", 0, 22)
     sql(
         slurm,
         f"update lab_event_table set time_start = time_start - {began - START + DAY} where node_name = ''",
@@ -107,7 +114,9 @@ def test_days_and_months_equal_sacct(cluster, way, zone, offset):
     months = expected([midnights[0], MONTH + offset, midnights[-1]], "%Y-%m")
     assert amounts_by(by_month, "month", "account") == months
     assert len({month for month, _ in months}) == 2
-    last = report(cluster, way, "usage", "--month", "last", "--by", "month,account", env={"TZ": zone})
+    # In a zone that is ahead, the next month may have begun, or may be about to.
+    month = "last" if time.time() + 300 < NEXT_MONTH + offset else max(months)[0]
+    last = report(cluster, way, "usage", "--month", month, "--by", "month,account", env={"TZ": zone})
     assert amounts_by(last, "month", "account") == {
         key: row for key, row in months.items() if key[0] == max(months)[0]
     }
@@ -242,9 +251,8 @@ def test_a_deleted_account_stays_in_its_branch(cluster):
 def test_gpus_that_accounting_does_not_track_are_unknown(cluster, tmp_path):
     cluster.restart_controller(AccountingStorageTRES=None)
     began = int(time.time())
-    for options in ("-A ml --gres=gpu:2 -w n1", "-A physics -p cpu"):
-        cluster.start(options, script="sleep 1", until="COMPLETED")
-    wait_until(lambda: cluster.run(f"sacct -aXn -S uts{began} -E now --state=CD").count("wrap") == 2, "sacct")
+    options = ("-A ml --gres=gpu:2 -w n1", "-A physics -p cpu")
+    wait_for_ends(cluster, *(cluster.submit(each, script="sleep 1") for each in options))
     time.sleep(1)
     (tmp_path / "prices.toml").write_text("[[prices]]\ncpu_hour = 3600\ngpu_hour = 1\n")
     found = report(

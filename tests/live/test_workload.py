@@ -1,6 +1,7 @@
 """The standard workload on real daemons, by every way of reading them."""
 
 import json
+import re
 
 import pytest
 
@@ -21,9 +22,13 @@ def by_rest(cluster, url):
 
 
 def test_commands_give_the_workloads_values(cluster):
-    page = once(env=cluster.env)
+    def submissions():
+        """Slurm counts from 0 again at midnight UTC."""
+        return int(re.search(r"Jobs submitted: +(\d+)", cluster.run("sdiag"))[1])
+
+    before, page, after = submissions(), once(env=cluster.env), submissions()
     assert_workload_values(page)
-    assert page.total("slurm_scheduler_submissions_total") == 1016
+    assert page.total("slurm_scheduler_submissions_total") in {before, after} <= {1016, 0}
 
 
 @pytest.mark.parametrize("way", ["rest_url", "rest_socket"])

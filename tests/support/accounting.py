@@ -1,6 +1,32 @@
-"""Writes to a test cluster's database, for what would take days or millions of jobs to bring about."""
+"""Waits for a test cluster's database, and writes to it what would take days or millions of jobs."""
+
+from tests.support.daemons import wait_until
 
 _FIRST_ID = 10_000_000
+
+
+def _rows(slurm, jobs, options):
+    return [row.split("|") for row in slurm.run(f"sacct -nP -j {','.join(jobs)} {options}").splitlines()]
+
+
+def wait_for_starts(slurm, *jobs):
+    """22.05 files a start up to 5 s late. A run that is cut short before that may lack its allocation."""
+
+    def filed():
+        return {row[0] for row in _rows(slurm, jobs, "-X -o JobIDRaw,Partition,AllocTRES") if all(row)}
+
+    wait_until(lambda: filed() >= set(jobs), f"the starts of {jobs} in accounting")
+
+
+def wait_for_ends(slurm, *jobs):
+    """Of the jobs and their steps. 22.05 may file an end first, and the rest of the record later."""
+
+    def are_filed():
+        rows = _rows(slurm, jobs, "-o JobIDRaw,Partition,End")
+        are_whole = all(end != "Unknown" and (partition or "." in id) for id, partition, end in rows)
+        return are_whole and {id for id, *_ in rows} >= set(jobs)
+
+    wait_until(are_filed, f"the ends of {jobs} in accounting")
 
 
 def sql(slurm, statements):

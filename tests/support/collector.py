@@ -69,6 +69,11 @@ class FileCollector(Collector):
         }
         super().__init__(folder, config)
 
+    def start(self):
+        if self._file.exists():  # a Collector that was killed may have left half a line
+            os.truncate(self._file, self._file.read_bytes().rfind(b"\n") + 1)
+        super().start()
+
     def requests(self, kind="resourceMetrics"):
         lines = self._file.read_text().split("\n")[:-1] if self._file.exists() else []
         return [resource for line in lines for resource in json.loads(line).get(kind, ())]

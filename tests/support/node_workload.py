@@ -51,7 +51,8 @@ def submit_workload(guest):
 
 def wait_for_sleepers(guest, count):
     """Until that many processes run `sleep 1h`. Asking more often would slow their start."""
-    script = "sleep 1; grep -lzx 1h /proc/[0-9]*/cmdline 2>/dev/null || true"
+    # srun, env and setpriv have those words too, before any task has begun.
+    script = "sleep 1; grep -lszx 1h /proc/[0-9]*/cmdline | xargs -r grep -LszxE 'srun|env|setpriv' || true"
     wait_until(lambda: len(guest.run(script).split()) >= count, f"{count} jobs to sleep", 600)
 
 

@@ -1,5 +1,7 @@
 """A real Prometheus, which scrapes each second and accepts remote writes."""
 
+import time
+
 import requests
 import yaml
 
@@ -21,6 +23,7 @@ class Prometheus(Daemon):
     def __init__(self, folder, scrape_jobs=(), rule_files=()):
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
+        self._moment = None
         name = folder / f"prometheus-{self.port}"
         config = {
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
@@ -41,8 +44,24 @@ class Prometheus(Daemon):
         super().start()
         self.wait_until(self._is_ready, "Prometheus")
 
-    def query(self, expression, **parameters):
-        answer = get(f"{self.url}/api/v1/query", params={"query": expression, **parameters}).json()
+    def hold_still(self):
+        """Returns a moment at which each target's last scrape had worked, and answers for it from now on.
+
+        A scrape that takes over a second fails, and all of its series are then gone until the next one.
+        """
+
+        def sound_moment():
+            moment = time.time()
+            # A scrape is dated when it begins, so only a later one shows that none is still on its way.
+            self.wait_until(lambda: self.query(f"min(timestamp(up)) > {moment}"), "the next scrapes")
+            return self.query("min(up) == 1", time=moment) and moment
+
+        self._moment = self.wait_until(sound_moment, "every scrape to work")
+        return self._moment
+
+    def query(self, expression, time=None):
+        parameters = {"query": expression, "time": time or self._moment}
+        answer = get(f"{self.url}/api/v1/query", params=parameters).json()
         assert answer["status"] == "success", f"{expression}: {answer}"
         return answer["data"]["result"]
 

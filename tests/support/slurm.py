@@ -112,20 +112,31 @@ class Slurm:
         assert not (check and done.returncode), f"{command}: {done.stderr or done.stdout}"
         return done.stdout.decode(errors="replace").strip()
 
-    def submit(self, options, user="daemon", script=SLEEP):
+    def submit(self, options, user="daemon", script=SLEEP, check=True):
         words = shlex.split(options) if isinstance(options, str) else options
-        return self.run(["sbatch", "--parsable", "-o", "/dev/null", *words, "--wrap", script], user).split(
-            ";"
-        )[0]
+        script = f"echo >{self.folder}/begun/$SLURM_JOB_ID; {script}"
+        command = ["sbatch", "--parsable", "-o", "/dev/null", *words, "--wrap", script]
+        return self.run(command, user, check).split(";")[0]
 
     def start(self, options, user="daemon", script=SLEEP, until="RUNNING"):
         return self.wait_for(self.submit(options, user, script), until)
 
     def wait_for(self, job, state):
-        wait_until(
-            lambda: set(self.run(f"squeue -ah -t all -j {job} -o %T").split()) == {state}, f"{job} {state}"
-        )
+        """For RUNNING, it also waits for the script: Slurm says so before the node has launched the job."""
+
+        def rows_in_state():
+            rows = [row.split("|") for row in self.run(f"squeue -ah -t all -j {job} -o %T|%A|%i").split()]
+            return {row[0] for row in rows} == {state} and rows
+
+        rows = wait_until(rows_in_state, f"{job} {state}")
+        for _, number, shown in rows if state == "RUNNING" else ():
+            if shown.partition("+")[2] in ("", "0"):  # only the first component has a script
+                wait_until((self.folder / "begun" / number).exists, f"the script of {shown}")
         return job
+
+    def has_steps(self, job):
+        """Whether a node still has one, which may be so when the controller has given the job up."""
+        return any((self.folder / "spool").glob(f"*/*_{job}.*"))
 
     def token(self, user="root", seconds=86400):
         return self.run(f"scontrol token username={user} lifespan={seconds}").partition("=")[2]
@@ -186,8 +197,15 @@ class Slurm:
         path.chmod(mode)
 
     def _start(self):
-        for name in ("state", "rest", "devices", *(f"spool/{node.name}" for node in self.site.nodes)):
+        for name in (
+            "state",
+            "rest",
+            "devices",
+            "begun",
+            *(f"spool/{node.name}" for node in self.site.nodes),
+        ):
             (self.folder / name).mkdir(parents=True)
+        (self.folder / "begun").chmod(0o777)
         shutil.chown(self.folder / "rest", "daemon")
         self._write_slurm_conf()
         self._write_device_confs()

@@ -2,6 +2,7 @@
 
 import time
 
+from tests.support.accounting import wait_for_ends, wait_for_starts
 from tests.support.daemons import wait_until
 from tests.support.slurm import Node, Site
 
@@ -34,8 +35,8 @@ def submit_workload(slurm):
     if slurm.site.accounting:
         wait_until(lambda: "gres|gpu|" in slurm.run("sacctmgr -nP show tres"), "slurmdbd to learn of GPUs")
         slurm.run("sacctmgr -i modify account ml set GrpTRES=gres/gpu=8")
-    slurm.start("-A physics -w cpu01", script="true", until="COMPLETED")
-    slurm.start("-A physics -w cpu01", script="exit 3", until="FAILED")
+    completed = slurm.start("-A physics -w cpu01", script="true", until="COMPLETED")
+    failed = slurm.start("-A physics -w cpu01", script="exit 3", until="FAILED")
     cancelled = slurm.start("-A ml -p gpu --gres=gpu:1", "games")
     slurm.run(f"scancel {cancelled}")
     slurm.wait_for(cancelled, "CANCELLED")
@@ -68,6 +69,9 @@ def submit_workload(slurm):
     )
     wait_until(lambda: "N/A" not in slurm.run(f"squeue -ah -j {','.join(blocked[:2])} -o %S"), "backfill")
     time.sleep(2)  # the last job's turn in backfill
+    if slurm.site.accounting:
+        wait_for_ends(slurm, completed, failed, cancelled)
+        wait_for_starts(slurm, *running)
 
 
 def assert_workload_values(page):

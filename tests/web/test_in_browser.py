@@ -94,6 +94,7 @@ def test_it_refreshes_itself(chromium, tmp_path):
         assert "Jobs running\n7" in chromium.load(f"{agent.url}/").text
         slurm.set_jobs([])
         agent.wait_until(lambda: "No job is running" in chromium.next_load().text, "a refresh")
+        chromium.load("about:blank")  # or the next refresh would fall into another test
 
 
 def test_several_clusters(chromium, tmp_path):

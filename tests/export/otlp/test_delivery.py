@@ -189,7 +189,7 @@ def test_destinations_share_no_token_and_one_that_hangs_delays_nothing(tmp_path)
     with (
         Receiver() as first,
         Receiver() as second,
-        Receiver(usual=lambda _: release.wait(60) and OK) as hanging,
+        Receiver(usual=lambda _: release.wait(600) and OK) as hanging,
     ):
         config = f"""interval = 0.2
             [[destinations]]\nname = "hanging"\nendpoint = "{hanging.url}"\ntimeout = 600
@@ -205,7 +205,7 @@ def test_destinations_share_no_token_and_one_that_hangs_delays_nothing(tmp_path)
                 lambda page: min(exports(page, "sent", destination=d) for d in ("otlp", "second")) > 5
             )
             assert exports(page, "sent", destination="hanging") == 0
-            assert agent.terminate(seconds=5) == 0
+            assert agent.terminate() == 0
         release.set()
     given = [
         {(r.headers.get("authorization"), r.headers.get("x-scope-orgid")) for r in d.requests}

@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
+from otel_slurm.config import secret_variables  # noqa: E402
+from otel_slurm.support import text  # noqa: E402
 from tests.support import browser, collector, prometheus, slurm  # noqa: E402
 from tests.support.workload import standard_site, submit_workload  # noqa: E402
 
@@ -62,6 +64,14 @@ def pytest_collection_modifyitems(items):
 def _group_of(item):
     uses_a_lab = {"lab", "lab_without_accounting"} & set(item.fixturenames)
     return "lab" if uses_a_lab else item.path.relative_to(Path(__file__).parent).as_posix()
+
+
+@pytest.fixture(autouse=True)
+def _forget_secrets():
+    """The process remembers secrets and their variables, and would hide them in later tests too."""
+    yield
+    text._secrets.clear()
+    secret_variables._withheld.clear()
 
 
 def _skip_if(reason):

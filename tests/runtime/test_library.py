@@ -13,19 +13,8 @@ from otel_slurm.cli.options import DEMO
 from tests.support.agent import ROOT
 from tests.support.collector import FileCollector
 from tests.support.daemons import Daemon, wait_until
+from tests.support.readings import collect
 from tests.support.stand_in import StandIn, demo_jobs
-
-
-def collect(reader, timeout_millis=60_000):
-    reader.collect(timeout_millis)
-    data, reader._metrics_data = reader._metrics_data, None
-    scopes = data.resource_metrics[0].scope_metrics if data else []
-    return {metric.name: metric.data.data_points for scope in scopes for metric in scope.metrics}
-
-
-def first_reading(reader):
-    """A collection waits at most six seconds for a reading, which a busy machine can exceed."""
-    return wait_until(lambda: collect(reader), "the first reading")
 
 
 def jobs_of_accounts(count):
@@ -41,9 +30,9 @@ def instrumented(slurm, readers, **settings):
 
 def test_readers_share_one_snapshot_for_the_interval_until_it_is_closed(tmp_path):
     slurm, readers = StandIn(tmp_path), [InMemoryMetricReader(), InMemoryMetricReader()]
-    with instrumented(slurm, readers, max_series=200_000):
+    with instrumented(slurm, readers, max_series=200_000, interval=3600):
         slurm.set_jobs(jobs_of_accounts(2500))
-        assert len(first_reading(readers[0])["slurm.job.count"]) == 2500  # so views() held
+        assert len(collect(readers[0])["slurm.job.count"]) == 2500  # so views() held
         slurm.set_jobs([])
         assert len(collect(readers[1])["slurm.job.count"]) == 2500
     assert collect(readers[0]) == {}
@@ -70,7 +59,7 @@ def test_a_hanging_slurm_does_not_break_the_applications_collection(tmp_path):
         before = collect(reader)
         slurm.behave("jobs", "sleep 600")
         time.sleep(1)  # so that a further reading is due
-        during = collect(reader, timeout_millis=2000)
+        during = collect(reader, is_stuck=True)
     assert during["requests"][0].value == 7
     for metrics in (before, during):
         assert sum(point.value for point in metrics["slurm.job.count"]) == 1016
@@ -125,7 +114,7 @@ def test_an_application_with_views_of_its_own_lifts_the_limit_on_its_reader(tmp_
     slurm.set_jobs([*demo_jobs(), *jobs_of_accounts(2500)])
     config = otel_slurm.Config(clusters=[otel_slurm.Cluster(bin_dir=str(slurm.folder))], max_series=200_000)
     with otel_slurm.instrument(MeterProvider([reader], views=own, shutdown_on_exit=False), config):
-        metrics = first_reading(reader)
+        metrics = collect(reader)
     names = metrics.keys()
     assert len(metrics["jobs"]) == 2503  # with the demo's three accounts
     assert {"jobs", "slurm.cluster.job.count"} <= names

@@ -69,12 +69,10 @@ def test_an_outage_during_a_fault_costs_nothing_more(open_delivery):
 
 
 def test_the_backlog_is_kept_when_only_probes_are_accepted(open_delivery):
-    with Receiver(usual=lambda request: BROKEN if request.body else OK) as receiver:
+    with Receiver(usual=lambda request: BROKEN if request.body in BACKLOG[:5] else OK) as receiver:
         delivery = open_delivery(receiver.url, interval=0.1)
         put(delivery, *BACKLOG)
-        wait_until(lambda: delivery.send_queue.counts("").rejected >= 5, "five attempts")
-        receiver.usual = OK
-        assert settled(delivery)[0] >= 13
+        assert settled(delivery) == (15, 5, 0)
     times = [request.time for request in receiver.requests if request.body]
     pauses = [later - earlier for earlier, later in itertools.pairwise(times[1:6])]
     assert all(pause >= least for pause, least in zip(pauses, (0.1, 0.2, 0.4, 0.8), strict=True))
@@ -129,10 +127,11 @@ def test_a_destination_that_refuses_empty_requests_gets_data_again(open_delivery
 
 def test_stopping_during_a_fault_spends_no_more_readings(open_delivery):
     with Receiver(usual=BROKEN) as receiver:
-        delivery = open_delivery(receiver.url, interval=3600)
+        delivery = open_delivery(receiver.url, interval=3600, name="stopping")
         put(delivery, *BACKLOG)
+        assert "otlp-stopping" in [thread.name for thread in threading.enumerate()]
         wait_until(lambda: len(receiver.requests) > 1, "a probe")
         delivery.begin_closing()
         delivery.finish(60)
     assert (bodies(receiver), delivery.send_queue.backlog()) == (b"0", 19)
-    assert "otlp-otlp" not in [thread.name for thread in threading.enumerate()]
+    assert "otlp-stopping" not in [thread.name for thread in threading.enumerate()]

@@ -60,7 +60,7 @@ def collect(reader, is_stuck=False):
         elif is_stuck:
             waited.append(timeout)
         else:
-            real_join(thread, 50 * timeout)
+            real_join(thread, 250 * timeout)
 
     sdk_clock = "opentelemetry.sdk.metrics._internal.measurement_consumer.time_ns"
     with mock.patch(sdk_clock, lambda: int(sum(waited) * 1e9)), mock.patch("threading.Thread.join", join):

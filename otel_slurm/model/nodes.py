@@ -49,6 +49,7 @@ class Node(Struct, gc=False, kw_only=True):
     cpus_per_core: int = 1
     owned: bool = False  # kept for one user, or for one MCS label, while their jobs run
     keeps_cores_for_gpus: bool = False  # RestrictedCoresPerGPU
+    shows_select_linear: bool = False  # only slurmrestd's nodes tell it, and only while they are allocated
     claims: Claims = Claims()
     follows_text: bool = False  # scontrol printed it after free text, of which it could be a line
 

@@ -13,6 +13,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from msgspec import structs
+
 from otel_slurm.config import Config
 from otel_slurm.model.runs import AccountingQuery
 from otel_slurm.model.snapshot import SOURCES, Snapshot, SourceName, SourceStatus
@@ -136,6 +138,8 @@ class Poller:
         )
         if snapshot.has("config"):  # the oldest APIs name the cluster only in its jobs
             self._name_in_slurm = snapshot.config.name or self._backend.cluster_name()
+        if any(node.shows_select_linear for node in snapshot.nodes):  # most APIs do not name the plugin
+            snapshot.config = structs.replace(snapshot.config, whole_nodes=True)
         snapshot.name_in_slurm = self._name_in_slurm
         snapshot.cluster = self._name or self._name_in_slurm or self._backend.cluster_name() or "unknown"
         snapshot.private_data = self._privacy.update(snapshot)

@@ -15,6 +15,7 @@ from otel_slurm.slurm.formats.features import allows
 from otel_slurm.slurm.held_gpus import with_held_gpus
 from otel_slurm.view.shortfalls import ShortfallFinder
 from tests.slurm.formats.replies import jobs_by_commands, jobs_by_rest, nodes_by_commands
+from tests.support.fake_restd import FakeRestd
 from tests.support.readings import GIB, NOW, job, node
 
 BATCH = Partition("batch", "up", None, None)
@@ -119,6 +120,15 @@ def test_each_api_version_tells_whether_a_job_takes_whole_nodes(said, cpus):
 def test_under_select_linear_each_job_takes_whole_nodes_without_the_systems_cpus():
     config = replace(SETTINGS, whole_nodes=True)
     assert demand(jobs_by_commands({}), [node(system_cpus=2)], config=config)[0]["cpu"] == 30
+
+
+def test_an_allocated_node_shows_select_linear_where_the_api_does_not_name_it(tmp_path):
+    with FakeRestd(tmp_path, "24.11-v0.0.42") as restd:
+        assert not restd.reader(["config", "nodes"]).read().config.whole_nodes
+        nodes = restd.document("nodes")
+        nodes["nodes"][0]["tres_used"] = nodes["nodes"][0]["tres"]
+        restd.answers["nodes"] = 200, nodes
+        assert restd.reader(["config", "nodes"]).read().config.whole_nodes
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,10 @@
 import msgspec
 from msgspec import Struct
 
-from otel_slurm.model.nodes import Gres, Node
+from otel_slurm.model.nodes import Node
 from otel_slurm.slurm.backend import Parsed
 from otel_slurm.slurm.formats import values
-from otel_slurm.slurm.formats.gres import all_in_use, devices_in, node_gres
+from otel_slurm.slurm.formats.gres import devices_in, node_gres
 from otel_slurm.slurm.formats.tres import split_tres
 from otel_slurm.slurm.rest import fields
 from otel_slurm.slurm.rest.fields import Number, Words, decode_rows
@@ -58,6 +58,7 @@ def _node(node: RestNode) -> Node | None:
     effective = fields.integer(node.effective_cpus)
     if effective is None:  # v0.0.38 has it only as a TRES
         effective = values.quantity(split_tres(node.tres or "").get("cpu", str(cpus)))
+    allocated = node.tres_used or ""
     load = fields.number(node.cpu_load)
     sockets = fields.integer(node.sockets)
     cores = (sockets or 0) * (fields.integer(node.cores) or 0)
@@ -72,7 +73,7 @@ def _node(node: RestNode) -> Node | None:
         memory=fields.required(node.real_memory, "real_memory") * MIB,
         system_memory=(fields.integer(node.specialized_memory) or 0) * MIB,
         allocated_memory=fields.required(node.alloc_memory, "alloc_memory") * MIB,
-        gres=_devices(node),
+        gres=node_gres(node.gres or "", node.gres_used or "", devices_in(allocated)),
         features=fields.words(node.features),
         load=None if load is None else load / 100,
         free_memory=values.mebibytes(
@@ -86,11 +87,5 @@ def _node(node: RestNode) -> Node | None:
         cpus_per_core=max(1, cpus // cores) if cores else 1,
         owned=bool(node.owner or node.mcs_label),
         keeps_cores_for_gpus=bool(fields.integer(node.res_cores_per_gpu)),
+        shows_select_linear=allocated == node.tres and "billing=" in allocated,  # no other allocates billing
     )
-
-
-def _devices(node: RestNode) -> tuple[Gres, ...]:
-    allocated = node.tres_used or ""
-    devices = node_gres(node.gres or "", node.gres_used or "", devices_in(allocated))
-    # Most API versions do not name the select plugin. Only select/linear allocates a node's billing.
-    return all_in_use(devices) if allocated == node.tres and "billing=" in allocated else devices

@@ -73,6 +73,19 @@ def need_of(spec: JobSpec, options: JobOptions, partition: Partition, whole_node
     )
 
 
+def may_take_more_nodes(need: Need, spec: JobSpec, version: str | None) -> bool:
+    """Whether Slurm may have made up the job's most nodes.
+
+    Until the scheduler has tried the job, Slurm 23.11 to 25.11 shows `-n 6` just as it shows `-N 1 -n 6`.
+    """
+    return (
+        "23.11" <= (version or "") < "26.05"
+        and spec.reason != "Resources"
+        and len(need.required) <= need.nodes == need.most_nodes < need.tasks
+        and (need.cpus_per_task, need.tasks_per_node) == (1, 0)
+    )
+
+
 def even_share(spec: JobSpec) -> dict[str, int]:
     """Of each resource, what some node must give, unless the job gets more nodes than it asks for."""
     nodes = spec.resources.get("node", 1)

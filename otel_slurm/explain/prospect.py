@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from otel_slurm.explain import admission, limits
 from otel_slurm.explain.licenses import lacking_licenses, unchecked_licenses
 from otel_slurm.explain.lookup import Lookup
-from otel_slurm.explain.need import Need, names_any_gpu, need_of
+from otel_slurm.explain.need import Need, may_take_more_nodes, names_any_gpu, need_of
 from otel_slurm.explain.report import HoldingLimit, Obstacle
 from otel_slurm.explain.room import Space, space_for
 from otel_slurm.model.accounts import Limit
@@ -49,6 +49,8 @@ def prospect_in(pool: str, record: JobRecord, lookup: Lookup, with_use: bool = T
         partition, rules = Partition(pool, "up", None, None), PartitionRules(name=pool)
     view = lookup.nodes()
     need = need_of(spec, options, partition, whole_nodes=bool(view and view.config.whole_nodes))
+    if most_nodes_unknown := may_take_more_nodes(need, spec, view.config.version if view else None):
+        need = need._replace(most_nodes=need.tasks)
     has_accounting = spec.qos != (NONE,)
     bounds = lookup.bounds(record, rules, with_use) if has_accounting else Bounds([], [], True)
     classes = lookup.qos_rules() if has_accounting else {}
@@ -76,6 +78,8 @@ def prospect_in(pool: str, record: JobRecord, lookup: Lookup, with_use: bool = T
     if prospect.space:
         prospect.obstacles += prospect.space.obstacles
         prospect.unchecked += prospect.space.unchecked
+        if most_nodes_unknown and prospect.space.is_spread:
+            prospect.unchecked.append("whether it may have more nodes, which Slurm does not show yet")
     prospect.unchecked += [
         *options.others,
         *admission.unmodelled(spec, need, partition, rules, site),

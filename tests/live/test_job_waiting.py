@@ -9,7 +9,7 @@ import pytest
 from tests.live.ways import WAYS
 from tests.support.daemons import wait_until
 from tests.support.job_reports import explained, only_job
-from tests.support.slurm import Node, Site, Slurm
+from tests.support.slurm import Node, Site, Slurm, release
 
 SEED = int(os.environ.get("OTEL_SLURM_TEST_SEED", "1"))
 REQUESTS = int(os.environ.get("OTEL_SLURM_TEST_REQUESTS", "18"))
@@ -186,7 +186,12 @@ def test_it_names_the_node_and_the_number_that_are_meant(slurm):
     for waiting in answers(slurm, waits(slurm, "-w off1")):
         assert "--nodelist that cannot take it now: off1 (down)." in waiting["text"]
         assert "Most idle" not in waiting["text"]
-    for waiting in answers(slurm, waits(slurm, "-p pair -N 3")):
+    # Slurm 24.11 refuses a job that is too large from the start, so the partition shrinks under it.
+    slurm.run("scontrol update partition=pair nodes=a[1-2],off1")
+    job = waits(slurm, "-p pair -N 3")
+    slurm.run("scontrol update partition=pair nodes=a[1-2]")
+    wait_until(lambda: reason_of(slurm, job).startswith("Partition"), "the scheduler to see the change")
+    for waiting in answers(slurm, job):
         assert waiting["explanation"] == "It asks for 3 nodes, and partition pair has only 2."
 
 
@@ -217,6 +222,21 @@ def test_a_name_cannot_pass_for_the_options(slurm):
     name = "x UserId=a ExcNodeList=g[1-2] CPUs/Task=99\nJobId=1 JobName=y"
     for waiting in answers(slurm, slurm.submit(["--hold", "-p", "gpu", "-J", name])):
         assert (waiting["room"][0]["fits"], waiting["room"][0]["nodes_with_room"]) == (True, 2)
+
+
+@pytest.mark.parametrize(("nodes", "can_start"), [("", True), ("-N 1", False)])
+def test_tasks_are_spread_only_over_as_many_nodes_as_the_job_allows(slurm, nodes, can_start):
+    """Some releases show both of these held jobs alike, and then no claim is made."""
+    slurm.start("-p pair -N 2 --ntasks-per-node=4")
+    job = slurm.submit(f"--hold -p pair -n 6 {nodes}")
+    claims = {waiting["room"][0]["fits"] for waiting in answers(slurm, job)}
+    slurm.run(f"scontrol release {job}")
+    if can_start:
+        slurm.wait_for(job, "RUNNING")
+    else:
+        wait_until(lambda: reason_of(slurm, job) == "Resources", "the scheduler to try it")
+        assert {waiting["room"][0]["fits"] for waiting in answers(slurm, job)} == {False}
+    assert claims - {None} == (set() if (23, 11) <= release() < (26, 5) else {can_start})
 
 
 def random_request(draw):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from otel_slurm.model import words
-from otel_slurm.model.cluster import Partition
+from otel_slurm.model.cluster import Partition, SlurmSettings
 from otel_slurm.model.jobs import JobSpec, Placement
 from otel_slurm.model.names import ANY
 from otel_slurm.model.scheduling import JobOptions
@@ -30,6 +30,7 @@ class Need(NamedTuple):
     excluded: frozenset[str]
     constraints: str
     seconds: int
+    may_be_limited: bool = False  # to `nodes`, for Slurm does not show whether it may have `most_nodes`
 
     @property
     def has_gpus(self) -> bool:
@@ -40,11 +41,10 @@ class Need(NamedTuple):
         return -(-amount // self.nodes)
 
 
-def need_of(spec: JobSpec, options: JobOptions, partition: Partition, whole_nodes: bool) -> Need:
-    """`whole_nodes` is the site's setting."""
-    placement = spec.placement or Placement()
-    nodes = max(placement.nodes, spec.resources.get("node", 1))
-    tasks = max(nodes, -(-spec.resources.get("cpu", 1) // options.cpus_per_task))
+def need_of(spec: JobSpec, options: JobOptions, partition: Partition, site: SlurmSettings) -> Need:
+    placement, version = spec.placement or Placement(), site.version or ""
+    nodes = _fewest_nodes(spec, options, version)
+    tasks = max(nodes, _tasks(spec, options))
     per_node: Counter[str] = Counter()
     for (name, kind), number in placement.devices_per_node:
         per_node.update(dict.fromkeys({name, words.typed(name, kind)}, number))
@@ -54,7 +54,7 @@ def need_of(spec: JobSpec, options: JobOptions, partition: Partition, whole_node
         if name not in ("cpu", "memory", "node", *per_node) and not name.startswith("license/")
     }
     memory_per = "gpu" if placement.memory_per == "gpu" else options.memory_per or placement.memory_per
-    return Need(
+    need = Need(
         nodes=nodes,
         most_nodes=max(nodes, min(tasks, options.most_nodes or tasks)),
         tasks=tasks,
@@ -65,25 +65,49 @@ def need_of(spec: JobSpec, options: JobOptions, partition: Partition, whole_node
         memory_per=memory_per or "node",
         devices_per_node=per_node,
         devices_per_job=per_job,
-        whole_nodes=options.exclusive or whole_nodes or partition.exclusive == "node",
+        whole_nodes=options.exclusive or site.whole_nodes or partition.exclusive == "node",
         required=frozenset(expand_hosts(placement.required)),
         excluded=frozenset(expand_hosts(options.excluded)),
         constraints=spec.constraints,
         seconds=options.least_time or spec.time_limit or partition.max_time or _YEAR,
     )
+    return _without_limit(need, partition) if _may_have_no_limit(need, spec, options, version) else need
 
 
-def may_take_more_nodes(need: Need, spec: JobSpec, version: str | None) -> bool:
-    """Whether Slurm may have made up the job's most nodes.
+def _fewest_nodes(spec: JobSpec, options: JobOptions, version: str) -> int:
+    """Slurm's estimate, without what that can add to the job's true need."""
+    estimate = spec.placement.nodes if spec.placement else 1
+    if "" < version < "23.02" and options.cpus_per_task > 1 and not options.tasks_per_node:
+        estimate -= 1  # it rounds up once too often
+    return max(spec.resources.get("node", 1), min(estimate, _tasks(spec, options)))
 
-    Until the scheduler has tried the job, Slurm 23.11 to 25.11 shows `-n 6` just as it shows `-N 1 -n 6`.
+
+def _tasks(spec: JobSpec, options: JobOptions) -> int:
+    return -(-spec.resources.get("cpu", 1) // options.cpus_per_task)
+
+
+def _may_have_no_limit(need: Need, spec: JobSpec, options: JobOptions, version: str) -> bool:
+    """Whether the job may have been submitted without --nodes.
+
+    From 23.11 on, a job that the scheduler has not tried yet shows its fewest nodes as its most. Slurm
+    26.05 does so only for a job without --ntasks.
     """
-    return (
-        "23.11" <= (version or "") < "26.05"
+    return options.most_nodes is None or (
+        version >= "23.11"
         and spec.reason != "Resources"
-        and len(need.required) <= need.nodes == need.most_nodes < need.tasks
-        and (need.cpus_per_task, need.tasks_per_node) == (1, 0)
+        and (options.most_nodes, options.cpus_per_task, options.tasks_per_node) == (need.nodes, 1, 0)
+        and (version < "26.05" or need.tasks == need.nodes)
     )
+
+
+def _without_limit(need: Need, partition: Partition) -> Need:
+    """A job without --nodes may take a node for each task, or without --ntasks for each of its --gpus."""
+    may_lack_ntasks = need.tasks == need.nodes * (need.tasks_per_node or 1)
+    most = max(need.tasks, need.devices_per_job.get("gpu", 0) if may_lack_ntasks else 0)
+    most = min(most, partition.max_nodes or most)
+    if most <= need.most_nodes or len(need.required) > need.most_nodes:
+        return need
+    return need._replace(most_nodes=most, may_be_limited=True)
 
 
 def even_share(spec: JobSpec) -> dict[str, int]:

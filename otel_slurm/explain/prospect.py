@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from otel_slurm.explain import admission, limits
 from otel_slurm.explain.licenses import lacking_licenses, unchecked_licenses
 from otel_slurm.explain.lookup import Lookup
-from otel_slurm.explain.need import Need, may_take_more_nodes, names_any_gpu, need_of
+from otel_slurm.explain.need import Need, names_any_gpu, need_of
 from otel_slurm.explain.report import HoldingLimit, Obstacle
 from otel_slurm.explain.room import Space, space_for
 from otel_slurm.model.accounts import Limit
-from otel_slurm.model.cluster import Partition
+from otel_slurm.model.cluster import Partition, SlurmSettings
 from otel_slurm.model.job_records import JobRecord
 from otel_slurm.model.jobs import JobSpec
 from otel_slurm.model.names import NONE
@@ -48,9 +48,7 @@ def prospect_in(pool: str, record: JobRecord, lookup: Lookup, with_use: bool = T
         prospect.unchecked.append(f"the rules of partition {pool}, which could not be read")
         partition, rules = Partition(pool, "up", None, None), PartitionRules(name=pool)
     view = lookup.nodes()
-    need = need_of(spec, options, partition, whole_nodes=bool(view and view.config.whole_nodes))
-    if most_nodes_unknown := may_take_more_nodes(need, spec, view.config.version if view else None):
-        need = need._replace(most_nodes=need.tasks)
+    need = need_of(spec, options, partition, view.config if view else SlurmSettings())
     has_accounting = spec.qos != (NONE,)
     bounds = lookup.bounds(record, rules, with_use) if has_accounting else Bounds([], [], True)
     classes = lookup.qos_rules() if has_accounting else {}
@@ -78,7 +76,7 @@ def prospect_in(pool: str, record: JobRecord, lookup: Lookup, with_use: bool = T
     if prospect.space:
         prospect.obstacles += prospect.space.obstacles
         prospect.unchecked += prospect.space.unchecked
-        if most_nodes_unknown and prospect.space.is_spread:
+        if need.may_be_limited and prospect.space.is_spread:
             prospect.unchecked.append("whether it may have more nodes, which Slurm does not show yet")
     prospect.unchecked += [
         *options.others,

@@ -239,10 +239,28 @@ def test_tasks_are_spread_only_over_as_many_nodes_as_the_job_allows(slurm, nodes
     assert claims - {None} == (set() if (23, 11) <= release() < (26, 5) else {can_start})
 
 
+@pytest.mark.parametrize(
+    ("options", "starts"),
+    [("--gpus=4", True), ("-c 3 --gpus=4", True), ("-n 1 -c 3 --gpus=4", False), ("-n 1 -c 3 -x g2", True)],
+)
+def test_no_claim_rests_on_the_nodes_that_slurm_shows_for_a_held_job(slurm, options, starts):
+    """Slurm shows one node for GPUs that it will find on two, and 22.05 shows two nodes for one task."""
+    slurm.start("-p gpu -w g1 --gres=gpu:a100:1")
+    job = slurm.submit(f"--hold -p gpu {options}")
+    claims = {waiting["room"][0]["fits"] for waiting in answers(slurm, job)}
+    slurm.run(f"scontrol release {job}")
+    if starts:
+        slurm.wait_for(job, "RUNNING")
+    else:
+        wait_until(lambda: reason_of(slurm, job) == "Resources", "the scheduler to try it")
+    assert (not starts) not in claims
+
+
 def random_request(draw):
     pool = draw.choice(["batch", "pair", "gpu", "gpu", "spare"])
     nodes = {"batch": "a1 a2 b1", "pair": "a1 a2", "gpu": "g1 g2", "spare": "a2 b1 g1 g2"}[pool].split()
-    options = [f"-p {pool}", draw.choice(["-c 1", "-c 3", "-c 5", "-n 6", "-N 2", "-N 2 -n 5", "-n 3 -c 3"])]
+    shapes = ["-c 1", "-c 3", "-c 5", "-n 6", "-n 1 -c 3", "-n 3 -c 2", "-n 3 -c 3", "--ntasks-per-node=2"]
+    options = [f"-p {pool}", draw.choice([*shapes, "-N 2", "-N 1 -n 6", "-N 2 -n 5", "-N 1-2 -n 7"])]
     gpus = draw.choice(["--gres=gpu:", "--gpus="]) + draw.choice(["", "a100:", "h100:"])
     chances = {
         "--exclusive": 0.2,

@@ -108,10 +108,13 @@ def _options(job: Record) -> JobOptions:
         others.append("a choice of licences")
     if "shared" not in job:
         others.append("--exclusive, which this API does not show")
+    least_cpus = _count(job, "minimum_cpus_per_node") or 1
+    # v0.0.38 leaves cpus_per_task null.
+    cpus_per_task = min(least_cpus, int(_number(job, "cpus") // (_number(job, "tasks") or 1))) or 1
     return JobOptions(
-        cpus_per_task=_count(job, "cpus_per_task") or 1,
+        cpus_per_task=_count(job, "cpus_per_task") or cpus_per_task,
         tasks_per_node=_count(job, "tasks_per_node"),
-        least_cpus=_count(job, "minimum_cpus_per_node") or 1,
+        least_cpus=least_cpus,
         most_nodes=int(_number(job, "max_nodes")) or None,
         least_time=int(_number(job, "time_minimum")) * 60 or None,
         excluded=str(job.get("excluded_nodes") or ""),

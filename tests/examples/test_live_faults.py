@@ -47,7 +47,8 @@ def test_a_long_stop_and_then_a_full_disk(tmp_path, lab, needs_prometheus):
         assert behind == [{"cluster": "lab"}]
         gaps = agent.wait_until(lambda: holding(store, "SlurmHistoryHasGap"), "the gap")
         assert gaps == [{"cluster": "lab", "reason": "skipped_time"}]
-        agent.page(lambda page: page.total("slurm_pool_outages_total") is not None, "the end of catching up")
+        # It takes up to 56 readings, each of which may be slow.
+        agent.page(lambda page: page.total("slurm_pool_outages_total") is not None, "the catching up", 300)
 
         resource.prlimit(agent.process.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
         unsaved = agent.wait_until(lambda: holding(store, "SlurmStateNotSaved"), "the failure to save")

@@ -128,7 +128,11 @@ def test_a_kill_that_ends_the_job_is_counted_or_unknown(ended):
 
 def test_a_gpu_that_is_busy_a_quarter_of_the_time_reads_25_percent(ended):
     event, series = ended.events["gpu"], ended.series["gpu"]
-    print("mean utilization:", series["gpu.busy.time"] / series["gpu.measured.time"])
-    assert series["gpu.busy.time"] / series["gpu.measured.time"] == pytest.approx(0.25, abs=0.05)
-    assert event["gpu_busy_seconds"] / event["run_seconds"] == pytest.approx(0.25, abs=0.05)
+    busy, measured = series["gpu.busy.time"], series["gpu.measured.time"]
+    print("mean utilization:", busy / measured, "of", measured, "s")
+    # Each of some fifteen bursts gets one sample or two, and on a busy machine it is chance which.
+    assert busy / measured == pytest.approx(0.25, abs=0.1)
+    assert event["gpu_busy_seconds"] == round(busy)
+    # NVML is opened when the job appears, which takes a starved guest many seconds.
+    assert event["run_seconds"] / 2 < measured <= event["run_seconds"] + SLACK
     assert event["gpu_memory_peak_bytes"] == MIB

@@ -42,7 +42,7 @@ def start_again(slurm, *jobs):
     def all_run():
         waiting = [job for job in jobs if state_of(slurm, job) != "RUNNING"]
         for job in waiting:
-            slurm.run(f"scontrol update jobid={job} starttime=now", check=False)
+            slurm.make_eligible(job)
         return not waiting
 
     time.sleep(1)  # slurmd refuses a launch in the second in which the last run was ended

@@ -164,7 +164,7 @@ def test_each_run_of_a_requeued_job_counts_once(slurm, agents):
     job = slurm.start("-A again -c 2")
 
     def start_again():
-        slurm.run(f"scontrol update jobid={job} starttime=now", check=False)
+        slurm.make_eligible(job)
         return slurm.run(f"squeue -h -j {job} -o %T") == "RUNNING"
 
     let_run(slurm, job)

@@ -85,7 +85,7 @@ def play(scene):
     slurm.run(f"scancel {emptied}_[1-4]")  # these leave one record for all
 
     def start_again():
-        slurm.run(f"scontrol update jobid={again} starttime=now", check=False)
+        slurm.make_eligible(again)
         return slurm.run(f"squeue -h -j {again} -o %T") == "RUNNING"
 
     wait_until(start_again, "the second run")

@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -133,6 +134,11 @@ class Slurm:
             if shown.partition("+")[2] in ("", "0"):  # only the first component has a script
                 wait_until((self.folder / "begun" / number).exists, f"the script of {shown}")
         return job
+
+    def make_eligible(self, job):
+        """Ends a requeued job's wait, but not on a whole minute: that is how a scrontab entry is told."""
+        wait_until(lambda: 1 <= time.time() % 60 < 55, "a time away from the whole minute")
+        self.run(f"scontrol update jobid={job} starttime=now", check=False)
 
     def has_steps(self, job):
         """Whether a node still has one, which may be so when the controller has given the job up."""

@@ -30,6 +30,7 @@ CONFIG_KEYS = (
     "MinJobAge",
     "PrivateData",
     "ResumeProgram",
+    "ScronParameters",
     "SelectType",
     "SelectTypeParameters",
     "SlurmUser",

@@ -24,7 +24,7 @@ _HARMLESS = """
     SLURM_VERSION SelectType SelectTypeParameters RootOnly ReqResv OverSubscribe Exclusive ExclusiveUser
     ExclusiveTopo MaxNodes MaxCPUsPerNode MaxCPUsPerSocket Flags Mode
     SLURMDBD_VERSION exit_code CronJob ExitCode Submit Eligible TimelimitRaw Restarts ConsumedEnergyRaw
-    NTasks NNodes MinMemory DefMemPerCPU DefMemPerNode
+    NTasks NNodes MinMemory DefMemPerCPU DefMemPerNode ScronParameters
 """
 _TRES = """
     tres-alloc tres-per-job tres-per-node tres-per-socket tres-per-task AllocTRES TRESUsageInTot Gres GresUsed

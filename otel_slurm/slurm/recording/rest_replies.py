@@ -11,7 +11,7 @@ from otel_slurm.slurm.transport import Reply
 # Keys whose text is Slurm's own.
 _HARMLESS = """
     job_id job_state state state_flags array_task_string type mode ping pinged status release architecture
-    message_type error PrivateData SelectType SelectTypeParameters select_type flags exclusive
+    message_type error PrivateData ScronParameters SelectType SelectTypeParameters select_type flags exclusive
     shared oversubscribe core current task
 """
 _TRES = """

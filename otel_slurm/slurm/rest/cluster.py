@@ -110,6 +110,7 @@ class Conf(Struct, rename="pascal"):
     max_job_count: Number = None
     min_job_age: Number = None
     private_data: Words = None
+    scron_parameters: Words = None
     select_type: str | None = None
     select_type_parameters: Words = None
     tres: Words = field(name="AccountingStorageTRES", default=None)
@@ -222,6 +223,9 @@ def with_conf(site: SlurmSettings, envelope: Envelope) -> SlurmSettings:
         max_jobs=fields.integer(conf.max_job_count),
         min_job_age=fields.integer(conf.min_job_age),
         tracks_gpus=None if conf.tres is None else "gres/gpu" in fields.words(conf.tres),
+        has_scrontab=None
+        if conf.scron_parameters is None
+        else "enable" in ",".join(fields.words(conf.scron_parameters)).lower(),
         private_data=None
         if conf.private_data is None
         else private_words(",".join(fields.words(conf.private_data))),

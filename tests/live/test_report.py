@@ -217,7 +217,12 @@ def test_nodes_agree_with_sacctmgr(cluster):
         (node, int(start), int(end))
         for node, start, end in (e.split("|") for e in cluster.run(command).split())
     ]
-    start, end = cluster.began, max(end for *_, end in events) - 1  # that cuts the last one
+    # Availability is of the time since the cluster's first event, which may be just after `began`.
+    registered = cluster.run(
+        "env SLURM_TIME_FORMAT=%s sacctmgr -nP show event event=cluster format=TimeStart"
+    )
+    start = max(cluster.began, min(map(int, registered.split())))
+    end = max(end for *_, end in events) - 1  # that cuts the last one
     found = report(cluster, "commands", "nodes", *period(start, end))
     rows = {row["node"]: row for row in found["rows"]}
     for node, row in rows.items():

@@ -17,6 +17,7 @@ from tests.support.request_files import events_in, requests_in
 pytestmark = pytest.mark.live
 
 PORT = 9464  # on the guest's own network
+LEAST_MEASURED = 30  # seconds of the GPU's use
 SLACK = 4  # seconds: a sample at each end
 # It has used 3 seconds of CPU time when the limit ends it.
 SHORT = "(ulimit -t 3; while :; do :; done) & sleep 15; wait"
@@ -39,6 +40,17 @@ def run_to_end(guest, name, job, seconds):
     return least, 60 * int(minutes) + int(seconds)
 
 
+def wait_for_gpu_samples(guest):
+    """A starved guest can take most of a minute to open NVML."""
+
+    def measured():
+        guest.run("sleep 1")
+        line = r"^slurm_node_job_gpu_measured_time_seconds_total\{.*\} (\S+)"
+        return max(map(float, re.findall(line, guest.page_text(PORT) or "", re.MULTILINE)), default=0)
+
+    wait_until(lambda: measured() >= LEAST_MEASURED, "the samples of the GPU", 400)
+
+
 @pytest.fixture(scope="module", params=guests.cgroup_versions())
 def ended(request):
     if reason := guests.why_unavailable():
@@ -50,6 +62,7 @@ def ended(request):
         guest.run(f"PYTHONPATH={ROOT} {sys.executable} -m tests.support.request_files {folder} &")
         url = wait_until(lambda: guest.run(f"sleep 1; cat {folder}/url 2>/dev/null || true"), "the receiver")
         flags = ("--listen", f"127.0.0.1:{PORT}", "--otlp-endpoint", url, "--signals", "metrics,logs")
+        flags += ("--timeout", 120)
         agent = guest.run(f"{agent_command('node', *flags, env=driver.env)} >$SHARED/log 2>&1 & echo $!")
         wait_until(lambda: guest.run("sleep 1") or guest.page_text(PORT), "the agent", 180)
 
@@ -61,6 +74,8 @@ def ended(request):
         }
         seconds = {}
         for name in reversed(jobs):  # a sample apart, so that the kill can be told from another job's
+            if name == "gpu":
+                wait_for_gpu_samples(guest)
             seconds[name] = run_to_end(guest, name, jobs[name], {"short": 15, "memory": 10}.get(name, 0))
             guest.run("sleep 5")
         guest.run(f"kill {agent}; while grep -qs '^State:.[^Z]' /proc/{agent}/status; do sleep 0.5; done")
@@ -133,6 +148,5 @@ def test_a_gpu_that_is_busy_a_quarter_of_the_time_reads_25_percent(ended):
     # Each of some fifteen bursts gets one sample or two, and on a busy machine it is chance which.
     assert busy / measured == pytest.approx(0.25, abs=0.1)
     assert event["gpu_busy_seconds"] == round(busy)
-    # NVML is opened when the job appears, which takes a starved guest many seconds.
-    assert event["run_seconds"] / 2 < measured <= event["run_seconds"] + SLACK
+    assert LEAST_MEASURED <= measured <= event["run_seconds"] + SLACK
     assert event["gpu_memory_peak_bytes"] == MIB

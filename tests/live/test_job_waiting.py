@@ -224,18 +224,28 @@ def test_a_name_cannot_pass_for_the_options(slurm):
         assert (waiting["room"][0]["fits"], waiting["room"][0]["nodes_with_room"]) == (True, 2)
 
 
+def claims_of(slurm, job):
+    return {room["fits"] for waiting in answers(slurm, job) for room in waiting["room"]}
+
+
+def release_job(slurm, job, starts):
+    """Releases a held job, and waits until it runs, or until the scheduler has found no room for it."""
+    slurm.run(f"scontrol release {job}")
+    if starts:
+        slurm.wait_for(job, "RUNNING")
+    else:
+        wait_until(lambda: reason_of(slurm, job) == "Resources", "the scheduler to try it")
+
+
 @pytest.mark.parametrize(("nodes", "can_start"), [("", True), ("-N 1", False)])
 def test_tasks_are_spread_only_over_as_many_nodes_as_the_job_allows(slurm, nodes, can_start):
     """Some releases show both of these held jobs alike, and then no claim is made."""
     slurm.start("-p pair -N 2 --ntasks-per-node=4")
     job = slurm.submit(f"--hold -p pair -n 6 {nodes}")
-    claims = {waiting["room"][0]["fits"] for waiting in answers(slurm, job)}
-    slurm.run(f"scontrol release {job}")
-    if can_start:
-        slurm.wait_for(job, "RUNNING")
-    else:
-        wait_until(lambda: reason_of(slurm, job) == "Resources", "the scheduler to try it")
-        assert {waiting["room"][0]["fits"] for waiting in answers(slurm, job)} == {False}
+    claims = claims_of(slurm, job)
+    release_job(slurm, job, can_start)
+    if not can_start:
+        assert claims_of(slurm, job) == {False}
     assert claims - {None} == (set() if (23, 11) <= release() < (26, 5) else {can_start})
 
 
@@ -247,12 +257,8 @@ def test_no_claim_rests_on_the_nodes_that_slurm_shows_for_a_held_job(slurm, opti
     """Slurm shows one node for GPUs that it will find on two, and 22.05 shows two nodes for one task."""
     slurm.start("-p gpu -w g1 --gres=gpu:a100:1")
     job = slurm.submit(f"--hold -p gpu {options}")
-    claims = {waiting["room"][0]["fits"] for waiting in answers(slurm, job)}
-    slurm.run(f"scontrol release {job}")
-    if starts:
-        slurm.wait_for(job, "RUNNING")
-    else:
-        wait_until(lambda: reason_of(slurm, job) == "Resources", "the scheduler to try it")
+    claims = claims_of(slurm, job)
+    release_job(slurm, job, starts)
     assert (not starts) not in claims
 
 
@@ -296,7 +302,7 @@ def test_what_is_said_to_fit_starts(slurm):
         if not job:  # no node could ever take it
             continue
         seen["requests"] += 1
-        claims = {room["fits"] for waiting in answers(slurm, job) for room in waiting["room"]}
+        claims = claims_of(slurm, job)
         slurm.run(f"scontrol release {job}")
         started = starts(job)
         assert (not started) not in claims, options
